@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from benchmarks.rules import entries
 from benchmarks.sweep_rig import command, row
 from gatekeeper.audit.lines import json_line
-from gatekeeper.policy.dialects.table import DIALECTS
+from gatekeeper.translate.table import DIALECTS
 from tests.audit.events import event, refusal
 from tests.support.gate import Gate
 

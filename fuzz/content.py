@@ -15,7 +15,7 @@ from gatekeeper.exchange.codings import GrpcMessages, Inflating, WebSocketFrames
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import unpack
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Needles, Scrubber
+from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
 from gatekeeper.limits import MIB, Limits
 from gatekeeper.proxy.http1.reader import Reader
 from gatekeeper.proxy.http1.syntax import Malformed
@@ -23,7 +23,7 @@ from gatekeeper.proxy.mitm import http2_server
 
 LIMITS = Limits(inflate_bytes=MIB, inflate_ratio=1)
 HOSTS = ("api.test", "other.test")
-NEEDLES = Needles((SECRET,))
+NEEDLES = SecretMatcher((SECRET,))
 VAULT = SimpleNamespace(value=lambda *_: SECRET, known=lambda *_, **__: (SECRET,))
 
 

@@ -15,11 +15,11 @@ from gatekeeper.net.ca import Authority, new_authority
 from gatekeeper.net.dialler import DialError
 from gatekeeper.net.tls import Leaves
 from gatekeeper.proxy import hello
-from gatekeeper.proxy.door import accept
+from gatekeeper.proxy.accept import accept
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.http1.reader import Reader
 from gatekeeper.proxy.http1.syntax import Malformed
-from gatekeeper.proxy.pool import Origins
+from gatekeeper.proxy.pool import UpstreamPool
 from tests.support.hellos import client_hello, in_records
 
 ALPN = 16
@@ -145,7 +145,7 @@ async def visit(data, directory, express):
     recorder = SimpleNamespace(metrics=metrics, healthy=True, record=events.append)
     origin_tls = SimpleNamespace(http1=None, http2=None)
     gate = Gate(Limits(), recorder, VAULT, dialler, leaves(), origin_tls, express)
-    stream = accept(Origins(gate), directory, False)
+    stream = accept(UpstreamPool(gate), directory, False)
     stream.connection_made(line := Line(stream))
     for piece in pieces(data):
         if not line.is_closing():
@@ -160,7 +160,7 @@ async def visit(data, directory, express):
     assert dialler.asked <= ALLOWED
     assert "internal_error" not in {event.reason for event in events}
     assert len(events) >= len(dialler.asked), "a dial was not logged"
-    assert not (gate.errands or gate.arrivals or gate.unclaimed or metrics.connections)
+    assert not (gate.activities or gate.arrivals or gate.unclaimed or metrics.connections)
     return dialler.asked
 
 

@@ -3,7 +3,7 @@
 from operator import attrgetter
 
 from gatekeeper.audit.event import Event
-from gatekeeper.policy.review.traffic import Seen
+from gatekeeper.review.traffic import Seen
 
 _fields = attrgetter(*Seen._fields)
 

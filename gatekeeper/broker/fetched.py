@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from time import time  # not monotonic: that stands still while a laptop sleeps, and tokens do not
 from typing import Any, NamedTuple
 
-from gatekeeper.broker.outside import Outside
+from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.sources import Pending, Source, Unavailable
 from gatekeeper.policy.sources import Spec
 
@@ -38,7 +38,7 @@ class Fetched[S: Spec](Source):
     consequential = False  # a fetch changes something at the service, so it is seen through
     private = False  # each fetch makes a new value, so none is made just to be masked
 
-    def __init__(self, spec: S, inputs: Mapping[str, Source], outside: Outside) -> None:
+    def __init__(self, spec: S, inputs: Mapping[str, Source], outside: ServiceClient) -> None:
         self.spec, self.outside = spec, outside
         self._inputs = inputs
         self._renewal = self._expiry = 0.0

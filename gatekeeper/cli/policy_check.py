@@ -12,10 +12,10 @@ from gatekeeper.cli.policy_options import Params
 from gatekeeper.cli.policy_shared import Files, counted, read_query
 from gatekeeper.policy import PolicyError, Problem, load
 from gatekeeper.policy.errors import printable
-from gatekeeper.policy.review.testing import Outcome, run_tests
+from gatekeeper.review.testing import Outcome, run_tests
 
 if TYPE_CHECKING:
-    from gatekeeper.policy.review.lint import Finding
+    from gatekeeper.review.lint import Finding
 
 
 def check(
@@ -25,8 +25,8 @@ def check(
     output: Annotated[Literal["text", "json", "sarif"], FORMAT] = "text",
 ) -> None:
     """Report errors and risks. Exit 1 on a void limit, 2 if a file does not load."""
-    from gatekeeper.policy.review.lint import Finding, lint
-    from gatekeeper.policy.review.samples import TooComplex
+    from gatekeeper.review.lint import Finding, lint
+    from gatekeeper.review.samples import TooComplex
 
     given = pairs(params, "--param")
     found: dict[Finding, Path] = {}  # a file that several include is reported once
@@ -74,7 +74,7 @@ def _described(finding: "Finding", policy: Path) -> dict[str, Any]:
 
 
 def _sarif(found: dict["Finding", Path]) -> dict[str, Any]:
-    from gatekeeper.policy.review.lint import CODES
+    from gatekeeper.review.lint import CODES
 
     results = []
     for (level, code, problem), policy in found.items():

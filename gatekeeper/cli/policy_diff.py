@@ -17,8 +17,8 @@ from gatekeeper.policy.errors import printable
 from gatekeeper.policy.render import entry, flow
 
 if TYPE_CHECKING:
-    from gatekeeper.policy.review.changes import Change
-    from gatekeeper.policy.review.traffic import Replay
+    from gatekeeper.review.changes import Change
+    from gatekeeper.review.traffic import Replay
 
 SHOWN_EXAMPLES = 5
 COMMENT_CHARS = 60_000  # GitHub refuses a comment of more than 65,536
@@ -46,9 +46,9 @@ def diff(
     output: Annotated[Literal["text", "json", "markdown"], FORMAT] = "text",
 ) -> None:
     """Compare what two policies mean. Exit 1 if the new one widens anything."""
-    from gatekeeper.policy.review.diff import diff
-    from gatekeeper.policy.review.samples import TooComplex
-    from gatekeeper.policy.review.traffic import replay
+    from gatekeeper.review.diff import diff
+    from gatekeeper.review.samples import TooComplex
+    from gatekeeper.review.traffic import replay
 
     wanted = 2 if base is None and within is None else 1
     if (base is not None and within) or len(files) < wanted or (len(files) > wanted and not logs):
@@ -88,7 +88,7 @@ def _load(old: Path, new: Path, base: str | None, given: dict[str, str]) -> tupl
     after = load(new, given, spare_params=True)
     if base is None:
         return load(old, given, spare_params=True), after
-    from gatekeeper.policy.review.history import load_at
+    from gatekeeper.review.history import load_at
 
     return load_at(base, old, given), after
 
@@ -124,7 +124,7 @@ def _described_replay(past: "Replay") -> dict[str, Any]:
 
 
 def _sections(changes: list["Change"]) -> Iterator[_Section]:
-    from gatekeeper.policy.review.changes import KINDS
+    from gatekeeper.review.changes import KINDS
 
     for kind, group in groupby(changes, lambda change: change.kind):
         yield KINDS[kind][1], [(_title(change), _shortened(_examples(change))) for change in group]

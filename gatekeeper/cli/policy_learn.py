@@ -32,7 +32,7 @@ def learn(
     output: Output = Format.TEXT,
 ) -> None:
     """Propose a policy from an audit log or an --observe run."""
-    from gatekeeper.policy.review.learn import as_yaml, learn
+    from gatekeeper.review.learn import as_yaml, learn
 
     if params and not policy:
         bad_input("--param goes with --policy")

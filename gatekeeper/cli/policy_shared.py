@@ -11,7 +11,7 @@ from gatekeeper.cli.options import refusing
 from gatekeeper.policy import Policy, Request
 
 if TYPE_CHECKING:
-    from gatekeeper.policy.review.traffic import Seen
+    from gatekeeper.review.traffic import Seen
 
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The policy file.")]

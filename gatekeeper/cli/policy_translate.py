@@ -15,7 +15,7 @@ from gatekeeper.cli.policy_shared import File
 from gatekeeper.policy.errors import PolicyError, did_you_mean, printable
 
 if TYPE_CHECKING:
-    from gatekeeper.policy.dialects.model import Dialect, Translation
+    from gatekeeper.translate.model import Dialect, Translation
 
 _BOTH_WAYS = (
     "e2b, vercel, daytona, modal, cloudflare, sprites, microsandbox, runloop, northflank, "
@@ -44,8 +44,8 @@ def init(
     ] = None,
 ) -> None:
     """Write a starter policy for the registries that you use."""
-    from gatekeeper.policy.starter import starter
-    from gatekeeper.policy.starter_settings import Machine
+    from gatekeeper.review.starter import starter
+    from gatekeeper.review.starter_settings import Machine
 
     text, notes = starter(Machine(os.environ, Path.home(), Path("/"), project))
     if file is None:
@@ -77,8 +77,8 @@ def import_(
     output: Output = Format.TEXT,
 ) -> None:
     """Translate another sandbox's settings into a policy. Exit 1 if anything is lost."""
-    from gatekeeper.policy.dialects.importer import import_policy
-    from gatekeeper.policy.dialects.syntax import read_text
+    from gatekeeper.translate.importer import import_policy
+    from gatekeeper.translate.syntax import read_text
 
     with _translating():
         result = import_policy(_dialect(dialect), read_text(file), file, widen=widen, role=role)
@@ -93,7 +93,7 @@ def export(
     output: Output = Format.TEXT,
 ) -> None:
     """Translate a policy into another sandbox's settings. Exit 1 if anything is lost."""
-    from gatekeeper.policy.dialects.exporter import export_policy
+    from gatekeeper.translate.exporter import export_policy
 
     with _translating():
         result = export_policy(_dialect(dialect), PolicyOptions(file, params).load(), widen=widen)
@@ -102,14 +102,14 @@ def export(
 
 @contextmanager
 def _translating() -> Iterator[None]:
-    from gatekeeper.policy.review.samples import TooComplex
+    from gatekeeper.review.samples import TooComplex
 
     with refusing(PolicyError), refusing(TooComplex, code=Exit.INCONCLUSIVE):
         yield
 
 
 def _dialect(name: str) -> "Dialect":
-    from gatekeeper.policy.dialects.table import DIALECTS
+    from gatekeeper.translate.table import DIALECTS
 
     if name.lower() not in DIALECTS:
         bad_input(f"there is no dialect {name!r}. {did_you_mean(name, DIALECTS)}")

@@ -14,12 +14,12 @@ import msgspec
 from msgspec.structs import replace
 
 from gatekeeper.control.meters import Rows
-from gatekeeper.control.records import News, Record
+from gatekeeper.control.records import Record, StateDelta
 
 # A worker that takes longer to obey is cut off. It then has to ask for everything again.
 PATIENCE_SECONDS = 3.0
 
-_DECODER = msgspec.msgpack.Decoder(News)
+_DECODER = msgspec.msgpack.Decoder(StateDelta)
 
 
 class Line:
@@ -29,7 +29,7 @@ class Line:
         self.hub_end, self.worker_end = socket.socketpair()
 
 
-def _frame(news: News) -> bytes:
+def _frame(news: StateDelta) -> bytes:
     data = msgspec.msgpack.encode(news)
     return len(data).to_bytes(8) + data
 
@@ -70,7 +70,7 @@ class Hub:
         self._rows = rows
         self.followers: set[_Follower] = set()
         self.records: dict[str, Record] = {}
-        self._latest = News(whole=True)
+        self._latest = StateDelta(whole=True)
 
     async def serve(self, line: Line) -> None:
         loop, calls = asyncio.get_running_loop(), asyncio.Queue[int]()
@@ -87,10 +87,10 @@ class Hub:
         finally:
             loop.remove_reader(line.hub_end.fileno())
 
-    def everything(self) -> News:
+    def everything(self) -> StateDelta:
         return replace(self._latest, records=list(self.records.values()))
 
-    def publish(self, news: News) -> None:
+    def publish(self, news: StateDelta) -> None:
         if news.whole:
             self.records.clear()
             self._rows.keep({record.uid for record in news.records})
@@ -120,7 +120,7 @@ class Hub:
                 follower.transport.abort()
 
 
-async def follow(line: Line, obey: Callable[[News], None]) -> None:
+async def follow(line: Line, obey: Callable[[StateDelta], None]) -> None:
     """A worker's side. Returns when the hub has gone; the first news is always whole."""
     ours, theirs = socket.socketpair()
     with theirs:

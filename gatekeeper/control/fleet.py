@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.meters import Ledger, SharedMeter
-from gatekeeper.control.records import News, Record, Rejected, token_hash
+from gatekeeper.control.records import Record, Rejected, StateDelta, token_hash
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Policy, loads
 from gatekeeper.proxy.gate import Gate
@@ -85,7 +85,7 @@ class Fleet:
             self._say(f"sandbox {record.name} is refused everything: {error}")
             return _CLOSED
 
-    def obey(self, news: News) -> None:
+    def obey(self, news: StateDelta) -> None:
         ended = news.ended
         if news.whole:
             ended = dict.fromkeys(self._members.keys() - {r.uid for r in news.records}, "revoked")
@@ -135,7 +135,7 @@ class Fleet:
                 self._gate.vault.forget(sandbox)
 
     def _outdate(self, policies: Collection[str]) -> None:
-        connected = {errand.sandbox for errand in self._gate.errands}
+        connected = {activity.sandbox for activity in self._gate.activities}
         for member in self._members.values():
             if member.sandbox and member.record.spec.terms.policy in policies:
                 member.stale = True
@@ -155,7 +155,7 @@ class Fleet:
     def _rest(self) -> None:
         """Lets go of the policies that were parsed for sandboxes that have fallen idle."""
         self._rested = time.monotonic()
-        connected = {errand.sandbox for errand in self._gate.errands}
+        connected = {activity.sandbox for activity in self._gate.activities}
         for member in self._members.values():
             sandbox, terms = member.sandbox, member.record.spec.terms
             idle = sandbox and not member.used and sandbox not in connected

@@ -82,7 +82,7 @@ class Shelf(msgspec.Struct, frozen=True):
     sound: bool = True  # no file has a problem
 
 
-class News(msgspec.Struct, kw_only=True, omit_defaults=True):
+class StateDelta(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What has changed. None is for what has not."""
 
     heard: float | None = None  # by the monotonic clock, the store held no more than this

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, lit
 
 from gatekeeper.control.database import Database
 from gatekeeper.control.keys import StoreKey
-from gatekeeper.control.records import Address, Conflict, News, Record, Spec, StoreError
+from gatekeeper.control.records import Address, Conflict, Record, Spec, StateDelta, StoreError
 from gatekeeper.control.tables import endings, head, replicas, sandboxes, sources
 
 REMEMBER_SECONDS = 600  # endings, and replicas that have fallen silent
@@ -140,9 +140,9 @@ class Store:
             rows = connection.execute(query).all()
         return sorted((_record(row, self.key) for row in rows), key=lambda record: record.name)
 
-    def since(self, revision: int | None) -> tuple[int, News, list[Peer]]:
+    def since(self, revision: int | None) -> tuple[int, StateDelta, list[Peer]]:
         """The present revision, what has changed up to it at least, and the replicas."""
-        news = News(heard=time.monotonic())
+        news = StateDelta(heard=time.monotonic())
         with self.database.connect(quick=True) as connection:
             state = connection.execute(_STATE).all()
             if state[0].key_check != self._key_check:

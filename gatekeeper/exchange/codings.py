@@ -6,7 +6,7 @@ from collections import deque
 from zlib_ng import zlib_ng
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Needles, Scrubber
+from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
 from gatekeeper.limits import KIB, MIB, Limits
 
 _SLICE = 32 * KIB
@@ -19,7 +19,7 @@ _MAX_CONTROL_BYTES = 125
 class Inflating:
     """Passes compressed bytes on untouched, once all that they decode to is known to be clean."""
 
-    def __init__(self, needles: Needles, limits: Limits) -> None:
+    def __init__(self, needles: SecretMatcher, limits: Limits) -> None:
         self._scrubber = Scrubber(needles)
         self._limits = limits
         self._inflater: zlib_ng._Decompress | None = None
@@ -75,7 +75,7 @@ class Inflating:
 class Framed(ABC):
     """Scrubs payloads across frames, and holds nothing back at the end of a message."""
 
-    def __init__(self, needles: Needles) -> None:
+    def __init__(self, needles: SecretMatcher) -> None:
         self._message = Scrubber(needles)
         self._control = Scrubber(needles)  # a control frame may interrupt a message
         self._current = self._message

@@ -10,7 +10,7 @@ from urllib.parse import quote_from_bytes
 from gatekeeper.audit.event import Event
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sources import Unavailable
-from gatekeeper.broker.vault import Vault
+from gatekeeper.broker.store import SecretStore
 from gatekeeper.exchange import heads, mirror, shield, sigv4
 from gatekeeper.exchange.bodies import FormField, form_fields
 from gatekeeper.exchange.caller import Caller, conclude
@@ -18,15 +18,15 @@ from gatekeeper.exchange.credentials import is_name_alone, overrides, pairs
 from gatekeeper.exchange.message import Fields, Request, Response, line_finder, without
 from gatekeeper.exchange.protocols.reading import Reading
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Growing, Needles, mask, needles_for
-from gatekeeper.exchange.wallet import (
+from gatekeeper.exchange.request_credentials import (
     SUBPROTOCOLS,
-    Wallet,
+    RequestCredentials,
     credential_headers,
     credential_keys,
     out_of_scope,
     remembered_wallet,
 )
+from gatekeeper.exchange.scrub import Growing, SecretMatcher, mask, needles_for
 from gatekeeper.exchange.websocket import Swapper
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
@@ -66,8 +66,8 @@ class Exchange:
 
     # Known once the destination is.
     site: Site
-    _notes: heads.RequestNotes
-    _answer: heads.ResponseNotes  # once there is a response
+    _notes: heads.ParsedRequestHeaders
+    _answer: heads.ParsedResponseHeaders  # once there is a response
     _whole: bool  # with a reading: the start of a push is not enough
 
     def __init__(
@@ -81,11 +81,11 @@ class Exchange:
         self._started = monotonic()
         self._methods: tuple[str, ...] = ()
         self._path = ""
-        self._wallet: Wallet | None = None
+        self._wallet: RequestCredentials | None = None
         self._signing: sigv4.Signing | None = None
         self._reads = False  # policy needs the body; a signature needs only its hash
         self._reading: Reading | None = None
-        self._needles: Needles | None = None
+        self._needles: SecretMatcher | None = None
         self._waived: Refusal | None = None
         self._scrubbed = self._left = False
         self.decision = _UNDECIDED
@@ -116,7 +116,7 @@ class Exchange:
             if ring.signers:
                 logins = notes.values(b"authorization")
                 self._signing = sigv4.recognise(ring, site, request, logins, keys)
-            make = remembered_wallet if notes.remembered else Wallet
+            make = remembered_wallet if notes.remembered else RequestCredentials
             wallet = make(ring, site, notes, *self._in_scope())
             self._wallet = wallet.with_target(path, keys) if keys or ring.in_path else wallet
         if site.rules.protocols:
@@ -221,7 +221,7 @@ class Exchange:
             self._wallet = self._wallet.with_body(body, content_type, form)
         self._decide_again()
 
-    def seal(self, vault: Vault, body: bytes | None) -> tuple[Request, bytes | None]:
+    def seal(self, vault: SecretStore, body: bytes | None) -> tuple[Request, bytes | None]:
         """The copy that goes on the wire: the only place where secrets stand."""
         asked, wallet, secrets = self.request, self._wallet, self.site.secrets
         target, length, edits = asked.target, asked.length, self._notes.edits
@@ -250,7 +250,7 @@ class Exchange:
             )
         return sealed, body
 
-    def _swapper(self, vault: Vault) -> Swapper | None:
+    def _swapper(self, vault: SecretStore) -> Swapper | None:
         in_scope = self._in_scope()
         own = {
             secret.name: (placeholder, self._values(vault, {secret.name: secret})[secret.name])
@@ -259,7 +259,7 @@ class Exchange:
         }
         return Swapper(own, self._limits.held_body_bytes) if own else None
 
-    def _values(self, vault: Vault, secrets: dict[str, Secret]) -> dict[str, bytes]:
+    def _values(self, vault: SecretStore, secrets: dict[str, Secret]) -> dict[str, bytes]:
         values = {}
         for name, secret in secrets.items():
             try:

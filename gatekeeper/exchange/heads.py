@@ -87,7 +87,7 @@ class Edits:
         return fields + self.added
 
 
-class Notes:
+class ParsedHeaders:
     """The lines of note in one head. Raises a Refusal if they make its framing ambiguous."""
 
     __slots__ = ("_length_at", "_reason", "chunked", "close", "edits", "lines", "loose")
@@ -147,7 +147,7 @@ class Notes:
         return [split(line)[1] for line in self.lines.get(name, ())]
 
 
-class RequestNotes(Notes):
+class ParsedRequestHeaders(ParsedHeaders):
     __slots__ = ("expects_continue", "host", "overrides", "remembered", "unusual", "websocket")
 
     def __init__(self, version: Version, *found: bytes) -> None:
@@ -193,7 +193,7 @@ class RequestNotes(Notes):
         self.remembered = False
 
 
-class ResponseNotes(Notes):
+class ParsedResponseHeaders(ParsedHeaders):
     __slots__ = ("codings", "content_type")
 
     def __init__(self, version: Version, *found: bytes) -> None:
@@ -202,14 +202,14 @@ class ResponseNotes(Notes):
         self.content_type = b"".join(self.values(b"content-type")[:1])
 
 
-_request_notes = lru_cache(REMEMBERED)(RequestNotes)
-_response_notes = lru_cache(REMEMBERED)(ResponseNotes)
+_request_notes = lru_cache(REMEMBERED)(ParsedRequestHeaders)
+_response_notes = lru_cache(REMEMBERED)(ParsedResponseHeaders)
 
 
 @lru_cache(_WHOLE_HEADS)
 def _notes_of_whole(
     fields: Fields, version: Version, find: Callable[[Fields], list[bytes]]
-) -> RequestNotes:
+) -> ParsedRequestHeaders:
     """Saves the search too, for a client that fetches many paths with the same fields."""
     return _request_notes(version, *find(fields))
 
@@ -219,7 +219,7 @@ def forget_requests() -> None:
     _notes_of_whole.cache_clear()
 
 
-def read_request(request: Request, find: Callable[[Fields], list[bytes]]) -> RequestNotes:
+def read_request(request: Request, find: Callable[[Fields], list[bytes]]) -> ParsedRequestHeaders:
     """`find` covers NOTED_IN_REQUESTS."""
     method, fields = request.method, request.fields
     request.close = True  # until we know where it ends, nothing may follow it
@@ -232,7 +232,7 @@ def read_request(request: Request, find: Callable[[Fields], list[bytes]]) -> Req
     if len(fields) <= _REMEMBERED_BYTES:
         notes = _notes_of_whole(fields, request.version, find)
     else:
-        notes = RequestNotes(request.version, *find(fields))
+        notes = ParsedRequestHeaders(request.version, *find(fields))
     request.length = notes.length(fields, request.length)
     request.close, request.expects_continue = notes.close, notes.expects_continue
     if not notes.unusual:
@@ -242,7 +242,7 @@ def read_request(request: Request, find: Callable[[Fields], list[bytes]]) -> Req
             raise Refusal("bad_request", "it is not a WebSocket handshake")
         request.websocket = True
     elif method in (b"OPTIONS", b"TRACE"):
-        notes = RequestNotes(request.version, *find(fields))
+        notes = ParsedRequestHeaders(request.version, *find(fields))
         notes.count_hop()
     return notes
 
@@ -255,12 +255,14 @@ def content_type(request: Request) -> bytes:
     return split(lines[0])[1] if lines else b""
 
 
-def read_response(response: Response, method: bytes, asked: RequestNotes) -> ResponseNotes:
+def read_response(
+    response: Response, method: bytes, asked: ParsedRequestHeaders
+) -> ParsedResponseHeaders:
     """Also removes what is hop-by-hop."""
     fields, status = response.fields, response.status
     # A WebSocket's proof and a range are of note, and never come again.
     recurs = len(fields) <= _REMEMBERED_BYTES and status not in (101, 206)
-    read = _response_notes if recurs else ResponseNotes
+    read = _response_notes if recurs else ParsedResponseHeaders
     notes = read(response.version, *_find_in_response(fields))
     length = notes.length(fields, response.length)
     response.fields, response.close = notes.edits.apply(fields), notes.close
@@ -281,7 +283,9 @@ def read_response(response: Response, method: bytes, asked: RequestNotes) -> Res
     return notes
 
 
-def _read_switch(response: Response, notes: ResponseNotes, asked: RequestNotes) -> None:
+def _read_switch(
+    response: Response, notes: ParsedResponseHeaders, asked: ParsedRequestHeaders
+) -> None:
     """After a 101 nothing is judged, so the origin must prove that it speaks WebSocket."""
     agreed = notes.tokens(b"upgrade") == [b"websocket"] and b"upgrade" in notes.tokens(
         b"connection"
@@ -296,5 +300,5 @@ def _read_switch(response: Response, notes: ResponseNotes, asked: RequestNotes) 
     raise Refusal("bad_response", "it switches to a protocol that was not allowed")
 
 
-def read_trailers(trailers: Fields, notes: ResponseNotes) -> Fields:
+def read_trailers(trailers: Fields, notes: ParsedResponseHeaders) -> Fields:
     return without(trailers, b"content-length", *_NOTED_IN_RESPONSES, *notes.edits.names)

@@ -6,7 +6,7 @@ from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.exchange import credentials, sigv4
 from gatekeeper.exchange.credentials import Credential, plain_key
 from gatekeeper.exchange.message import Request, pack, unpack
-from gatekeeper.exchange.wallet import credential_headers, credential_keys
+from gatekeeper.exchange.request_credentials import credential_headers, credential_keys
 from gatekeeper.policy import Site
 from gatekeeper.policy.forward import Forward
 

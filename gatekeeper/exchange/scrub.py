@@ -53,7 +53,7 @@ def spellings(value: bytes) -> set[bytes]:
     return {*whole, *(text for text in fragments if len(text) >= _SHORTEST_FRAGMENT)}
 
 
-class Needles:
+class SecretMatcher:
     """Every spelling of some secrets."""
 
     def __init__(self, values: Values) -> None:
@@ -77,22 +77,22 @@ class Needles:
         tail = data[-self._reach :]
         return len(tail) - len(tail.rstrip(self._run))
 
-    def respelled(self, spell: Spell) -> "Needles":
+    def respelled(self, spell: Spell) -> "SecretMatcher":
         """For the values that `spell` makes of these."""
         return needles_for(spell(self._values))
 
 
-needles_for = lru_cache(1024)(Needles)
+needles_for = lru_cache(1024)(SecretMatcher)
 
 
-class Growing(Needles):
+class Growing(SecretMatcher):
     """Takes in the values that other requests send while this response lasts."""
 
     def __init__(self, values: Values, sent: Callable[[], Values], spell: Spell = tuple) -> None:
         self._values, self._sent, self._spell = values, sent, spell
         self._last: Values | None = None
 
-    def _now(self) -> Needles:
+    def _now(self) -> SecretMatcher:
         if (sent := self._sent()) != self._last:
             # What has been rotated out meanwhile is dropped, or a long stream would pile it up.
             self._needles = needles_for(self._spell(tuple(dict.fromkeys(self._values + sent))))
@@ -105,7 +105,7 @@ class Growing(Needles):
     def undecided(self, data: bytes) -> int:
         return self._now().undecided(data)
 
-    def respelled(self, spell: Spell) -> Needles:
+    def respelled(self, spell: Spell) -> SecretMatcher:
         return Growing(self._values, self._sent, spell)
 
 
@@ -120,7 +120,7 @@ def mask(data: bytes, spans: list[Span]) -> bytes:
 class Scrubber:
     __slots__ = ("_needles", "_spans", "found", "held")
 
-    def __init__(self, needles: Needles) -> None:
+    def __init__(self, needles: SecretMatcher) -> None:
         self._needles = needles
         self._spans: list[Span] = []
         self.held = b""  # as it came: a match may overlap one that is already known

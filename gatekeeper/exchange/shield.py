@@ -3,12 +3,12 @@
 import re
 from functools import partial
 
-from gatekeeper.broker.vault import Holder, Vault
+from gatekeeper.broker.store import Holder, SecretStore
 from gatekeeper.exchange.codings import GrpcMessages, Inflating, WebSocketFrames
-from gatekeeper.exchange.heads import Edits, RequestNotes, ResponseNotes
+from gatekeeper.exchange.heads import Edits, ParsedRequestHeaders, ParsedResponseHeaders
 from gatekeeper.exchange.message import Response, split
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Growing, Needles, Scrubber, needles_for
+from gatekeeper.exchange.scrub import Growing, Scrubber, SecretMatcher, needles_for
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Secret
 
@@ -21,7 +21,7 @@ _ENVELOPED = re.compile(rb"(?i)application/(grpc(-web)?|connect(?=\+))($|[+; ])"
 BodyScrubber = Scrubber | Inflating | WebSocketFrames | GrpcMessages
 
 
-def narrow_offers(notes: RequestNotes, edits: Edits) -> None:
+def narrow_offers(notes: ParsedRequestHeaders, edits: Edits) -> None:
     for line in notes.loose.get(b"accept-encoding", ()):
         members = [member.strip() for member in split(line)[1].split(b",")]
         readable = (*_INFLATABLE, b"identity")
@@ -35,7 +35,9 @@ def narrow_offers(notes: RequestNotes, edits: Edits) -> None:
         edits.add(b"grpc-accept-encoding", b"identity")
 
 
-def needles_at(vault: Vault, holder: Holder, secrets: tuple[Secret, ...]) -> Needles | None:
+def needles_at(
+    vault: SecretStore, holder: Holder, secrets: tuple[Secret, ...]
+) -> SecretMatcher | None:
     """What a response from the host of these secrets must not show. It may raise Pending."""
     known = vault.known(holder, secrets, fetch=True)
     for secret in secrets:
@@ -45,7 +47,7 @@ def needles_at(vault: Vault, holder: Holder, secrets: tuple[Secret, ...]) -> Nee
 
 
 def body_scrubber(
-    needles: Needles, response: Response, notes: ResponseNotes, limits: Limits
+    needles: SecretMatcher, response: Response, notes: ParsedResponseHeaders, limits: Limits
 ) -> BodyScrubber:
     if response.status == 101:
         return WebSocketFrames(needles)

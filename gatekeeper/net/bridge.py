@@ -3,7 +3,7 @@
 import asyncio
 import socket
 
-from gatekeeper.net.inbox import Inbox
+from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.stream import Stream
 
 
@@ -34,7 +34,7 @@ class _Into:
         self._stream.abort()
 
 
-async def bridge(outer: Inbox, inner: Inbox, patience: float) -> None:
+async def bridge(outer: BufferedReader, inner: BufferedReader, patience: float) -> None:
     """From now on `inner` speaks with the peer of `outer`."""
     loop = asyncio.get_running_loop()
     middle = Stream(_Into(outer.stream, announce=True), patience)

@@ -3,11 +3,9 @@
 Values:    model (rules, requests, decisions), targets, names, addresses, suffixes, paths, actions,
            forward; secret, sources, positions; errors, tokens. render writes rules back as text
 Deciding:  policy finds a host's rules in an index, rules judges a request, and site says why
-Starting:  presets ship with gatekeeper; starter makes a first policy from starter_settings
+Presets:   presets finds the policies that ship with gatekeeper
 
 loading/   from text to values
-review/    diff, lint, tests and learning
-dialects/  to and from other sandboxes' settings
 """
 
 from gatekeeper.policy.errors import Invalid, PolicyError, Problem

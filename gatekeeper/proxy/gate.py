@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from gatekeeper.audit.recorder import Recorder
-from gatekeeper.broker.vault import Vault
+from gatekeeper.broker.store import SecretStore
 from gatekeeper.console import say
 from gatekeeper.exchange.exchange import forget_remembered
 from gatekeeper.exchange.refusal import Refusal
@@ -25,8 +25,8 @@ from gatekeeper.quota import Exceeded, Meter
 if TYPE_CHECKING:
     from gatekeeper.exchange.caller import Caller
     from gatekeeper.exchange.message import Request
-    from gatekeeper.proxy.door import Door
-    from gatekeeper.proxy.pool import Origins
+    from gatekeeper.proxy.accept import ClientConnection
+    from gatekeeper.proxy.pool import UpstreamPool
     from gatekeeper.proxy.sides import ClientSide, RequestSink
 
 NEVER = math.inf
@@ -34,7 +34,7 @@ MOVED = -math.inf  # as a deadline: the next sweep sets one, from the errand's p
 _LONGEST_TICK = 0.5
 
 
-class Errand:
+class Activity:
     """Something under way that a deadline, a new policy or a shutdown can end.
 
     Deadlines are plain attributes that the gate sweeps: a timer for each request costs more.
@@ -66,19 +66,19 @@ class Errand:
         self.stop(refusal_for(error))
 
 
-def review(errand: Errand) -> None:
+def review(activity: Activity) -> None:
     try:
-        errand.review()
+        activity.review()
     except Refusal as refusal:
         cause = refusal.detail if refusal.reason == "revoked" else refusal.reason
         raise Refusal("revoked", cause, rule=refusal.rule) from None
 
 
-def _overdue(errand: Errand) -> None:
-    if errand.deadline == MOVED:
-        errand.deadline = time.monotonic() + errand.patience()
-    elif errand.deadline < time.monotonic():  # the sweep itself may have changed it
-        errand.expire()
+def _overdue(activity: Activity) -> None:
+    if activity.deadline == MOVED:
+        activity.deadline = time.monotonic() + activity.patience()
+    elif activity.deadline < time.monotonic():  # the sweep itself may have changed it
+        activity.expire()
 
 
 def refusal_for(error: Exception) -> Refusal:
@@ -107,21 +107,21 @@ def report(error: BaseException) -> None:
 class Gate:
     limits: Limits
     recorder: Recorder
-    vault: Vault
+    vault: SecretStore
     dialler: Dialler
     leaves: Leaves
     origin_tls: OriginTls
     express: bool = True
     observe: bool = False
     # Makes the trip for a request, where addons are loaded.
-    detour: "Callable[[Origins, Caller, ClientSide, Request], RequestSink] | None" = None
+    detour: "Callable[[UpstreamPool, Caller, ClientSide, Request], RequestSink] | None" = None
     before_relay: Callable[[Site], None] | None = None  # may refuse, where addons are loaded
 
-    errands: set[Errand] = field(default_factory=set)
+    activities: set[Activity] = field(default_factory=set)
     # On a gateway, the connections that count against no sandbox yet; oldest first.
-    unclaimed: "dict[Door, None]" = field(default_factory=dict)
+    unclaimed: "dict[ClientConnection, None]" = field(default_factory=dict)
     # All that have yet to get past the door, and since when.
-    arrivals: "dict[Door, float]" = field(default_factory=dict)
+    arrivals: "dict[ClientConnection, float]" = field(default_factory=dict)
     _held: dict[Sandbox | None, int] = field(default_factory=dict)
     held_in_all: int = 0
     draining: bool = False
@@ -180,43 +180,43 @@ class Gate:
         while True:
             await asyncio.sleep(max(0.01, min(_LONGEST_TICK, shortest / 4)))
             now = time.monotonic()
-            self._each([e for e in self.errands if e.deadline < now], _overdue)
+            self._each([e for e in self.activities if e.deadline < now], _overdue)
 
-    def _errands_of(self, sandboxes: Iterable[Sandbox]) -> list[Errand]:
+    def _activities_of(self, sandboxes: Iterable[Sandbox]) -> list[Activity]:
         forget_remembered()
         wanted = set(sandboxes)
-        return [errand for errand in self.errands if errand.sandbox in wanted]
+        return [activity for activity in self.activities if activity.sandbox in wanted]
 
     def review(self, *sandboxes: Sandbox) -> None:
         """Ends whatever their new policies forbid."""
-        self._each(self._errands_of(sandboxes), review)
+        self._each(self._activities_of(sandboxes), review)
 
     def end(self, sandboxes: Iterable[Sandbox], reason: str) -> None:
         """Ends all that is open for these sandboxes."""
-        self._each(self._errands_of(sandboxes), lambda errand: errand.stop(Refusal(reason)))
+        self._each(self._activities_of(sandboxes), lambda activity: activity.stop(Refusal(reason)))
 
     def drain(self) -> None:
         self.draining = True
-        self._each(list(self.errands), lambda errand: errand.drain())
+        self._each(list(self.activities), lambda activity: activity.drain())
 
     def stop(self) -> None:
-        self._each(list(self.errands), lambda errand: errand.stop(Refusal("shutdown")))
+        self._each(list(self.activities), lambda activity: activity.stop(Refusal("shutdown")))
         abort_unsent()
 
-    def _each(self, errands: list[Errand], act: Callable[[Errand], None]) -> None:
-        for errand in errands:
-            if errand in self.errands:  # an earlier one may have ended it
+    def _each(self, activities: list[Activity], act: Callable[[Activity], None]) -> None:
+        for activity in activities:
+            if activity in self.activities:  # an earlier one may have ended it
                 try:
-                    act(errand)
+                    act(activity)
                 except Exception as error:
                     try:
-                        errand.crashed(error)
+                        activity.crashed(error)
                     except Exception as second:  # the others must still be reached
-                        self.errands.discard(errand)
+                        self.activities.discard(activity)
                         report(second)
 
 
-class Seat:
+class ConnectionSlot:
     """One client connection's place in the counts. Calling it gives the place up."""
 
     __slots__ = ("_meter", "_metrics")

@@ -7,8 +7,8 @@ from time import monotonic
 
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.dialler import DialError
-from gatekeeper.net.inbox import Inbox
 from gatekeeper.policy import Decision, Site
 from gatekeeper.proxy import mitm
 from gatekeeper.proxy.gate import Gate
@@ -37,7 +37,7 @@ def _may_use(exchange: Exchange, address: str | None) -> bool:
     return address is None or exchange.dialled.check_address(decision, address) is decision
 
 
-class Origins:
+class UpstreamPool:
     """HTTP/1 connections, which all the clients of a sandbox share."""
 
     def __init__(self, gate: Gate) -> None:
@@ -81,17 +81,19 @@ class Origins:
         inbox, address = await self._connect(exchange, self.gate.origin_tls.http1)
         return self._http1(exchange, inbox, address)
 
-    def _http1(self, exchange: Exchange, inbox: Inbox, address: str | None) -> OriginSide:
+    def _http1(self, exchange: Exchange, inbox: BufferedReader, address: str | None) -> OriginSide:
         origin = Http1Client(self.gate, inbox.stream, address, self.shelf, _key(exchange))
         inbox.hand_over(origin)
         if inbox.stream.closed:
             raise Refusal("upstream_closed")
         return origin
 
-    async def _connect(self, exchange: Exchange, tls: ssl.SSLContext) -> tuple[Inbox, str | None]:
+    async def _connect(
+        self, exchange: Exchange, tls: ssl.SSLContext
+    ) -> tuple[BufferedReader, str | None]:
         gate, site = self.gate, exchange.dialled
         sock, address = await dial(gate, site, exchange.decision)
-        inbox = Inbox(gate.limits.connect_timeout)
+        inbox = BufferedReader(gate.limits.connect_timeout)
         try:
             await asyncio.get_running_loop().create_connection(lambda: inbox.stream, sock=sock)
         except BaseException:
@@ -109,11 +111,11 @@ class Origins:
         return inbox, address
 
 
-class MultiplexedOrigins(Origins):
+class MultiplexedUpstreamPool(UpstreamPool):
     """For one HTTP/2 client. Its connection to the origin is its own, so that a client which
     stops reading fills nobody else's window."""
 
-    def __init__(self, shared: Origins) -> None:
+    def __init__(self, shared: UpstreamPool) -> None:
         self.gate, self.shelf, self._waited = shared.gate, shared.shelf, shared._waited
         self._connections: dict[mitm.http2_client.Http2Client, Key] = {}
         self._only_http1: Key | None = None

@@ -16,7 +16,7 @@ from gatekeeper.limits import KIB, MIB
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.stream import reset_on_close
 from gatekeeper.policy import Site
-from gatekeeper.proxy.gate import MOVED, Errand, Gate, refusal_for
+from gatekeeper.proxy.gate import MOVED, Activity, Gate, refusal_for
 from gatekeeper.quota import Meter
 
 _STEP = MIB
@@ -176,7 +176,7 @@ class _Direction:
                 (loop.add_writer if self._size else loop.add_reader)(wanted, self._step)
 
 
-class Relay(Errand):
+class Relay(Activity):
     def __init__(
         self,
         gate: Gate,
@@ -197,7 +197,7 @@ class Relay(Errand):
         self._down = _Direction(origin, client, self._moved, None, run)
 
     def start(self, to_origin: bytes, on_close: Callable[[bool], None]) -> None:
-        self._gate.errands.add(self)
+        self._gate.activities.add(self)
         self._on_close = on_close
         for sock in self._sockets:  # neither end may take a broken stream for a whole one
             reset_on_close(sock, True)
@@ -209,7 +209,7 @@ class Relay(Errand):
             self.crashed(error)
             return
         self._up.start(to_origin)
-        if self in self._gate.errands:
+        if self in self._gate.activities:
             self._down.start(b"")
 
     def _moved(self, error: Exception | None) -> None:
@@ -245,9 +245,9 @@ class Relay(Errand):
 
     def _close(self, refusal: Refusal | None, reset: bool) -> None:
         gate = self._gate
-        if self not in gate.errands:
+        if self not in gate.activities:
             return
-        gate.errands.discard(self)
+        gate.activities.discard(self)
         self._on_close(reset)
         loop = asyncio.get_running_loop()
         for nap in filter(None, (self._up.nap, self._down.nap)):

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from gatekeeper.exchange.caller import Caller, Scheme
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.stream import Stream
-from gatekeeper.proxy.gate import MOVED, Errand, Gate
+from gatekeeper.proxy.gate import MOVED, Activity, Gate
 
 
-class Session(Errand):
+class Session(Activity):
     __slots__ = ("caller", "gate", "stream")
 
     def __init__(self, gate: Gate, stream: Stream, caller: Caller) -> None:
@@ -18,7 +18,7 @@ class Session(Errand):
         self.caller = caller
         self.sandbox = caller.sandbox
         self.deadline = MOVED
-        gate.errands.add(self)
+        gate.activities.add(self)
 
     @property
     def busy(self) -> bool:
@@ -33,7 +33,7 @@ class Session(Errand):
 
         def take() -> None:
             try:
-                if self in self.gate.errands:
+                if self in self.gate.activities:
                     step()
             except Exception as error:
                 self.crashed(error)
@@ -45,7 +45,7 @@ class Session(Errand):
         self.gate.recorder.record(self.caller.event(refusal))
 
     def forget(self) -> None:
-        self.gate.errands.discard(self)
+        self.gate.activities.discard(self)
 
     def close(self, *, linger: bool = False, whole: bool = True) -> None:
         self.forget()

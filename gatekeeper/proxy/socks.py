@@ -7,7 +7,7 @@ from collections.abc import Callable
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net import socks
 from gatekeeper.policy import normalise_host
-from gatekeeper.proxy.tunnel import Doorway, Manners, Tunnel
+from gatekeeper.proxy.tunnel import Doorway, Tunnel, TunnelReplies
 
 # Takes a name and a password, if there are any. True if the sandbox is now known.
 Identify = Callable[[tuple[str, str] | None], bool]
@@ -28,7 +28,7 @@ def _explain(refusal: Refusal) -> bytes:
     return _reply(socks.NOT_ALLOWED if refusal.status in (403, 429) else socks.FAILED)
 
 
-_MANNERS = Manners(_reply(socks.SUCCEEDED), _explain)
+_MANNERS = TunnelReplies(_reply(socks.SUCCEEDED), _explain)
 
 
 async def serve_socks(door: Doorway, has_tokens: bool, identify: Identify) -> None:

@@ -9,14 +9,14 @@ from typing import NamedTuple, Protocol
 
 from gatekeeper.exchange.caller import Caller
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.descriptors import require_spare
-from gatekeeper.net.inbox import Inbox
 from gatekeeper.net.synthetic import name_for
 from gatekeeper.policy import Scheme, Site, is_address
 from gatekeeper.proxy import mitm
 from gatekeeper.proxy.hello import Hello, read_hello
 from gatekeeper.proxy.http1.server import Http1Server
-from gatekeeper.proxy.pool import Origins, dial
+from gatekeeper.proxy.pool import UpstreamPool, dial
 from gatekeeper.proxy.relay import Relay
 
 TLS_HANDSHAKE = 22
@@ -32,7 +32,7 @@ _EXPIRY_HINT = "the gate's CA expired; replace it with `gatekeeper ca prepare`, 
 Explain = Callable[[Refusal], bytes]
 
 
-class Manners(NamedTuple):
+class TunnelReplies(NamedTuple):
     """How the client's way of asking for a tunnel says yes and no."""
 
     welcome: bytes
@@ -40,8 +40,8 @@ class Manners(NamedTuple):
 
 
 class Doorway(Protocol):
-    origins: Origins
-    inbox: Inbox
+    origins: UpstreamPool
+    inbox: BufferedReader
     caller: Caller
     explain: Explain
 
@@ -56,7 +56,9 @@ def _nothing(refusal: Refusal) -> bytes:
     return b""
 
 
-async def accept_tls(inbox: Inbox, context: ssl.SSLContext, hint: str = _TRUST_HINT) -> None:
+async def accept_tls(
+    inbox: BufferedReader, context: ssl.SSLContext, hint: str = _TRUST_HINT
+) -> None:
     try:
         await inbox.stream.start_tls(context, hello=inbox.take())
     except OSError as error:
@@ -65,7 +67,7 @@ async def accept_tls(inbox: Inbox, context: ssl.SSLContext, hint: str = _TRUST_H
 
 
 class Tunnel:
-    def __init__(self, door: Doorway, host: str, port: int, manners: Manners) -> None:
+    def __init__(self, door: Doorway, host: str, port: int, manners: TunnelReplies) -> None:
         self._door, self._inbox, self._caller = door, door.inbox, door.caller
         self._gate = door.origins.gate
         self._host, self._port = host, port

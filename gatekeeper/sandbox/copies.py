@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gatekeeper.broker.placeholders import key_id
 from gatekeeper.broker.sources import plain
-from gatekeeper.exchange.scrub import Needles, Span, mask
+from gatekeeper.exchange.scrub import SecretMatcher, Span, mask
 from gatekeeper.policy import Policy, Secret
 from gatekeeper.policy.errors import printable
 from gatekeeper.policy.sources import AwsKeys, Origin
@@ -70,7 +70,10 @@ class Copies:
         # Needles would take each line of a longer text for a secret, however common.
         lines = tuple(value for value in self._sought if b"\n" not in value)
         self._texts = [re.compile(re.escape(value)) for value in self._sought if b"\n" in value]
-        self._needles, self._in_utf16 = Needles(lines), Needles(tuple(map(_wide, lines)))
+        self._needles, self._in_utf16 = (
+            SecretMatcher(lines),
+            SecretMatcher(tuple(map(_wide, lines))),
+        )
 
     def refuse(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         """Catches a value that the user's shell has expanded, or that another variable repeats."""

@@ -20,7 +20,7 @@ from gatekeeper.control.grants import Grants
 from gatekeeper.control.guard import Guard
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.meters import Rows
-from gatekeeper.control.records import News, StoreError
+from gatekeeper.control.records import StateDelta, StoreError
 from gatekeeper.control.registry import Registry
 from gatekeeper.control.replica import Replica
 from gatekeeper.control.store import Store
@@ -123,7 +123,7 @@ class Controller:
     async def _follow_policies(self) -> None:
         async for _, problem in follow(self._watch, self._hangup):
             if problem:
-                self._hub.publish(News(shelf=replace(self._watch.policy.shelf, sound=False)))
+                self._hub.publish(StateDelta(shelf=replace(self._watch.policy.shelf, sound=False)))
                 say(f"policies not reloaded: {problem}")
                 continue
             changed = self._publish_policies()
@@ -140,7 +140,7 @@ class Controller:
 
     def _publish_policies(self) -> set[str]:
         shelf = self._watch.policy.shelf
-        self._hub.publish(News(shelf=shelf))
+        self._hub.publish(StateDelta(shelf=shelf))
         return self._catalog.restock(shelf)
 
     def _say_problems(self) -> None:

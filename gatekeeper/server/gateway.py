@@ -15,7 +15,7 @@ from gatekeeper.control import feed
 from gatekeeper.control.catalog import Named
 from gatekeeper.control.fleet import Fleet
 from gatekeeper.control.meters import Ledger
-from gatekeeper.control.records import News
+from gatekeeper.control.records import StateDelta
 from gatekeeper.environment import ExportError, Proxy
 from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.net.tls import OwnCertificate
@@ -168,7 +168,7 @@ class GatewayWorker(Worker):
                 report(error)
             await asyncio.sleep(_TICK_SECONDS)
 
-    def _obey(self, news: News) -> None:
+    def _obey(self, news: StateDelta) -> None:
         if news.protected is not None:
             self._gate.dialler.protect(news.protected)
         self._fleet.obey(news)

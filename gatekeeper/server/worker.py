@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.audit.share import Share
 from gatekeeper.audit.status import serve_status
-from gatekeeper.broker.outside import Outside
-from gatekeeper.broker.vault import Vault
+from gatekeeper.broker.service_client import ServiceClient
+from gatekeeper.broker.store import SecretStore
 from gatekeeper.console import say
 from gatekeeper.dns.server import DnsServer
 from gatekeeper.identity import LOCAL, Directory, OneSandbox, Sandbox
@@ -22,10 +22,10 @@ from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
 from gatekeeper.net.tls import Leaves, OriginTls
 from gatekeeper.policy import Policy
-from gatekeeper.proxy.door import accept
+from gatekeeper.proxy.accept import accept
 from gatekeeper.proxy.gate import Gate, report
-from gatekeeper.proxy.pool import Origins
-from gatekeeper.proxy.trip import Trip
+from gatekeeper.proxy.pool import UpstreamPool
+from gatekeeper.proxy.transaction import HttpTransaction
 from gatekeeper.server.listeners import BACKLOG, Listeners, address_of, is_loopback
 from gatekeeper.server.settings import Settings, StartError
 from gatekeeper.server.tuning import collect_garbage, room_for_connections
@@ -45,7 +45,7 @@ class Keys:
     authority: Authority
     placeholders: bytes
     origin_tls: OriginTls
-    vault: Vault
+    vault: SecretStore
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
@@ -57,7 +57,9 @@ class Keys:
                 f"cannot use --upstream-ca {settings.upstream_ca}: {cause or error.strerror}"
             ) from None
         state = settings.state
-        vault = Vault(Outside(state, origin_tls.http1, settings.resolver, settings.parent))
+        vault = SecretStore(
+            ServiceClient(state, origin_tls.http1, settings.resolver, settings.parent)
+        )
         try:
             return cls(Authority.open(state), placeholder_key(state), origin_tls, vault)
         except StateError as error:
@@ -124,7 +126,7 @@ class Worker:
         self._chores += map(gate.spawn, chores)
         if self._settings.addons:
             await self._start_addons()
-        origins = Origins(gate)
+        origins = UpstreamPool(gate)
         for sock in (*listeners.proxy, *listeners.tls, *listeners.transparent):
             captured = sock in listeners.transparent
             tls = self._own_context if sock in listeners.tls else None
@@ -162,7 +164,7 @@ class Worker:
     def _is_busy(self) -> bool:
         """The end of an upload can outlast its client."""
         gate = self._gate
-        trips = (errand for errand in gate.errands if isinstance(errand, Trip))
+        trips = (activity for activity in gate.activities if isinstance(activity, HttpTransaction))
         return bool(gate.connections or gate.held_in_all or any(trips))
 
     async def stop(self, patience: float, hurry: asyncio.Event | None = None) -> None:

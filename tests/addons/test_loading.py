@@ -143,4 +143,4 @@ def test_a_gate_without_addons_does_not_import_them(make_gate):
     gate = make_gate()
     gate.command[:1] = [sys.executable, "-X", "importtime"]
     gate.start()
-    assert "gatekeeper.proxy.trip" in gate.stderr and "mitm.addons" not in gate.stderr
+    assert "gatekeeper.proxy.transaction" in gate.stderr and "mitm.addons" not in gate.stderr

@@ -9,7 +9,7 @@ import yaml
 
 from gatekeeper.policy import PolicyError, load, loads
 from gatekeeper.policy.loading.schema import schema
-from gatekeeper.policy.review.diff import diff
+from gatekeeper.review.diff import diff
 
 APP = "github_app: 1, private_key: env:PEM"
 AWS = "aws: {services: [s3], regions: [eu-west-1]}"

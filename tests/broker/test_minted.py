@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from gatekeeper.broker.outside import Outside
+from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.sources import Pending, Unavailable
-from gatekeeper.broker.vault import Vault
+from gatekeeper.broker.store import SecretStore
 from gatekeeper.identity import Sandbox
 from gatekeeper.net.tls import origin_context
 from gatekeeper.policy import loads, parse_authority
@@ -98,7 +98,7 @@ def sandboxes(source, *names):
 def test_each_sandbox_has_its_own_token_until_it_ends(github, tmp_path, pki, resolver):
     secret, one, two, brief = sandboxes(github.source(tmp_path), "one", "two", "brief")
     server = parse_authority(resolver.address, None)
-    vault = Vault(Outside(tmp_path, origin_context(pki.file), server))
+    vault = SecretStore(ServiceClient(tmp_path, origin_context(pki.file), server))
 
     assert not vault.problems(one.keyring)
 
@@ -125,7 +125,7 @@ def test_each_sandbox_has_its_own_token_until_it_ends(github, tmp_path, pki, res
 
 def test_a_handed_over_value_stays_known_after_it_is_replaced():
     secret, one, other = sandboxes("api", "one", "other")
-    vault = Vault()
+    vault = SecretStore()
     one.values = {"T": b"first"}
     assert vault.value(one, secret) == b"first"
     one.values = {"T": b"second"}

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from gatekeeper.cli.main import application
 from gatekeeper.policy import loads
-from gatekeeper.policy.review.testing import run_tests
+from gatekeeper.review.testing import run_tests
 from tests.docs.manual import PAGES, is_policy
 from tests.support.programs import CHECKOUT
 

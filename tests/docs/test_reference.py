@@ -10,7 +10,7 @@ from gatekeeper.cli.main import application
 from gatekeeper.exchange.refusal import REASONS
 from gatekeeper.limits import KIB, MIB, Limits
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS, CREDENTIAL_KEYS
-from gatekeeper.policy.review.lint import CODES
+from gatekeeper.review.lint import CODES
 from tests.docs.manual import PAGES
 from tests.support.programs import CHECKOUT
 

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 from gatekeeper.exchange.codings import GrpcMessages, Inflating, WebSocketFrames
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Needles, Scrubber
+from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
 from gatekeeper.limits import MIB, Limits
 
 SECRET = b"made-up/7Qw3+Zr9Lk2Xv8Bn4Tc6=Hy1Jd5"
-NEEDLES = Needles((SECRET,))
+NEEDLES = SecretMatcher((SECRET,))
 STARS = b"*" * len(SECRET)
 
 secrets = st.text(st.characters(min_codepoint=32, max_codepoint=0x2FF), min_size=12, max_size=90)
@@ -53,17 +53,17 @@ def test_each_spelling_of_any_secret_is_masked(secret, user, data):
     spelt = [raw, quote(secret, safe="").encode(), quote_plus(secret).encode()]
     spelt += [json.dumps(secret)[1:-1].encode()]
     for text in spelt:
-        out = through(Scrubber(Needles((raw,))), split(b"<" + text + b">", data.draw))
+        out = through(Scrubber(SecretMatcher((raw,))), split(b"<" + text + b">", data.draw))
         assert out[1:-1] == b"*" * len(text)
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         text = encode(user + raw + b"!")
-        out = through(Scrubber(Needles((raw,))), split(text, data.draw))
+        out = through(Scrubber(SecretMatcher((raw,))), split(text, data.draw))
         assert out.count(b"*") >= len(raw) * 4 // 3 - 2
 
 
 @given(st.data())
 def test_secrets_that_overlap_are_both_masked(data):
-    needles = Needles((b"abcdefgh1234", b"abcdefgh1234WXYZ", b"WXYZ5678ijkl"))
+    needles = SecretMatcher((b"abcdefgh1234", b"abcdefgh1234WXYZ", b"WXYZ5678ijkl"))
     pieces = split(b" abcdefgh1234WXYZ5678ijkl ", data.draw)
     assert through(Scrubber(needles), pieces) == b" " + b"*" * 24 + b" "
 
@@ -75,7 +75,7 @@ def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one(size):
 
 
 def test_a_line_is_never_delayed_and_a_long_run_is_not_held_whole():
-    for needles in (NEEDLES, Needles((b"two words, and\na second line",))):
+    for needles in (NEEDLES, SecretMatcher((b"two words, and\na second line",))):
         assert Scrubber(needles).feed(b"data: abc\n\n", False) == b"data: abc\n\n"
         assert len(Scrubber(needles).feed(b"a" * 10_000, False)) > 9_800
 

@@ -4,7 +4,7 @@ import pytest
 
 from gatekeeper.exchange.codings import WebSocketFrames
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Needles
+from gatekeeper.exchange.scrub import SecretMatcher
 from gatekeeper.proxy.http1.reader import Reader
 from gatekeeper.proxy.http1.syntax import Malformed
 
@@ -21,7 +21,7 @@ def test_only_whole_empty_lines_may_come_before_a_request(express, stray):
 
 @pytest.mark.parametrize("ping", [b"\x09\x01a", b"\x89\x7e\x00\x7e"], ids=["split", "long"])
 def test_a_control_frame_can_neither_lend_bytes_to_the_next_nor_pile_up(ping):
-    frames, longest = WebSocketFrames(Needles((b"made-up-secret",))), b"\x89\x7d" + b"a" * 125
+    frames, longest = WebSocketFrames(SecretMatcher((b"made-up-secret",))), b"\x89\x7d" + b"a" * 125
     assert frames.feed(longest, False) == longest
     with pytest.raises(Refusal, match="unreadable_response"):
         frames.feed(ping, False)

@@ -20,15 +20,15 @@ PLANTED = [
         re.compile(rb"(\d+)\r?\n").match,
     ),
     ("hellos", client_hello("a.test"), "proxy.hello:normalise_host", lambda name: "b.test"),
-    ("door", b"CONNECT a.test:1 HTTP/1.1\r\n\r\n", "proxy.door:authority", lambda *_: 1 / 0),
-    ("socks", b"\x01\x00", "proxy.door:Door._forget", lambda self: None),
+    ("door", b"CONNECT a.test:1 HTTP/1.1\r\n\r\n", "proxy.accept:authority", lambda *_: 1 / 0),
+    ("socks", b"\x01\x00", "proxy.accept:ClientConnection._forget", lambda self: None),
     (
         "heads",
         b"GET /open/ HTTP/1.1\r\nHost: $H\r\nProxy-Authorization: a\r\n\r\n",
         "exchange.heads:Edits.apply",
         lambda self, fields: fields,
     ),
-    ("scrubbers", b"$S", "exchange.scrub:Needles.undecided", lambda *_: 0),
+    ("scrubbers", b"$S", "exchange.scrub:SecretMatcher.undecided", lambda *_: 0),
     (
         "pkt-lines",
         TARGETS["pkt-lines"].seeds[0],

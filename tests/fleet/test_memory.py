@@ -5,15 +5,17 @@ import time
 import weakref
 from types import SimpleNamespace
 
-from gatekeeper.broker.vault import Vault
+from gatekeeper.broker.store import SecretStore
 from gatekeeper.control import fleet
 from gatekeeper.control.meters import Ledger
-from gatekeeper.control.records import News, Record, Shelf, Spec, Template, Terms, token_hash
+from gatekeeper.control.records import Record, Shelf, Spec, StateDelta, Template, Terms, token_hash
 from gatekeeper.quota import Quota
 
 
 def fleet_of(count, repo):
-    gate = SimpleNamespace(errands=[], unavailable=None, review=lambda *_: None, vault=Vault())
+    gate = SimpleNamespace(
+        activities=[], unavailable=None, review=lambda *_: None, vault=SecretStore()
+    )
     template = Template("p", {"p": b"params: [repo]\nallow: ['${repo}.test']"}, ("repo",))
 
     def record(n):
@@ -22,7 +24,7 @@ def fleet_of(count, repo):
 
     made = fleet.Fleet(gate, b"key", 600, print, Ledger(1), 0)
     records = list(map(record, range(count)))
-    made.obey(News(heard=time.monotonic(), records=records, shelf=Shelf({"p": template})))
+    made.obey(StateDelta(heard=time.monotonic(), records=records, shelf=Shelf({"p": template})))
     return gate, made, [made.by_token(str(n), str(n)) for n in range(count)]
 
 
@@ -33,7 +35,7 @@ def test_ten_thousand_sandboxes_on_the_same_terms_share_a_policy():
 
 def test_an_idle_sandbox_gives_up_its_own_policy_and_gets_it_back(monkeypatch):
     gate, made, sandboxes = fleet_of(300, lambda n: f"r{n}")
-    gate.errands.append(SimpleNamespace(sandbox=sandboxes[0]))
+    gate.activities.append(SimpleNamespace(sandbox=sandboxes[0]))
     policies = [weakref.ref(sandbox.policy) for sandbox in sandboxes]
     monkeypatch.setattr(fleet, "REST_SECONDS", -1)
     made.tick()

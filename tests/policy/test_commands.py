@@ -132,7 +132,7 @@ def test_within_lists_only_what_exceeds_the_ceiling():
 
 
 def test_a_diff_past_the_limit_is_inconclusive(monkeypatch):
-    monkeypatch.setattr("gatekeeper.policy.review.samples.MAX_STATES", 500)
+    monkeypatch.setattr("gatekeeper.review.samples.MAX_STATES", 500)
     Path("a.yaml").write_text("allow: {host: a.test, paths: /**/a" + "/*" * 30 + "}")
     assert "cannot compare a.test" in run("diff p.yaml a.yaml", 3)
 

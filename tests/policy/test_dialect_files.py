@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from gatekeeper.cli.policy import app
 from gatekeeper.policy import loads
-from gatekeeper.policy.dialects.table import DIALECTS
+from gatekeeper.translate.table import DIALECTS
 
 KEY = "s3cr3t-Value-0123456789"
 SAMPLES = {

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from gatekeeper.policy import PolicyError, loads, parse_request
-from gatekeeper.policy.dialects.compare import excess
-from gatekeeper.policy.dialects.exporter import export_policy
-from gatekeeper.policy.dialects.importer import import_policy
-from gatekeeper.policy.dialects.table import DIALECTS
-from gatekeeper.policy.review.samples import TooComplex
+from gatekeeper.review.samples import TooComplex
+from gatekeeper.translate.compare import excess
+from gatekeeper.translate.exporter import export_policy
+from gatekeeper.translate.importer import import_policy
+from gatekeeper.translate.table import DIALECTS
 
 # Not a documentation range: the gate refuses those for a name whatever the import says.
 ALL, NET, INSIDE, OUTSIDE = "0.0.0.0/0", "93.184.216.0/24", "93.184.216.5", "93.184.217.5"

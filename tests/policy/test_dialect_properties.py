@@ -10,11 +10,11 @@ from random import Random
 import pytest
 
 from gatekeeper.policy import Policy, PolicyError, Request, loads
-from gatekeeper.policy.dialects.compare import excess
-from gatekeeper.policy.dialects.exporter import export_policy
-from gatekeeper.policy.dialects.importer import import_policy
-from gatekeeper.policy.dialects.table import DIALECTS
-from gatekeeper.policy.review.diff import diff
+from gatekeeper.review.diff import diff
+from gatekeeper.translate.compare import excess
+from gatekeeper.translate.exporter import export_policy
+from gatekeeper.translate.importer import import_policy
+from gatekeeper.translate.table import DIALECTS
 from tests.policy.dialect_oracle import numeric, verdict
 
 SEEDS = range(int(os.environ.get("DIALECT_SEEDS", "20")))

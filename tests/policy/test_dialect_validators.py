@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from gatekeeper.policy import loads
-from gatekeeper.policy.dialects.exporter import export_policy
-from gatekeeper.policy.dialects.table import DIALECTS
+from gatekeeper.translate.exporter import export_policy
+from gatekeeper.translate.table import DIALECTS
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 POLICY = """

@@ -1,8 +1,8 @@
 import pytest
 
 from gatekeeper.policy import loads
-from gatekeeper.policy.review.diff import diff
-from gatekeeper.policy.review.samples import TooComplex
+from gatekeeper.review.diff import diff
+from gatekeeper.review.samples import TooComplex
 
 
 def changes(old, new):
@@ -124,7 +124,7 @@ def test_a_list_of_denies_at_any_depth_does_not_multiply():
 
 
 def test_patterns_past_the_limit_give_no_verdict(monkeypatch):
-    monkeypatch.setattr("gatekeeper.policy.review.samples.MAX_STATES", 500)
+    monkeypatch.setattr("gatekeeper.review.samples.MAX_STATES", 500)
     with pytest.raises(TooComplex, match=r"a\.test"):
         changes("", "allow: {host: a.test, paths: /**/a" + "/*" * 30 + "}")
 

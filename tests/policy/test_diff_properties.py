@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 
 from gatekeeper.policy import Request
-from gatekeeper.policy.review.diff import diff
+from gatekeeper.review.diff import diff
 from tests.policy import naive_policy as naive
 
 EDITS = 200

@@ -6,9 +6,9 @@ from typer.testing import CliRunner
 
 from gatekeeper.cli.policy import app
 from gatekeeper.policy import load, loads
-from gatekeeper.policy.review.testing import run_tests
-from gatekeeper.policy.starter import starter
-from gatekeeper.policy.starter_settings import Machine
+from gatekeeper.review.starter import starter
+from gatekeeper.review.starter_settings import Machine
+from gatekeeper.review.testing import run_tests
 from tests.support.programs import require
 
 KEY = "Zx81kQp02mNv74Lw"

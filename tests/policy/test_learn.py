@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gatekeeper.policy import loads, parse_request
-from gatekeeper.policy.review.learn import as_yaml, learn
-from gatekeeper.policy.review.traffic import Seen
+from gatekeeper.review.learn import as_yaml, learn
+from gatekeeper.review.traffic import Seen
 from tests.clients.registry import WHEEL, python_index, serving
 from tests.clients.sandbox import Sandbox
 from tests.support.gate import GATEKEEPER

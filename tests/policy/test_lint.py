@@ -1,7 +1,7 @@
 import pytest
 
 from gatekeeper.policy import loads
-from gatekeeper.policy.review.lint import lint
+from gatekeeper.review.lint import lint
 
 
 def found(text):

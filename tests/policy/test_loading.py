@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gatekeeper.policy import PolicyError, compose, load, loads, parse_request
 from gatekeeper.policy.loading.loader import MAX_BYTES
 from gatekeeper.policy.render import entry, flow
-from gatekeeper.policy.review.testing import run_tests
+from gatekeeper.review.testing import run_tests
 from tests.policy import naive_policy as naive
 
 CLEAN = """\

@@ -8,8 +8,8 @@ import yaml
 
 from gatekeeper.policy import load, loads, parse_request
 from gatekeeper.policy.presets import preset_names, preset_path, presets_folder
-from gatekeeper.policy.review.lint import lint
-from gatekeeper.policy.review.testing import run_tests
+from gatekeeper.review.lint import lint
+from gatekeeper.review.testing import run_tests
 
 ROOT = Path(__file__).parents[2]
 REGISTRIES = ["apt", "cargo", "downloads", "go", "maven", "npm", "python-index"]

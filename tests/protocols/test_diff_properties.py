@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from gatekeeper.policy import PolicyError, Request, load
-from gatekeeper.policy.review.diff import diff
+from gatekeeper.review.diff import diff
 from tests.policy.naive_policy import path_matches
 
 EDITS = 120

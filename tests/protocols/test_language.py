@@ -11,16 +11,16 @@ from typer.testing import CliRunner
 
 from gatekeeper.cli.policy import app
 from gatekeeper.policy import PolicyError, load, loads, parse_request
-from gatekeeper.policy.dialects.exporter import export_policy
-from gatekeeper.policy.dialects.lower import lower, reach_of
-from gatekeeper.policy.dialects.source import Source
-from gatekeeper.policy.dialects.table import DIALECTS
 from gatekeeper.policy.loading.schema import schema
 from gatekeeper.policy.render import entry, flow
-from gatekeeper.policy.review.diff import diff
-from gatekeeper.policy.review.learn import as_yaml, learn
-from gatekeeper.policy.review.lint import lint
-from gatekeeper.policy.review.traffic import Seen, replay
+from gatekeeper.review.diff import diff
+from gatekeeper.review.learn import as_yaml, learn
+from gatekeeper.review.lint import lint
+from gatekeeper.review.traffic import Seen, replay
+from gatekeeper.translate.exporter import export_policy
+from gatekeeper.translate.lower import lower, reach_of
+from gatekeeper.translate.source import Source
+from gatekeeper.translate.table import DIALECTS
 
 GIT = "{host: a.test, git: {repos: [o/r], push: [refs/heads/agent/**]}}"
 GRAPHQL = "{host: a.test, graphql: {mutations: [open]}}"

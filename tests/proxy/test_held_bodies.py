@@ -18,7 +18,7 @@ from gatekeeper.limits import MIB, Limits
 from gatekeeper.policy import loads
 from gatekeeper.proxy.aside import aside
 from gatekeeper.proxy.gate import Gate
-from gatekeeper.proxy.trip import Trip
+from gatekeeper.proxy.transaction import HttpTransaction
 from tests.support.waiting import DEADLINE
 
 POLICY = "allow: [{host: api.test, mcp: {tools: [read]}}]"
@@ -50,7 +50,7 @@ class Worker:
         fields = [(b"Host", b"api.test"), (b"Content-Type", b"application/json")]
         request = Request(b"POST", b"/mcp", "2", pack(fields), None)
         caller = Caller("127.0.0.1", self.sandbox, "https", "api.test", 443)
-        trip = Trip(self, caller, Side(), request)
+        trip = HttpTransaction(self, caller, Side(), request)
         trip.start()
         trip.request_body(body.encode(), True)
         return trip
@@ -110,7 +110,7 @@ def test_bodies_whose_responses_go_on(kept):
         await worker.settle()
         for trip in trips:
             trip.response_head(Response(200, b"OK", "2", NO_FIELDS))
-        assert worker.gate.errands == set(trips)
+        assert worker.gate.activities == set(trips)
         assert kept() < MIB
 
     asyncio.run(scenario(Worker()))

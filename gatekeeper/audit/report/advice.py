@@ -6,8 +6,8 @@ from gatekeeper.audit.event import Event
 from gatekeeper.audit.report.ranking import Row
 from gatekeeper.audit.traffic import seen
 from gatekeeper.policy.render import entry, flow
-from gatekeeper.policy.review.learn import learn
-from gatekeeper.policy.review.traffic import Seen
+from gatekeeper.review.learn import learn
+from gatekeeper.review.traffic import Seen
 
 PATHS = 3  # past this many for one method, the rule names none
 KINDS = 8  # of refusal at one host

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import jwt
 
 from gatekeeper.broker.fetched import Fetched, Inputs, Lease, field_of, json_object
-from gatekeeper.broker.outside import Answer, Outside
+from gatekeeper.broker.service_client import Answer, ServiceClient
 from gatekeeper.broker.sources import Source, Unavailable
 from gatekeeper.console import say
 from gatekeeper.policy.sources import GitHubApp
@@ -35,7 +35,9 @@ _keys = WeakKeyDictionary[Source, tuple[str, Any]]()
 class InstallationToken(Fetched[GitHubApp]):
     consequential = private = True
 
-    def __init__(self, spec: GitHubApp, inputs: Mapping[str, Source], outside: Outside) -> None:
+    def __init__(
+        self, spec: GitHubApp, inputs: Mapping[str, Source], outside: ServiceClient
+    ) -> None:
         super().__init__(spec, inputs, outside)
         self._minted: list[Lease] = []  # one that has been replaced still works until it expires
 

@@ -10,7 +10,7 @@ from authlib.integrations.requests_client import OAuth2Session
 from requests import HTTPError, Response
 
 from gatekeeper.broker.fetched import Fetched, Inputs, Lease, json_object
-from gatekeeper.broker.outside import CALL_SECONDS, Outside
+from gatekeeper.broker.service_client import CALL_SECONDS, ServiceClient
 from gatekeeper.broker.services.chain import Chain
 from gatekeeper.broker.services.session import routed
 from gatekeeper.broker.services.tokens import lease_in, refusal
@@ -22,7 +22,7 @@ _ROTATION_SECONDS = 60.0
 
 
 class AccessToken(Fetched[OAuth2]):
-    def __init__(self, spec: OAuth2, inputs: Mapping[str, Source], outside: Outside) -> None:
+    def __init__(self, spec: OAuth2, inputs: Mapping[str, Source], outside: ServiceClient) -> None:
         super().__init__(spec, inputs, outside)
         # A chain's access token is shared with other processes.
         self.consequential, self.private = bool(spec.refresh_token), not spec.refresh_token

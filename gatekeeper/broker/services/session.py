@@ -6,11 +6,11 @@ from typing import Any
 import requests
 from requests.adapters import BaseAdapter
 
-from gatekeeper.broker.outside import CALL_SECONDS, Outside
+from gatekeeper.broker.service_client import CALL_SECONDS, ServiceClient
 
 
 class _Adapter(BaseAdapter):
-    def __init__(self, outside: Outside, seconds: float) -> None:
+    def __init__(self, outside: ServiceClient, seconds: float) -> None:
         self._outside, self._seconds = outside, seconds
 
     def send(self, request: Any, *args: Any, **ignored: Any) -> requests.Response:
@@ -27,7 +27,9 @@ class _Adapter(BaseAdapter):
         pass
 
 
-def routed[T: requests.Session](session: T, outside: Outside, seconds: float = CALL_SECONDS) -> T:
+def routed[T: requests.Session](
+    session: T, outside: ServiceClient, seconds: float = CALL_SECONDS
+) -> T:
     session.trust_env = False  # or ~/.netrc would replace the login
     for scheme in ("http://", "https://"):
         session.mount(scheme, _Adapter(outside, seconds))

@@ -44,7 +44,7 @@ class Reading:
         cls,
         site: Site,
         request: Request,
-        notes: heads.RequestNotes,
+        notes: heads.ParsedRequestHeaders,
         methods: tuple[str, ...],
         path: str,
         foreign: bool,

@@ -7,7 +7,7 @@ from gatekeeper.exchange.message import Request
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.net.stream import Stream
-from gatekeeper.proxy.gate import MOVED, NEVER, Errand, Gate
+from gatekeeper.proxy.gate import MOVED, NEVER, Activity, Gate
 from gatekeeper.proxy.http1.reader import UNTIL_CLOSE, Reader
 from gatekeeper.proxy.http1.syntax import Malformed, write_chunk
 from gatekeeper.proxy.sides import ResponseSink
@@ -29,7 +29,7 @@ class Shelf:
         self.size = 0
 
 
-class Http1Client(Errand):
+class Http1Client(Activity):
     __slots__ = (
         *("_answered", "_chunked", "_gate", "_keep", "_key", "_reader", "_sent", "_shelf"),
         *("_sink", "_stream", "_switched", "address", "reused"),
@@ -50,7 +50,7 @@ class Http1Client(Errand):
         self._reader = Reader(gate.express, gate.limits.head_bytes)
         self._sink: ResponseSink | None = None
         self._chunked = self._keep = self._sent = self._answered = self._switched = False
-        gate.errands.add(self)
+        gate.activities.add(self)
 
     # For the trip.
 
@@ -176,7 +176,7 @@ class Http1Client(Errand):
             self._close()
 
     def _forget(self) -> None:
-        self._gate.errands.discard(self)
+        self._gate.activities.discard(self)
         shelf = self._shelf
         if shelf.idle[self._key].pop(self, None) is not None:
             shelf.size -= 1

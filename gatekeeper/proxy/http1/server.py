@@ -11,10 +11,10 @@ from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.gate import MOVED, NEVER
 from gatekeeper.proxy.http1.reader import UNTIL_CLOSE, Reader
 from gatekeeper.proxy.http1.syntax import Malformed, TooLarge, TooLong, write_chunk
-from gatekeeper.proxy.pool import Origins
+from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.session import Session
 from gatekeeper.proxy.sides import RequestSink
-from gatekeeper.proxy.trip import Trip, wants_the_rest
+from gatekeeper.proxy.transaction import HttpTransaction, wants_the_rest
 
 # The body of a refused request is skipped up to this size; a longer one ends the connection.
 _SKIP_BYTES = 64 * KIB
@@ -50,7 +50,11 @@ class Http1Server(Session):
     _request: Request
 
     def __init__(
-        self, origins: Origins, stream: Stream, caller: Caller, send_back: SendBack | None = None
+        self,
+        origins: UpstreamPool,
+        stream: Stream,
+        caller: Caller,
+        send_back: SendBack | None = None,
     ) -> None:
         super().__init__(origins.gate, stream, caller)
         self._origins = origins
@@ -125,7 +129,9 @@ class Http1Server(Session):
             reader.buffer, self._ended = b"", False
             return False
         self._request, self._in_head, self.deadline = request, False, NEVER
-        trip = self._trip = (self.gate.detour or Trip)(self._origins, self.caller, self, request)
+        trip = self._trip = (self.gate.detour or HttpTransaction)(
+            self._origins, self.caller, self, request
+        )
         trip.start()
         if request.length != 0:
             reader.expect_body(request.length)

@@ -21,10 +21,10 @@ from gatekeeper.proxy.mitm.http2 import (
     pack_trailers,
     split_fields,
 )
-from gatekeeper.proxy.pool import MultiplexedOrigins, Origins
+from gatekeeper.proxy.pool import MultiplexedUpstreamPool, UpstreamPool
 from gatekeeper.proxy.session import Session
 from gatekeeper.proxy.sides import RequestSink
-from gatekeeper.proxy.trip import Trip
+from gatekeeper.proxy.transaction import HttpTransaction
 
 _WINDOW = 4 * MIB
 _FRAME_SIZE = 16 * KIB
@@ -140,9 +140,9 @@ class _Call(Channel):
 class Http2Server(Peer[_Call], Session):
     _last_stream: int | None = None  # once we have said that we take no more
 
-    def __init__(self, origins: Origins, stream: Stream, caller: Caller) -> None:
+    def __init__(self, origins: UpstreamPool, stream: Stream, caller: Caller) -> None:
         Session.__init__(self, origins.gate, stream, caller)
-        self._origins = MultiplexedOrigins(origins)
+        self._origins = MultiplexedUpstreamPool(origins)
         self.channels = {}
         self._unread = b""
         self._in_head = False
@@ -184,7 +184,9 @@ class Http2Server(Peer[_Call], Session):
             call.finish()
             return
         self.deadline = NEVER
-        call.trip = (self.gate.detour or Trip)(self._origins, self.caller, call, call.request)
+        call.trip = (self.gate.detour or HttpTransaction)(
+            self._origins, self.caller, call, call.request
+        )
         call.trip.start()
 
     def on_leaving(self, last_stream: int) -> None:

@@ -7,11 +7,11 @@ from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import Fields, Request, Response
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.mitm.addons.pipe import Pipe
-from gatekeeper.proxy.pool import Origins
+from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import OriginSide, ResponseSink
 
 
-class AsOrigin(Origins):
+class AsOrigin(UpstreamPool):
     """A pool whose one connection is itself."""
 
     address: str | None = None
@@ -20,7 +20,7 @@ class AsOrigin(Origins):
     upload: Pipe
     download: Pipe
 
-    def __init__(self, real: Origins, begin: Callable[[Request], None]) -> None:
+    def __init__(self, real: UpstreamPool, begin: Callable[[Request], None]) -> None:
         self.gate = real.gate
         self._begin = begin
 

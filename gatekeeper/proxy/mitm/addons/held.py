@@ -6,16 +6,16 @@ import time
 from mitmproxy import http
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.proxy.gate import MOVED, Errand, Gate
+from gatekeeper.proxy.gate import MOVED, Activity, Gate
 from gatekeeper.proxy.mitm.addons import codings
 from gatekeeper.proxy.mitm.addons.hooks import Hooks, Plan
 from gatekeeper.proxy.mitm.addons.pipe import Pipe
 
 
 class Held:
-    def __init__(self, gate: Gate, errand: Errand) -> None:
+    def __init__(self, gate: Gate, activity: Activity) -> None:
         self._gate = gate
-        self._errand = errand
+        self._errand = activity
         self._charged: int | None = 0  # None once it is all given back
 
     def check(self, size: int, plan: Plan) -> None:

@@ -25,9 +25,9 @@ from gatekeeper.proxy.mitm.addons.loader import Addon, Loader
 from gatekeeper.proxy.mitm.addons.spec import AddonError, Spec
 from gatekeeper.proxy.mitm.addons.stage import Stage
 from gatekeeper.proxy.mitm.addons.thread import AddonThread, Failure
-from gatekeeper.proxy.pool import Origins
+from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import ClientSide, RequestSink
-from gatekeeper.proxy.trip import Trip
+from gatekeeper.proxy.transaction import HttpTransaction
 
 _START_SECONDS = 60
 _REMEMBERED_HOSTS = 4096
@@ -92,11 +92,11 @@ class Addons:
         return tuple(addon for addon in self._addons if addon.spec.covers(host))
 
     def _detour(
-        self, origins: Origins, caller: Caller, client: ClientSide, request: Request
+        self, origins: UpstreamPool, caller: Caller, client: ClientSide, request: Request
     ) -> RequestSink:
         host = caller.host or self._host_of(caller, request)
         if host and not self._covering(host):
-            return Trip(origins, caller, client, request)
+            return HttpTransaction(origins, caller, client, request)
         return Stage(origins, caller, client, request, self._thread, self._covering).outer
 
     def _host_of(self, caller: Caller, request: Request) -> str | None:

@@ -20,7 +20,7 @@ from gatekeeper.proxy.mitm.addons.loader import Addon
 from gatekeeper.proxy.mitm.addons.pipe import Pipe
 from gatekeeper.proxy.mitm.addons.thread import AddonThread
 from gatekeeper.proxy.mitm.addons.trips import Leg, Outer
-from gatekeeper.proxy.pool import Origins
+from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import ClientSide
 
 
@@ -31,7 +31,7 @@ class Stage:
 
     def __init__(
         self,
-        origins: Origins,
+        origins: UpstreamPool,
         caller: Caller,
         client: ClientSide,
         request: Request,

@@ -6,24 +6,29 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from gatekeeper.audit.event import Event
-from gatekeeper.broker.vault import Vault
+from gatekeeper.broker.store import SecretStore
 from gatekeeper.exchange.caller import Caller
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import Request
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
-from gatekeeper.proxy.pool import Origins
+from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import ClientSide
-from gatekeeper.proxy.trip import Trip
+from gatekeeper.proxy.transaction import HttpTransaction
 
 Ended = Callable[[Event], None]
 
 
-class Leg(Trip):
+class Leg(HttpTransaction):
     """Hands its event over, and remembers why it was stopped."""
 
     def __init__(
-        self, origins: Origins, caller: Caller, client: ClientSide, request: Request, ended: Ended
+        self,
+        origins: UpstreamPool,
+        caller: Caller,
+        client: ClientSide,
+        request: Request,
+        ended: Ended,
     ) -> None:
         super().__init__(origins, caller, client, request)
         self.refusal: Refusal | None = None
@@ -44,7 +49,12 @@ class Outer(Leg):
     """Judges the request as the sandbox sent it. Its origin is the stage."""
 
     def __init__(
-        self, origins: Origins, caller: Caller, client: ClientSide, request: Request, ended: Ended
+        self,
+        origins: UpstreamPool,
+        caller: Caller,
+        client: ClientSide,
+        request: Request,
+        ended: Ended,
     ) -> None:
         super().__init__(origins, caller, client, request, ended)
         gate, sandbox = origins.gate, cast(Sandbox, _Unmetered(caller.sandbox))
@@ -60,7 +70,7 @@ class Outer(Leg):
 class _Unsealed(Exchange):
     """Never asks for a secret."""
 
-    def seal(self, vault: Vault, body: bytes | None) -> tuple[Request, bytes | None]:
+    def seal(self, vault: SecretStore, body: bytes | None) -> tuple[Request, bytes | None]:
         if body is None:
             return self.request, None
         return replace(self.request, length=len(body), expects_continue=False), body

@@ -1,0 +1,76 @@
+"""Lets a coroutine read from a stream, until a faster receiver takes over."""
+
+import asyncio
+
+from gatekeeper.net.stream import Receiver, Stream
+
+_PAUSE_AT = 64 * 1024
+
+
+class BufferedReader:
+    def __init__(self, patience: float) -> None:
+        self.stream = Stream(self, patience)
+        self.data = b""
+        self._waiter: asyncio.Future[None] | None = None
+
+    async def more(self) -> None:
+        """Waits until `data` has grown. Raises EOFError if it never will."""
+        size = len(self.data)
+        if self.stream.end is None and not self.stream.closed:
+            self.stream.pause(False)
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        if len(self.data) == size:
+            raise EOFError
+
+    def take(self, count: int | None = None) -> bytes:
+        taken, self.data = self.data[:count], b"" if count is None else self.data[count:]
+        return taken
+
+    async def read(self, count: int) -> bytes:
+        while len(self.data) < count:
+            await self.more()
+        return self.take(count)
+
+    def hand_over(self, receiver: Receiver) -> None:
+        """From now on `receiver` gets everything, starting with what has not been taken."""
+        stream = self.stream
+        if stream.closed:
+            receiver.lost()
+            return
+        stream.receiver = receiver
+        stream.pause(False)
+        try:
+            if self.data:
+                receiver.received(self.take())
+            if stream.end is not None and stream.receiver is receiver:
+                receiver.ended(stream.end)
+        except Exception as error:
+            receiver.crashed(error)
+
+    def take_back(self, data: bytes) -> None:
+        """Undoes `hand_over`. `data` is what the receiver has not used."""
+        self.data, self.stream.receiver = data, self
+
+    def received(self, data: bytes) -> None:
+        self.data += data
+        if len(self.data) >= _PAUSE_AT:
+            self.stream.pause(True)
+        self._wake()
+
+    def ended(self, clean: bool) -> None:
+        self._wake()
+
+    def lost(self) -> None:
+        self._wake()
+
+    def congested(self, full: bool) -> None:
+        """A handshake's few replies need no flow control."""
+
+    def crashed(self, error: Exception) -> None:
+        self.stream.abort()
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)

@@ -1,0 +1,73 @@
+"""Finite stand-ins for all that a request can do at one URL. See `samples`."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from urllib.parse import unquote
+
+from gatekeeper.policy.actions import (
+    GIT_ENDPOINTS,
+    KEYS,
+    MCP_HANDSHAKE,
+    OTHER,
+    Actions,
+    Protocol,
+    git_endpoint,
+    implied,
+    protocol_of,
+)
+from gatekeeper.review.samples import path_samples
+
+
+def action_samples(limits: Sequence[Protocol], method: str, path: str) -> list[Actions]:
+    """First a request that no limit permits, then single actions, then several at once."""
+    found: list[Actions] = [(OTHER,) if implied(method, path) else ()]
+    for name in KEYS:
+        if own := [each for each in dict.fromkeys(limits) if each.name == name]:
+            kinds = _possible(name, method, path)
+            singles = [each for kind in kinds for each in _names(kind, tuple(own))]
+            lacking = [frozenset(limit.lacks(singles)) for limit in own]
+            singles = [each for each in singles if not all(each in lacks for lacks in lacking)]
+            # An option goes with a ref, so alone it would be no request.
+            found += ((each,) for each in singles if not each.startswith("option:"))
+            if name != "git" or "push" in kinds:
+                found += _together(singles, lacking)
+    return list(dict.fromkeys(found))
+
+
+def _possible(name: str, method: str, path: str) -> Sequence[str]:
+    if name == "git":
+        return GIT_ENDPOINTS.get((method, git_endpoint(method, path) or ""), ())
+    if name == "graphql":
+        return [*KEYS[name].values()] if method in ("GET", "POST") else ()
+    if method == "POST":
+        return [MCP_HANDSHAKE, *KEYS[name].values()]
+    return [each for each in implied(method, path) if each == MCP_HANDSHAKE]
+
+
+@lru_cache(256)
+def _names(kind: str, limits: tuple[Protocol, ...]) -> list[str]:
+    if protocol_of(kind):
+        return [kind]
+    patterns = [*dict.fromkeys(f"/{name}" for limit in limits for name in limit.names(kind))]
+    paths = path_samples(patterns, (), ["/**"], final_slashes=False) if patterns else []
+    return [f"{kind}:{unquote(path[1:])}" for path in paths]
+
+
+def _together(singles: list[str], lacking: list[frozenset[str]]) -> Iterator[Actions]:
+    """For each limit, a request that as few of the others permit as can be.
+
+    More actions never pass more rules. So if some request passes one limit and none of certain
+    others, this one does too.
+    """
+    for own in lacking:
+        permitted = [each for each in singles if each not in own]
+        refs = [each for each in permitted if each.startswith(("push:", "delete:"))]
+        permitted = [each for each in permitted if refs or not each.startswith("option:")]
+        chosen: list[str] = []
+        for other in lacking:
+            if other.isdisjoint(chosen):
+                chosen += [each for each in permitted if each in other][:1]
+        if chosen and all(each.startswith("option:") for each in chosen):
+            chosen.insert(0, refs[0])
+        if len(chosen) > 1:
+            yield tuple(chosen)

@@ -1,0 +1,208 @@
+"""A policy proposed from past traffic. The sandbox chose that traffic, so it is only a proposal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gatekeeper.policy.actions import OTHER
+from gatekeeper.policy.addresses import classify
+from gatekeeper.policy.errors import printable
+from gatekeeper.policy.model import Decision, Request, Rule
+from gatekeeper.policy.names import is_address
+from gatekeeper.policy.paths import narrowest_pattern
+from gatekeeper.policy.policy import Policy
+from gatekeeper.policy.render import METHOD, entry, flow, smallest_rule
+from gatekeeper.policy.targets import Target
+from gatekeeper.review.traffic import Seen
+
+MAX_NOTES = 50  # shown in the proposal's text
+
+# Refusals that only say that no rule was there. Any other was meant, or is not the policy's.
+_UNLISTED = frozenset(
+    f"{what}_not_allowed" for what in "host port scheme method path websocket action".split()
+)
+_PRIVATE = "not a public address; if you mean it, allow it with private: or a rule for the address"
+
+
+class Proposed(NamedTuple):
+    rule: Rule
+    comment: str
+
+
+class Proposal(NamedTuple):
+    rules: list[Proposed]
+    left_out: Counter[tuple[str, str]]  # how often, by destination and cause
+    events: int
+
+
+@dataclass
+class _Use:
+    """What was asked of one scheme, host and port."""
+
+    times: int = 0
+    refused: int = 0
+    unread: bool = False  # a connection whose requests the gate did not see
+    guessed: bool = False  # nor even its first bytes
+    passthrough: bool = False  # because the policy said so
+    secrets: set[str] = field(default_factory=set)
+    # By method and whether it is a WebSocket. None: more than can be listed.
+    paths: dict[tuple[str, bool], set[str] | None] = field(default_factory=dict)
+    # For each repository or endpoint, a rule that grants nothing and what it has to grant.
+    grants: dict[Rule, set[str]] = field(default_factory=dict)
+
+
+def learn(traffic: Iterable[tuple[Seen, int]], base: Policy | None, max_paths: int) -> Proposal:
+    """Rules for the traffic, or for the part of it that `base` does not allow."""
+    uses: dict[Request, _Use] = defaultdict(_Use)
+    left_out: Counter[tuple[str, str]] = Counter()
+    looked_up: Counter[str] = Counter()
+    events = 0
+    for seen, times in traffic:
+        events += times
+        request = seen.request
+        if request is None:
+            if seen.protocol != "dns" or not seen.name:
+                left_out["events", "they name no valid destination"] += times
+            elif seen.verdict != "allow":
+                looked_up[seen.name] += times
+            continue
+        bare = Request(request.scheme, request.host, request.port)
+        decision = base.decide(request) if base else None
+        if cause := _objection(seen, request):
+            left_out[bare.url, cause] += times
+        elif decision and not decision.allowed and decision.reason not in _UNLISTED:
+            left_out[bare.url, f"the policy refuses it as {decision.reason}"] += times
+        elif not (decision and decision.allowed):
+            pattern = narrowest_pattern(request.path)
+            if request.method and ("*" in pattern or not METHOD.fullmatch(request.method)):
+                left_out[bare.url, "a path or method that no exact rule can name"] += times
+            elif _limited(request, decision) and not smallest_rule(request).protocol:
+                left_out[bare.url, "an action that is unknown, or that no rule can name"] += times
+            else:
+                _note(uses[bare], seen, times, request, pattern, max_paths)
+    hosts = {place.host for place in uses}
+    for name, times in looked_up.items():
+        if name not in hosts and not (base and base.lookup(name).allowed):
+            left_out[name, "looked up, but no connection says which port it needs"] += times
+    ordered = sorted(
+        uses, key=lambda place: (place.host.split(".")[::-1], place.scheme, place.port)
+    )
+    rules = [rule for at in ordered for rule in _propose(smallest_rule(at).target, uses[at])]
+    if base:
+        rules = [each._replace(rule=_forwarded(each.rule, base)) for each in rules]
+    return Proposal(rules, left_out, events)
+
+
+def _limited(request: Request, decision: Decision | None) -> bool:
+    """Whether a rule without a protocol would allow far more than was asked."""
+    by_policy = decision is not None and decision.reason == "action_not_allowed"
+    return by_policy or request.actions not in ((), (OTHER,))
+
+
+def _forwarded(rule: Rule, base: Policy) -> Rule:
+    """At a host with a mirror, only rules that name the mirror count."""
+    scheme, host, ports = rule.target
+    return replace(rule, forward=base.site(scheme or "https", host.name, ports[0][0]).forward)
+
+
+def _objection(seen: Seen, request: Request) -> str | None:
+    kind = classify(request.host) if is_address(request.host) else None
+    if seen.reason == "forbidden_address" or (kind and kind.forbidden):
+        return "an address that no rule can allow"
+    if seen.reason == "private_address" or (kind and kind.non_public):
+        return _PRIVATE
+    if seen.flagged:
+        return f"flagged as {seen.reason}"
+    if seen.verdict in ("deny", "would_deny") and seen.reason not in _UNLISTED:
+        return f"refused as {seen.reason}"
+    if seen.reason == "resolve_failed":
+        return "the name did not resolve"
+    return None
+
+
+def _note(use: _Use, seen: Seen, times: int, request: Request, pattern: str, most: int) -> None:
+    use.times += times
+    use.refused += times * (seen.verdict == "deny")
+    use.secrets.update(seen.secrets)
+    if request.method is None:
+        use.unread = True
+        use.passthrough |= seen.protocol == "tls" and seen.verdict == "allow"
+        use.guessed |= seen.protocol in ("connect", "socks5")
+        return
+    if request.actions and (protocol := (rule := smallest_rule(request)).protocol):
+        bare = replace(rule, protocol=protocol._replace(grants=()))
+        use.grants.setdefault(bare, set()).update(protocol.grants)
+        return
+    key = (request.method, request.websocket)
+    paths = use.paths.setdefault(key, set())
+    if paths is not None:
+        paths.add(pattern)
+        if len(paths) > most:
+            use.paths[key] = None
+
+
+def _propose(target: Target, use: _Use) -> Iterator[Proposed]:
+    comment = f"Seen {_times(use.times)}" + (
+        f", refused {_times(use.refused)}." if use.refused else "."
+    )
+    if use.secrets:
+        comment += f" Used {', '.join(sorted(use.secrets))[:200]}: declare that under secrets:."
+    for rule, grants in use.grants.items():
+        protocol = rule.protocol and rule.protocol._replace(grants=tuple(sorted(grants)))
+        yield Proposed(replace(rule, protocol=protocol), comment)
+        comment = ""
+    # Once a later run shows the requests, an earlier unread connection no longer widens the rule.
+    if use.unread and not (use.paths or use.grants):
+        if use.guessed and target.ports != ((443, 443),):
+            comment += " Taken for HTTPS: for another protocol, write tcp://."
+        if target.scheme != "tcp":
+            comment += " Its requests were not seen, so any method is allowed, uploads too."
+            comment += "" if use.passthrough else " To narrow it, run under this and learn again."
+        yield Proposed(Rule(target, passthrough=use.passthrough), comment)
+        return
+    groups: dict[tuple[tuple[str, ...] | None, bool], set[str]] = defaultdict(set)
+    for (method, websocket), paths in sorted(use.paths.items()):
+        covered = method == "GET" and not websocket and use.paths.get(("GET", True), ()) is None
+        if not covered:
+            groups[None if paths is None else tuple(sorted(paths)), websocket].add(method)
+    for (patterns, websocket), methods in groups.items():
+        named = frozenset(methods | {"GET"} if websocket else methods)
+        many = " Too many paths to list, so all are allowed." if patterns is None else ""
+        yield Proposed(Rule(target, named, patterns, websocket), (comment + many).strip())
+        comment = ""
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
+
+
+def as_yaml(proposal: Proposal, include: str | dict[str, str] | None = None) -> str:
+    lines = [
+        f"# Proposed from {proposal.events:,} audit events. The sandbox chose this traffic:",
+        "# keep only the rules that you recognise.",
+        "version: 1",
+        *(["include:", f"  - {flow(include)}"] if include else []),
+        "",
+        "allow:" if proposal.rules else "allow: []",
+    ]
+    for rule, comment in proposal.rules:
+        if comment:
+            lines.append(f"  # {printable(comment)}")
+        written = entry(rule)
+        if isinstance(written, str):
+            lines.append(f"  - {flow(written)}")
+            continue
+        for key, value in written.items():
+            lead = "  - " if key == "host" else "    "
+            if key == "paths" and len(value) > 1:
+                lines += [f"{lead}{key}:", *(f"      - {flow(path)}" for path in value)]
+            else:
+                lines.append(f"{lead}{key}: {flow(value)}")
+    if proposal.left_out:
+        lines += ["", "# Not proposed:"]
+        for (what, cause), count in proposal.left_out.most_common(MAX_NOTES):
+            lines.append(printable(f"#   {what} ({_times(count)}): {cause[:200]}"))
+        if (more := len(proposal.left_out) - MAX_NOTES) > 0:
+            lines.append(f"#   and {more:,} more, which --format json lists")
+    return "\n".join(lines) + "\n"

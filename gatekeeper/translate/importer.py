@@ -1,0 +1,236 @@
+"""From a vendor's file to a policy that allows no more than the file did."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import product
+from pathlib import Path
+
+from gatekeeper.policy.addresses import classify
+from gatekeeper.policy.errors import PolicyError
+from gatekeeper.policy.loading.conflicts import overlaps
+from gatekeeper.policy.loading.loader import loads
+from gatekeeper.policy.model import Request
+from gatekeeper.policy.policy import Policy
+from gatekeeper.policy.render import entry as render
+from gatekeeper.policy.render import flow
+from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, DEFAULT_PORT, Target
+from gatekeeper.review.samples import address_samples
+from gatekeeper.translate.compare import excess, plainest
+from gatekeeper.translate.lower import Lowered, allow_rules, lower, reach_of
+from gatekeeper.translate.model import Credential, Dialect, Entry, Loss, Reach, Translation
+from gatekeeper.translate.ranges import WEB_PORTS, sample_host, sample_path, without_ports
+from gatekeeper.translate.source import Source
+from gatekeeper.translate.syntax import fail
+
+_NAME = "the imported policy"
+
+
+def import_policy(
+    dialect: Dialect, text: str, file: Path, *, widen: bool = False, role: str | None = None
+) -> Translation:
+    """With `widen`, a rule that may allow less than it seems to is taken at its widest."""
+    if role and not dialect.role:
+        fail("--role", f"there is nothing to choose in {dialect.title}")
+    source = Source(dialect, text, file, role)
+    entries = [entry for entry in source.entries if not _ungrantable(entry)]
+    losses = source.losses + [
+        Loss("refused", entry.where, "no rule can allow this address", str(_example(entry)))
+        for entry in source.entries
+        if _ungrantable(entry)
+    ]
+    reach = partial(_inspected, dialect)
+    result = narrow = lower([e for e in entries if not (e.allow and e.doubt)], reach)
+    if any(entry.doubt for entry in entries):
+        wide = lower([entry for entry in entries if entry.allow or not entry.doubt], reach)
+        if widen:
+            result = lower(entries, reach)
+            losses += _doubts(narrow.policy, result.policy, entries, widened=True)
+        losses += _doubts(result.policy, wide.policy, entries, widened=False)
+    losses += _overruled(result)
+    losses += _beyond_rules(dialect, [e for e in entries if widen or not e.doubt], result.policy)
+
+    text, kept, failed = _write(dialect, result.policy, source.credentials)
+    notes = [
+        *dict.fromkeys(source.notes),
+        *dict.fromkeys(
+            f"Set {each.name} where the gate runs: no value was copied." for each in kept
+        ),
+    ]
+    if result.policy.allow:
+        notes.append("A name that resolves to a private address needs private: on its rule.")
+    return Translation(text, list(dict.fromkeys(losses + failed)), notes)
+
+
+def _ungrantable(entry: Entry) -> bool:
+    single = entry.allow and entry.host.kind == "network" and entry.host.is_single
+    return single and classify(entry.host.name).forbidden
+
+
+def _inspected(dialect: Dialect, entry: Entry) -> Reach:
+    """What the gate should open. For a name it is the web, where the gate can look inside."""
+    reach = dict(reach_of(entry, dialect.reach))
+    if entry.scheme is None:
+        for scheme, ports in reach.items():
+            if scheme != "tcp" and ports != ALL_PORTS:
+                other = 80 if scheme == "https" else 443
+                reach[scheme] = without_ports(ports, ((other, other),))
+    if entry.host.kind != "network":
+        tcp = reach.pop("tcp", ())
+        # Ports that somebody listed are there for a reason, such as a database.
+        if entry.host.kind == "name" and tcp != ALL_PORTS:
+            reach["tcp"] = tcp if entry.scheme else without_ports(tcp, WEB_PORTS)
+    return reach
+
+
+def _example(entry: Entry) -> Request:
+    target = Target(None, entry.host, entry.ports or ALL_PORTS)
+    port = next(filter(target.has_port, (443, 80)), target.ports[0][0])
+    scheme = entry.scheme or ("http" if port == 80 else "https")
+    if entry.ports in (None, ALL_PORTS):
+        port = DEFAULT_PORT.get(scheme, port)
+    method = None if scheme == "tcp" else min(entry.methods or {"GET"})
+    path = sample_path(entry.paths)
+    return Request(scheme, entry.sample or sample_host(entry.host).strip("[]"), port, method, path)
+
+
+def _doubts(less: Policy, more: Policy, entries: Sequence[Entry], widened: bool) -> Iterator[Loss]:
+    """What lies between two readings of the file, once for each rule that is to blame."""
+    doubtful = {entry.where: entry for entry in entries if entry.doubt}
+    for change in excess(less, more):
+        blamed = (rule.where for rule in (change.deny, change.rule) if rule)
+        for entry in filter(None, (doubtful.pop(where, None) for where in blamed)):
+            example = plainest(change.examples[0], less, more)
+            meant = example._replace(host=entry.sample)
+            if entry.sample and entry.allow and not widened and not less.decide(meant).allowed:
+                example = meant
+            if widened:
+                yield Loss("widened", entry.where, entry.doubt, str(example))
+            else:
+                outcome = "left out (--widen takes it)" if entry.allow else "denied at its widest"
+                yield Loss("refused", entry.where, f"{outcome}: {entry.doubt}", str(example))
+
+
+def _overruled(result: Lowered) -> Iterator[Loss]:
+    """An allow that came before a deny, where `except:` cannot spare it."""
+    example, decide = cache(_example), cache(result.policy.decide)
+
+    @cache
+    def alone(allow: Entry) -> Policy:
+        return Policy(allow_rules(allow, reach_of(allow, {example(allow).scheme: ALL_PORTS})))
+
+    for allow, deny in result.overruled:
+        ours, theirs = example(allow), example(deny)
+        if deny.host.kind == "network" != allow.host.kind:
+            ours = ours._replace(address=theirs.host)
+        elif not deny.host.contains(allow.host) and deny.host != ANY_HOST:
+            ours = ours._replace(host=theirs.host)
+        both = (
+            ours._replace(scheme=site.scheme, port=site.port, method=call.method, path=place.path)
+            for site, call, place in product((ours, theirs), repeat=3)
+        )
+        for request in (each for each in both if decide(each).rule == deny.where):
+            if alone(allow).decide(request._replace(address=None)).allowed:
+                message = f"in a policy, the deny from {deny.where} wins over this"
+                yield Loss("refused", allow.where, message, str(request))
+                break
+
+
+def _beyond_rules(dialect: Dialect, entries: Sequence[Entry], policy: Policy) -> list[Loss]:
+    """What the file allows in ways that the import has no rule for: one example of each way."""
+    found: dict[str, Loss] = {}
+    hosts = (entry.host for entry in entries)
+    is_open = any(entry.allow and entry.host == ANY_HOST for entry in entries)
+    samples = address_samples(h for h in hosts if h.kind == "network") if is_open else []
+    # Public ones first; the others only where the platform would not have blocked them.
+    addresses = [each for each in samples if not classify(each).non_public]
+    addresses += samples if dialect.addresses == "ranges" and not dialect.blocked else []
+    for entry in (entry for entry in entries if entry.allow):
+        for message, request in _other_ways(dialect, entry, addresses):
+            reason = "" if message in found else policy.decide(request).reason
+            # A deny of names also catches one that the source let through by its address.
+            if reason.endswith("_not_allowed") or (request.address and reason == "denied"):
+                found[message] = Loss("refused", entry.where, message, str(request))
+    return list(found.values())
+
+
+def _other_ways(
+    dialect: Dialect, entry: Entry, addresses: list[str]
+) -> Iterator[tuple[str, Request]]:
+    usual = _example(entry)
+    plain = usual._replace(scheme="http", port=80)
+    on_80 = entry.scheme is None and Target(None, entry.host, entry.ports or ALL_PORTS).has_port(80)
+    for request in (usual, plain) if on_80 else (usual,):
+        if entry.host.kind == "network" and dialect.addresses in ("ipv4", "ranges"):
+            named = request._replace(host="any.example", address=request.host)
+            yield "a range allows addresses, not the names that lead there", named
+        if entry.host == ANY_HOST and dialect.addresses != "typed" and entry.ports:
+            for address in ("203.0.113.1", *addresses):
+                yield '"*" allows names, not bare addresses', request._replace(host=address)
+    tcp = without_ports(reach_of(entry, dialect.reach).get("tcp", ()), WEB_PORTS)
+    if tcp and entry.scheme in (None, "tcp") and not entry.limited:
+        port = 22 if Target(None, entry.host, tcp).has_port(22) else tcp[0][0]
+        message = "names are open for HTTP and HTTPS only: add a tcp:// rule where you need one"
+        yield message, Request("tcp", usual.host, port)
+
+
+def _write(
+    dialect: Dialect, policy: Policy, credentials: Sequence[Credential]
+) -> tuple[str, list[Credential], list[Loss]]:
+    """The policy's text, with the secrets that load, and a loss for each of the others."""
+    lines = [f"# Imported from {dialect.title}. Review it, and add tests.", "version: 1"]
+    for key, rules in (("allow", policy.allow), ("deny", policy.deny)):
+        listed = [f"  - {flow(render(rule, deny=key == 'deny'))}" for rule in rules]
+        lines += ["", f"{key}:", *listed] if listed else []
+
+    def lost(credential: Credential, cause: str) -> Loss:
+        example = f"GET https://{sample_host(credential.hosts[0])}/"
+        return Loss("secret", credential.where, f"left out: {cause}", example)
+
+    kept, shadowed = _merge(credentials)
+    losses = [lost(each, "a narrower host has headers of its own") for each in shadowed]
+    while True:
+        # One secret a line, so that a problem's line says which one the loader turns down.
+        by_line = {f"{_NAME}:{n}": each for n, each in enumerate(kept, len(lines) + 3)}
+        secrets = ["", "secrets:", *map(_secret_line, kept)] if kept else []
+        text = "\n".join([*lines, *secrets, ""])
+        try:
+            loads(text, _NAME)
+        except PolicyError as error:
+            bad = {by_line[p.where]: p.cause for p in error.problems if p.where in by_line}
+            if not bad:
+                raise
+            losses += [lost(credential, cause) for credential, cause in bad.items()]
+            kept = [each for each in kept if each not in bad]
+        else:
+            return text, kept, losses
+
+
+def _merge(credentials: Sequence[Credential]) -> tuple[list[Credential], list[Credential]]:
+    """One secret for each name and use; and those that would reach more hosts than before."""
+    injected = [(host, (host, each)) for each in credentials if each.inject for host in each.hosts]
+    shadowed = {
+        each: None for narrower, (host, each), _ in overlaps(injected, injected) if narrower != host
+    }
+    merged: dict[Credential, Credential] = {}
+    uses: dict[str, int] = {}
+    for each in credentials:
+        use = each._replace(hosts=(), where="")
+        if each in shadowed:
+            continue
+        if known := merged.get(use):
+            merged[use] = known._replace(hosts=tuple(dict.fromkeys(known.hosts + each.hosts)))
+        else:
+            count = uses[each.name] = uses.get(each.name, 0) + 1
+            merged[use] = each._replace(name=f"{each.name}_{count}") if count > 1 else each
+    return list(merged.values()), list(shadowed)
+
+
+def _secret_line(credential: Credential) -> str:
+    fields = {
+        "from": f"env:{credential.name}",
+        "hosts": list(map(str, credential.hosts)),
+        "methods": sorted(credential.methods or ()),
+        "paths": list(credential.paths or ()),
+        "inject": credential.inject and credential.inject._asdict(),
+    }
+    return f"  {flow(credential.name)}: {flow({k: v for k, v in fields.items() if v})}"

@@ -1,0 +1,266 @@
+"""What each vendor's rules mean. Where that is unconfirmed, there is a least and a most."""
+
+import re
+
+from gatekeeper.policy.targets import ALL_PORTS, SCHEMES, HostPattern, parse_network
+from gatekeeper.translate.dialects import codex, lists, rules, squid, text, vercel
+from gatekeeper.translate.dialects.fields import DOMAIN_WILDCARD
+from gatekeeper.translate.model import Dialect, Reach, Spelling
+from gatekeeper.translate.ranges import INTERNAL
+
+_NAME = Spelling("name", "name")
+_DOMAIN = Spelling("domain", "domain")
+_USUAL = {"": _NAME, "*.": Spelling("subdomains", "subdomains")}
+_UNSURE = {"": _NAME, "*.": Spelling(None, "domain")}
+
+_80, _443 = ((80, 80),), ((443, 443),)
+_HTTPS: Reach = {"https": _443}
+_WEB: Reach = {"https": _443, "http": _80}
+_EVERYTHING: Reach = dict.fromkeys(SCHEMES, ALL_PORTS)
+
+_NAMES, _ADDRESSES = frozenset({"names"}), frozenset({"addresses"})
+
+_DNS = "DNS is not filtered, so a query can carry data out."
+_DNS_UNKNOWN = "Whether DNS is filtered is unconfirmed."
+_PORT_80 = "An allowed name is open on port 80 as well as 443."
+_ANY_PORT = "An allowed name is open on every port, for any protocol."
+_PORTS_UNKNOWN = "An allowed name may be open on every port: that is unconfirmed."
+_FRONTING = "The Host header is not compared with the name that was allowed."
+_RESOLVED = "An allowed name may resolve to a private address."
+_ANY_PROTOCOL = "An allowed port is open for any protocol."
+_RAW_PATHS = "Paths are compared as sent: dot segments or a method override may get past a limit."
+
+
+def _remote(host: HostPattern) -> bool:
+    """Listing localhost opens the loopback addresses, which a policy keeps closed."""
+    return host.name.rpartition(".")[2] != "localhost"
+
+
+def _sandbox_runtime_takes(host: HostPattern) -> bool:
+    return host.kind == "network" or ("." in host.name and _remote(host))
+
+
+def _modal_takes(host: HostPattern) -> bool:
+    label = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
+    return host.kind == "network" or bool(re.fullmatch(rf"(?:{label}\.)+{label}", host.name))
+
+
+def _copilot_takes(host: HostPattern) -> bool:
+    """A name is written as a URL. A bare word is not known to pass for a domain."""
+    return host.kind == "name" or "." in host.name
+
+
+def _daytona_takes(host: HostPattern) -> bool:
+    if host.kind != "network":
+        return "." in host.name
+    return not any(host.overlaps(parse_network(network)) for network in INTERNAL)
+
+
+DIALECTS = {
+    "e2b": Dialect(
+        "E2B",
+        lists.read_e2b,
+        _USUAL,
+        _WEB,
+        {**_WEB, "tcp": _80 + _443},
+        addresses="ranges",
+        blocked=INTERNAL,
+        write=lists.write_e2b,
+        star="everything",
+        max_credentials=10,
+        always_open=(_PORT_80, _FRONTING, _DNS, "With any name allowed, so is all of 8.8.8.8."),
+    ),
+    "vercel": Dialect(
+        "Vercel",
+        vercel.read,
+        _USUAL,
+        _HTTPS,
+        {"https": ALL_PORTS, "tcp": ALL_PORTS},
+        addresses="ranges",
+        write=vercel.write,
+        denies=_ADDRESSES,
+        limits="requests",
+        star="everything",
+        always_open=(
+            "An allowed name may be open for TLS on every port: that is unconfirmed.",
+            _FRONTING,
+            _RAW_PATHS,
+            "Where GET is allowed, so is a WebSocket.",
+            _RESOLVED,
+            "With ranges but no names, DNS is not filtered.",
+        ),
+    ),
+    "daytona": Dialect(
+        "Daytona",
+        lists.read_daytona,
+        _USUAL,
+        _WEB,
+        _EVERYTHING,
+        addresses="ipv4",
+        blocked=INTERNAL,
+        write=lists.write_daytona,
+        accepts=_daytona_takes,
+        max_entries=128,
+        always_open=(_PORT_80, _PORTS_UNKNOWN),
+    ),
+    "modal": Dialect(
+        "Modal",
+        rules.read_modal,
+        _USUAL,
+        _HTTPS,
+        {**_HTTPS, "tcp": _443},
+        addresses="ranges",
+        write=rules.write_modal,
+        accepts=_modal_takes,
+        star="everything",
+        always_open=("An allowed name is open on 443 for anything in TLS.", _FRONTING, _RESOLVED),
+    ),
+    "cloudflare": Dialect(
+        "Cloudflare",
+        lists.read_cloudflare,
+        _USUAL,
+        _WEB,
+        _WEB,
+        write=lists.write_cloudflare,
+        denies=_NAMES,
+        star="everything",
+        always_open=(_PORT_80, _DNS),
+    ),
+    "sprites": Dialect(
+        "Sprites",
+        rules.read_sprites,
+        _UNSURE,
+        _HTTPS,
+        _EVERYTHING,
+        write=rules.write_sprites,
+        denies=_NAMES | {"exceptions"},
+        star="names",
+        always_open=(_PORTS_UNKNOWN, "So is every other site at an allowed name's addresses."),
+    ),
+    "microsandbox": Dialect(
+        "microsandbox",
+        rules.read_microsandbox,
+        {**DOMAIN_WILDCARD, ".": _DOMAIN},
+        _EVERYTHING,
+        _EVERYTHING,
+        addresses="ranges",
+        write=rules.write_microsandbox,
+        denies=_NAMES | _ADDRESSES | {"exceptions"},
+        ports=_NAMES | _ADDRESSES,
+        star="everything",
+        always_open=(
+            _ANY_PROTOCOL,
+            _RESOLVED,
+            "Without TLS, so may be every other site at an allowed name's addresses.",
+        ),
+    ),
+    "runloop": Dialect(
+        "Runloop",
+        lists.read_runloop,
+        _UNSURE,
+        _HTTPS,
+        _EVERYTHING,
+        addresses="ipv4",
+        write=lists.write_runloop,
+        ports=_ADDRESSES,
+        always_open=(_PORTS_UNKNOWN, _ANY_PROTOCOL, _DNS_UNKNOWN, _RESOLVED),
+    ),
+    "northflank": Dialect(
+        "Northflank",
+        lists.read_northflank,
+        {"": Spelling(None, "domain")},
+        _HTTPS,
+        _EVERYTHING,
+        addresses="ranges",
+        write=lists.write_northflank,
+        always_open=(_PORTS_UNKNOWN, _DNS_UNKNOWN, _RESOLVED),
+    ),
+    "sandbox-runtime": Dialect(
+        "sandbox-runtime",
+        lists.read_sandbox_runtime,
+        _USUAL,
+        _EVERYTHING,
+        _EVERYTHING,
+        addresses="single",
+        write=lists.write_sandbox_runtime,
+        denies=_NAMES | _ADDRESSES,
+        ports=_NAMES | _ADDRESSES,
+        port_ranges=False,
+        accepts=_sandbox_runtime_takes,
+        always_open=(_ANY_PROTOCOL, _FRONTING),
+    ),
+    "codex": Dialect(
+        "Codex",
+        codex.read,
+        {**_USUAL, "**.": _DOMAIN},
+        _EVERYTHING,
+        _EVERYTHING,
+        addresses="single",
+        write=codex.write,
+        accepts=_remote,
+        denies=_NAMES,
+        limits="read-only",
+        star="everything",
+        always_open=(_ANY_PORT, _FRONTING, "Where GET is allowed, so is a WebSocket."),
+        role="permissions profile",
+    ),
+    "copilot": Dialect(
+        "Copilot",
+        text.read_copilot,
+        {"": _DOMAIN},
+        _WEB,
+        _EVERYTHING,
+        write=text.write_copilot,
+        accepts=_copilot_takes,
+        limits="subtrees",
+        always_open=(
+            "A bare domain may be open on every port: that is unconfirmed.",
+            _RAW_PATHS,
+            "GitHub's own hosts are open, and so is the recommended list until you turn it off.",
+            "MCP servers and setup steps are not filtered.",
+            _RESOLVED,
+        ),
+    ),
+    "kubernetes": Dialect(
+        "Kubernetes",
+        rules.read_kubernetes,
+        {},
+        {},
+        {},
+        addresses="ranges",
+        write=rules.write_kubernetes,
+        ports=_ADDRESSES,
+        always_open=(
+            _ANY_PROTOCOL,
+            "Other NetworkPolicies that select the pod add to this one.",
+            "This replaces the default policy: add DNS, and ingress from the router, yourself.",
+        ),
+    ),
+    "smokescreen": Dialect(
+        "smokescreen",
+        lists.read_smokescreen,
+        _USUAL,
+        _EVERYTHING,
+        _EVERYTHING,
+        addresses="single",
+        blocked=INTERNAL,
+        role="service",
+    ),
+    "squid": Dialect(
+        "Squid",
+        squid.read,
+        {"": _NAME, ".": _DOMAIN},
+        _EVERYTHING,
+        _EVERYTHING,
+        addresses="ranges",
+        role="src ACLs",
+    ),
+    "hosts": Dialect(
+        "a host list",
+        text.read_hosts,
+        {**_USUAL, ".": _DOMAIN, "**.": _DOMAIN},
+        _HTTPS,
+        _HTTPS,
+        addresses="typed",
+    ),
+}
