@@ -34,9 +34,10 @@ def pytest_collection_modifyitems(config, items):
     gc.freeze()
 
 
-@pytest.fixture(scope="session", params=ENGINES)
+@pytest.fixture(scope="session")
 def engine(request):
-    return request.param
+    """The default engine, unless the test is marked with `both_engines`."""
+    return getattr(request, "param", ENGINES[0])
 
 
 @pytest.fixture(scope="session")

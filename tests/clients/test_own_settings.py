@@ -8,8 +8,6 @@ from tests.clients.sandbox import require_version
 from tests.support.origins import Pki
 from tests.support.wire import Reply
 
-pytestmark = pytest.mark.parametrize("engine", ["express"], indirect=True)
-
 SETTINGS = {
     ".npmrc": 'cafile={ca}\nca="{pem}"\nproxy={proxy}\nhttps-proxy={proxy}\nnoproxy=.invalid\n',
     ".gitconfig": "[http]\nproxy = {proxy}\nsslCAInfo = {ca}\n",

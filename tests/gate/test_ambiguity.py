@@ -4,7 +4,10 @@ import pytest
 
 from tests.support.canary import SECRETS
 from tests.support.checks import assert_refused
+from tests.support.gate import both_engines
 from tests.support.wire import head
+
+pytestmark = both_engines
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 JSON = {"Content-Type": "application/json"}

@@ -3,7 +3,10 @@
 import pytest
 
 from tests.support.checks import assert_failed, assert_refused, whole_requests
+from tests.support.gate import both_engines
 from tests.support.wire import Closed, Reply, chunk, head
+
+pytestmark = both_engines
 
 START = "POST /odd HTTP/1.1\r\nHost: {host}\r\n"
 EMPTY_CHUNKS = "\r\n0\r\n\r\n"

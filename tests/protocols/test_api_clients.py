@@ -8,13 +8,11 @@ import pytest
 import uvicorn
 
 from tests.clients.registry import REAL
-from tests.protocols.conftest import one_engine
 from tests.protocols.forge import OPENING, QUIET_GH, Api
 from tests.support.origins import LOOPBACK
 from tests.support.waiting import wait_for
 
 
-@one_engine
 def test_gh_opens_a_pull_request_and_cannot_move_a_ref(sandbox, gate, origins):
     def allow(*mutations):
         # gh takes no port, so forward: leads it to the local server.
@@ -92,7 +90,6 @@ def mcp_server():
         thread.join()
 
 
-@one_engine
 @pytest.mark.skipif(sys.version_info < (3, 13), reason="mitmproxy's pins keep MCP's SDK 2 out")
 def test_the_mcp_sdk_calls_the_named_tools_and_outlives_a_refusal(sandbox, gate, mcp_server):
     url, called = mcp_server

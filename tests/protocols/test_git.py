@@ -5,7 +5,6 @@ import random
 import pytest
 
 from tests.clients.test_git import holds_the_secret
-from tests.protocols.conftest import one_engine
 from tests.protocols.forge import Forge, commit, rejected
 from tests.support.programs import require
 from tests.support.wire import Reply
@@ -60,7 +59,6 @@ def test_a_large_push_to_the_agents_branch_passes_and_no_other_does(sandbox, gat
     assert gate.event(actions=["delete:refs/heads/agent/x"])["reason"] == "action_not_allowed"
 
 
-@one_engine
 def test_repositories_are_named_with_or_without_the_suffix_and_in_their_own_case(
     sandbox, forge, clone
 ):
@@ -75,7 +73,6 @@ def test_repositories_are_named_with_or_without_the_suffix_and_in_their_own_case
 
 
 @pytest.mark.parametrize("version", [0, 2])
-@one_engine
 def test_each_protocol_version_fetches_with_gzip_and_pushes_from_a_shallow_clone(
     sandbox, forge, clone, version
 ):
@@ -99,7 +96,6 @@ def test_each_protocol_version_fetches_with_gzip_and_pushes_from_a_shallow_clone
     assert "refs/heads/b1" in forge.refs() and "refs/heads/agent/é" not in forge.refs()
 
 
-@one_engine
 def test_signed_pushes_and_push_options_are_judged(sandbox, forge, clone):
     forge.git("-C", "r.git", "config", "receive.certNonceSeed", "seed")
     forge.git("-C", "r.git", "config", "receive.advertisePushOptions", "true")
@@ -124,7 +120,6 @@ def test_signed_pushes_and_push_options_are_judged(sandbox, forge, clone):
     assert forge.refs()["refs/heads/agent/x"] == head
 
 
-@one_engine
 def test_sha256_repositories(sandbox, forge, clone):
     clone(repos=["r", "new"])
     forge.git("init", "--bare", "--object-format=sha256", "new.git")
@@ -137,7 +132,6 @@ def test_sha256_repositories(sandbox, forge, clone):
     assert forge.refs("new.git") == {"refs/heads/agent/x": head} and len(head) == 64
 
 
-@one_engine
 def test_dumb_http_is_refused(sandbox, forge, clone):
     clone()
     forge.git("-C", "r.git", "update-server-info")
@@ -148,7 +142,6 @@ def test_dumb_http_is_refused(sandbox, forge, clone):
     assert all("/info/refs" in r.target or r.method == "POST" for r in forge.origin.requests)
 
 
-@one_engine
 def test_lfs_downloads_come_with_fetch_and_uploads_have_to_be_named(sandbox, forge, clone):
     require("git-lfs")
     sandbox.run("git", "lfs", "install")

@@ -6,12 +6,12 @@ from pkgutil import resolve_name
 
 # In the order in which a request meets them.
 BEFORE_SENDING = """
-    proxy.door:Door._identify proxy.tunnel:read_hello net.tls:Leaves.context
+    proxy.accept:ClientConnection._identify proxy.tunnel:read_hello net.tls:Leaves.context
     policy:Site.decide proxy.http1.reader:Reader.request exchange.heads:read_request
-    exchange.caller:Caller.destination exchange.wallet:Wallet._take
+    exchange.caller:Caller.destination exchange.request_credentials:RequestCredentials._take
     exchange.exchange:Exchange.judge exchange.exchange:Exchange.read_body
-    exchange.exchange:Exchange.seal exchange.wallet:Wallet.edits broker.vault:Vault.value
-    broker.vault:Vault.known net.resolver:Resolver.addresses
+    exchange.exchange:Exchange.seal exchange.request_credentials:RequestCredentials.edits broker.store:SecretStore.value
+    broker.store:SecretStore.known net.resolver:Resolver.addresses
     policy:Site.check_address net.dialler:Dialler.dial exchange.exchange:Exchange.left
 """.split()
 AFTER_SENDING = """

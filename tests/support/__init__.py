@@ -1,6 +1,6 @@
 """A black-box harness: a real `gatekeeper serve` between raw clients and recording servers.
 
-    def test_the_key_is_swapped(gate, origins):            # runs once for each engine
+    def test_the_key_is_swapped(gate, origins):
         api = origins.https()                              # "api.test" on a free loopback port
         gate.load(allow=[api.rule()], secrets={"API_KEY": api.secret()})
         reply = gate.open(api).request("GET", "/", {"X-Api-Key": gate.placeholder()})
@@ -10,10 +10,10 @@
 
 Fixtures (tests/conftest.py):
 
-    gate        the engine's shared gate; `load` gives it this test's policy
+    gate        the shared gate; `load` gives it this test's policy
     connect     gate.open and gate.open_h2 in turn
     start_gate  start_gate(policy, *flags, env=, limits=): a gate of this test's own
-    make_gate   the same, not yet started, and not repeated for each engine
+    make_gate   the same, not yet started
     origins     makes recording servers: .http(), .https(), .h2(), .tcp(script)
     resolver    the gates' resolver; `.names` is what it was asked during this test
     engine, pki, stub_resolver, running_gate     session-wide, for building wider fixtures

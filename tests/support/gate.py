@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support import canary
@@ -21,6 +22,8 @@ from tests.support.waiting import DEADLINE, wait_for
 from tests.support.wire import Wire, head
 
 ENGINES = ("express", "mitmproxy")
+# The engines differ only in their parsers, so only tests of parsing need both.
+both_engines = pytest.mark.parametrize("engine", ENGINES, indirect=True)
 GATEKEEPER = (sys.executable, "-m", "gatekeeper")
 
 
