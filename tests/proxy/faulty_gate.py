@@ -10,7 +10,8 @@ BEFORE_SENDING = """
     policy:Site.decide proxy.http1.reader:Reader.request exchange.heads:read_request
     exchange.caller:Caller.destination exchange.request_credentials:RequestCredentials._take
     exchange.exchange:Exchange.judge exchange.exchange:Exchange.read_body
-    exchange.exchange:Exchange.seal exchange.request_credentials:RequestCredentials.edits broker.store:SecretStore.value
+    exchange.exchange:Exchange.seal exchange.request_credentials:RequestCredentials.edits
+broker.store:SecretStore.value
     broker.store:SecretStore.known net.resolver:Resolver.addresses
     policy:Site.check_address net.dialler:Dialler.dial exchange.exchange:Exchange.left
 """.split()
