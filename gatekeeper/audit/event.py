@@ -1,6 +1,10 @@
 """One decision, as it stands in the audit log. Field names are a stored format."""
 
+import os
+from base64 import b32encode
+from collections.abc import Callable
 from datetime import datetime
+from itertools import count
 from typing import Annotated, Literal
 
 import msgspec
@@ -42,3 +46,27 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     )
     actions: tuple[str, ...] = ()  # what it does in git, GraphQL or MCP
     forwarded_to: str | None = None  # the mirror that stands in for `host`
+    id: str | None = None  # The recorder fills this in. Logs of earlier releases have none.
+
+
+def _id_sequence() -> Callable[[], str]:
+    prefix = b32encode(os.urandom(10)).decode().lower()
+    return map(f"{prefix}-%d".__mod__, count(1)).__next__
+
+
+def _restart_ids() -> None:
+    global _next_id
+    _next_id = _id_sequence()
+
+
+_next_id = _id_sequence()
+os.register_at_fork(after_in_child=_restart_ids)
+
+
+def new_event_id() -> str:
+    """Return an id that no other worker, replica or run will use.
+
+    It is 80 random bits for the process, and a counter. The counter tells how busy the gate is,
+    so do not show an id to a sandbox.
+    """
+    return _next_id()

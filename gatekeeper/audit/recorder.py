@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from gatekeeper.audit.event import Event
+from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.lines import json_line, terminal_line
 from gatekeeper.audit.metrics import Figures, Metrics
 from gatekeeper.audit.privacy import PathFilter
@@ -64,6 +64,8 @@ class Recorder:
         self._second_timer: asyncio.TimerHandle | None = None
 
     def record(self, event: Event) -> None:
+        if event.id is None:
+            event.id = new_event_id()
         self.metrics.count(event)
         if self._full or (event.verdict != "allow" and self._is_flood(event)):
             self.metrics.summed(event)

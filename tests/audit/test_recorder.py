@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from gatekeeper.audit.event import new_event_id
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.audit.summaries import DESTINATIONS
 from gatekeeper.limits import Limits
@@ -26,11 +27,30 @@ def record_all(log, events, **limits):
 @in_loop
 async def test_an_event_is_written_soon_to_a_private_file(log):
     recorder = Recorder(log, Limits())
-    recorder.record(event())
+    recorder.record(recorded := event())
     await until(log.read_bytes)
-    assert read_back(log) == [event()]
+    assert read_back(log) == [recorded]
     assert stat.S_IMODE(log.stat().st_mode) == 0o600
     recorder.close()
+
+
+@in_loop
+async def test_each_event_gets_an_id_unless_it_drew_one(log):
+    drawn = new_event_id()
+    ids = [line["id"] for line in record_all(log, [event(), event(id=drawn), refusal()])]
+    assert ids[1] == drawn and len(set(ids)) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
+def test_a_forked_worker_draws_other_ids():
+    reading, writing = os.pipe()
+    if not (pid := os.fork()):
+        os.write(writing, new_event_id().encode())
+        os._exit(0)
+    os.close(writing)
+    with open(reading) as child:
+        assert child.read().split("-")[0] not in ("", new_event_id().split("-")[0])
+    os.waitpid(pid, 0)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("no/log", "No such file"), (".", "Is a directory")])
@@ -64,7 +84,7 @@ async def test_rotation_keeps_the_newest_events_in_order_within_the_limits(log):
     assert [line["port"] for line in lines] == list(range(200 - len(lines), 200))
     files = sorted(log.parent.iterdir())
     assert [file.name for file in files] == [log.name, *(f"{log.name}.{n}" for n in (1, 2, 3))]
-    assert all(1800 < file.stat().st_size <= 2000 for file in files[1:])
+    assert all(1750 < file.stat().st_size <= 2000 for file in files[1:])
     assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
 
 

@@ -13,7 +13,7 @@ from tests.support.wire import head
 
 REAL = SECRETS["API_KEY"].encode()
 PLACEHOLDER = b"<placeholder>"
-VARYING = ("time", "client", "duration_ms", "policy", "rule", "detail")
+VARYING = ("time", "id", "client", "duration_ms", "policy", "rule", "detail")
 ORIGIN_FAULTS = ("cut", "until close", "response")
 CLIENT_STOPS = ("half close", "cut upload")
 
