@@ -9,6 +9,7 @@ import msgspec
 
 from gatekeeper.audit.event import Event
 from gatekeeper.policy.targets import DEFAULT_PORT
+from gatekeeper.reasons import Reason
 
 # Linux's PIPE_BUF: a write up to this size reaches a pipe whole, whoever else writes to it.
 LINE_BYTES = 4096
@@ -86,7 +87,7 @@ def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> byt
         line += f" -> {_shown(event.forwarded_to, 255)}"
     if event.status:
         line += f"  {event.status}"
-    if event.reason != "allowed":
+    if event.reason != Reason.ALLOWED:
         line += f"  {_shown(event.reason, 64)}"
     if event.count > 1:
         line += f"  x{event.count}"

@@ -11,6 +11,7 @@ from gatekeeper.policy import Invalid, is_address, parse_request
 from gatekeeper.policy.errors import printable
 from gatekeeper.policy.loading.read_tests import parse_address
 from gatekeeper.policy.render import entry, flow
+from gatekeeper.reasons import Reason
 
 
 def explain(
@@ -66,7 +67,7 @@ def explain(
                 )
         else:
             rows.append(("reason", f"{decision.reason}: {decision.message}"))
-            limited = decision.reason == "action_not_allowed"
+            limited = decision.reason == Reason.ACTION_NOT_ALLOWED
             if decision.rule:
                 rows.append(("nearest" if decision.fix or limited else "rule", decision.rule))
             if limited and not decision.fix:

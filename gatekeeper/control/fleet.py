@@ -13,6 +13,7 @@ from gatekeeper.control.records import Record, Rejected, StateDelta, token_hash
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Policy, loads
 from gatekeeper.proxy.gate import Gate
+from gatekeeper.reasons import Reason
 
 _SLICE_SECONDS = 0.02
 REST_SECONDS = 30.0
@@ -88,7 +89,9 @@ class Fleet:
     def obey(self, news: StateDelta) -> None:
         ended = news.ended
         if news.whole:
-            ended = dict.fromkeys(self._members.keys() - {r.uid for r in news.records}, "revoked")
+            ended = dict.fromkeys(
+                self._members.keys() - {r.uid for r in news.records}, Reason.REVOKED
+            )
         self._end(ended)
         reloaded = self._catalog.restock(news.shelf) if news.shelf is not None else ()
         updated = [member for member in map(self._put, news.records) if member and member.sandbox]
@@ -107,7 +110,7 @@ class Fleet:
         if member is not None and member.record == record:
             return None
         if member is not None and member.record.row != record.row:  # it has ended, unseen by us
-            self._end({uid: "revoked"})
+            self._end({uid: Reason.REVOKED})
             member = None
         if member is None:
             meter = SharedMeter(self._ledger, self._worker, record.row, uid, record.spec.quota)
@@ -117,8 +120,8 @@ class Fleet:
         heapq.heappush(self._expiries, (record.expires, record.uid))
         return member
 
-    def _end(self, reasons: Mapping[str, str]) -> None:
-        gone = defaultdict[str, list[Sandbox]](list)
+    def _end(self, reasons: Mapping[str, Reason]) -> None:
+        gone = defaultdict[Reason, list[Sandbox]](list)
         for uid, reason in reasons.items():
             if member := self._members.pop(uid, None):
                 del self._by_token[member.record.token_hash]
@@ -171,7 +174,7 @@ class Fleet:
         while self._expiries and self._expiries[0][0] <= now:
             uid = heapq.heappop(self._expiries)[1]
             if uid in self._members and self._members[uid].record.expires <= now:
-                expired[uid] = "expired"
+                expired[uid] = Reason.EXPIRED
         self._end(expired)
         if len(self._expiries) > 2 * len(self._members) + 1000:  # mostly of revoked ones
             self._expiries = sorted((m.record.expires, uid) for uid, m in self._members.items())
@@ -181,5 +184,5 @@ class Fleet:
         if time.monotonic() - self.heard <= self._grace:
             gate.unavailable = None
         elif gate.unavailable is None:
-            gate.unavailable = "store_unavailable"
+            gate.unavailable = Reason.STORE_UNAVAILABLE
             gate.end([m.sandbox for m in self._members.values() if m.sandbox], gate.unavailable)

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from gatekeeper.quota import Quota
+from gatekeeper.reasons import Reason
 
 Address = tuple[str, int]
 
@@ -88,6 +89,6 @@ class StateDelta(msgspec.Struct, kw_only=True, omit_defaults=True):
     heard: float | None = None  # by the monotonic clock, the store held no more than this
     whole: bool = False  # `records` is all of them
     records: list[Record] = []
-    ended: dict[str, str] = {}  # reasons, by uid
+    ended: dict[str, Reason] = {}  # reasons, by uid
     shelf: Shelf | None = None
     protected: list[Address] | None = None

@@ -13,6 +13,7 @@ from gatekeeper.control.database import Database
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.records import Address, Conflict, Record, Spec, StateDelta, StoreError
 from gatekeeper.control.tables import endings, head, replicas, sandboxes, sources
+from gatekeeper.reasons import Reason
 
 REMEMBER_SECONDS = 600  # endings, and replicas that have fallen silent
 RUNNING_SECONDS = 30  # by another machine's clock, so with room for a difference
@@ -90,14 +91,14 @@ class Change:
         self.connection.execute(statement, self._row(record))
 
     def revoke(self, record: Record) -> None:
-        self._end(sandboxes.c.uid == record.uid, "revoked")
+        self._end(sandboxes.c.uid == record.uid, Reason.REVOKED)
 
     def end_expired(self) -> None:
-        self._end(sandboxes.c.expires <= time.time(), "expired")
+        self._end(sandboxes.c.expires <= time.time(), Reason.EXPIRED)
 
-    def _end(self, which: ColumnElement[bool], reason: str) -> None:
+    def _end(self, which: ColumnElement[bool], reason: Reason) -> None:
         execute, uids = self.connection.execute, select(sandboxes.c.uid).where(which)
-        rows = uids.add_columns(literal(self.revision), literal(reason), literal(time.time()))
+        rows = uids.add_columns(literal(self.revision), literal(reason.value), literal(time.time()))
         execute(insert(endings).from_select(["uid", "revision", "reason", "time"], rows))
         execute(delete(sources).where(sources.c.uid.in_(uids)))
         execute(delete(sandboxes).where(which))
@@ -154,7 +155,9 @@ class Store:
                 since = {"since": -1 if news.whole else revision}
                 rows = connection.execute(_CHANGED, since).all()
                 if not news.whole:
-                    news.ended = {r.uid: r.reason for r in connection.execute(_ENDED, since)}
+                    news.ended = {
+                        r.uid: Reason(r.reason) for r in connection.execute(_ENDED, since)
+                    }
                 news.records = [_record(r, self.key) for r in rows if r.uid not in news.ended]
         return present, news, [_peer(row) for row in state if row.id is not None]
 

@@ -12,13 +12,14 @@ import dns.resolver
 import dns.rrset
 from dns.rcode import Rcode
 
-from gatekeeper.audit.event import Event, Verdict
+from gatekeeper.audit.event import Event
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.dns import wire
 from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.synthetic import Family, address_for
 from gatekeeper.policy import BadName, Policy, is_address, normalise_host
+from gatekeeper.reasons import Reason, Verdict
 
 TTL_SECONDS = 30
 FORWARD_SECONDS = 4.0  # below the five seconds after which most clients ask again
@@ -48,7 +49,11 @@ class _Query:
         self._started = time.monotonic()
 
     def finish(
-        self, verdict: Verdict, reason: str, rcode: Rcode, records: Iterable[dns.rrset.RRset] = ()
+        self,
+        verdict: Verdict,
+        reason: Reason,
+        rcode: Rcode,
+        records: Iterable[dns.rrset.RRset] = (),
     ) -> None:
         reply = wire.reply(self.message, rcode, records, self._udp)
         self.event.verdict, self.event.reason = verdict, reason
@@ -56,7 +61,7 @@ class _Query:
         self._recorder.record(self.event)
         self._send(reply)
 
-    def fail(self, reason: str, error: Exception | None = None) -> None:
+    def fail(self, reason: Reason, error: Exception | None = None) -> None:
         self.event.detail = type(error).__name__ if error else None
         self.finish("error", reason, Rcode.SERVFAIL)
 
@@ -77,7 +82,7 @@ class Responder:
         try:
             message = wire.parse(data)
         except wire.BadQuery as bad:
-            self.refuse(client, "bad_query", str(bad))
+            self.refuse(client, Reason.BAD_QUERY, str(bad))
             if bad.reply:
                 send(bad.reply)
             return None
@@ -85,32 +90,32 @@ class Responder:
         try:
             return self._decide(query, sandbox)
         except Exception as error:
-            query.fail("internal_error", error)
+            query.fail(Reason.INTERNAL_ERROR, error)
             return None
 
-    def refuse(self, client: str, reason: str, detail: str | None = None) -> None:
+    def refuse(self, client: str, reason: Reason, detail: str | None = None) -> None:
         """Record a refusal of something that never became a question."""
         sandbox = self._directory.by_address(client)
         event = _event(sandbox, client)
-        event.reason, event.detail = reason if sandbox else "unknown_client", detail
+        event.reason, event.detail = reason if sandbox else Reason.UNKNOWN_CLIENT, detail
         self._recorder.record(event)
 
     def close(self) -> None:
         for task, query in self._forwards.items():
             if task.cancel():
-                query.fail("shutdown")
+                query.fail(Reason.SHUTDOWN)
         self._forwards.clear()
 
     def _decide(self, query: _Query, sandbox: Sandbox | None) -> asyncio.Task[None] | None:
         if sandbox is None:
-            query.finish("deny", "unknown_client", Rcode.REFUSED)
+            query.finish("deny", Reason.UNKNOWN_CLIENT, Rcode.REFUSED)
         elif not self._recorder.healthy:
-            query.finish("deny", "audit_unavailable", Rcode.SERVFAIL)
+            query.finish("deny", Reason.AUDIT_UNAVAILABLE, Rcode.SERVFAIL)
         elif unsupported := wire.unsupported(query.message):
             query.event.detail, rcode = unsupported
-            query.finish("deny", "bad_query", rcode)
+            query.finish("deny", Reason.BAD_QUERY, rcode)
         elif not _is_host_name(query.name):
-            query.finish("deny", "bad_name", Rcode.NXDOMAIN)
+            query.finish("deny", Reason.BAD_NAME, Rcode.NXDOMAIN)
         else:
             return self._apply(query, sandbox.policy)
         return None
@@ -130,7 +135,7 @@ class Responder:
     def _start_forward(self, query: _Query) -> asyncio.Task[None] | None:
         own = sum(other.event.sandbox == query.event.sandbox for other in self._forwards.values())
         if len(self._forwards) >= FORWARDS or own >= FORWARDS_PER_SANDBOX:
-            query.finish("deny", "overloaded", Rcode.SERVFAIL)
+            query.finish("deny", Reason.OVERLOADED, Rcode.SERVFAIL)
             return None
         task = asyncio.create_task(self._forward(query))
         self._forwards[task] = query
@@ -141,11 +146,11 @@ class Responder:
         try:
             async with asyncio.timeout(FORWARD_SECONDS):
                 response = await self._ask_upstream(query)
-            query.finish("allow", "allowed", response.rcode(), response.answer)
+            query.finish("allow", Reason.ALLOWED, response.rcode(), response.answer)
         except (dns.exception.DNSException, OSError) as error:
-            query.fail("resolve_failed", error)
+            query.fail(Reason.RESOLVE_FAILED, error)
         except Exception as error:
-            query.fail("internal_error", error)
+            query.fail(Reason.INTERNAL_ERROR, error)
 
     async def _ask_upstream(self, query: _Query) -> dns.message.Message:
         # Name and type alone: letter case, id, flags and options could all carry data. With the
@@ -166,7 +171,7 @@ def _event(sandbox: Sandbox | None, client: str) -> Event:
         client=client,
         protocol="dns",
         verdict="deny",
-        reason="bad_query",
+        reason=Reason.BAD_QUERY,
         rule=None,
         policy=sandbox.policy.digest if sandbox else None,
         host=None,

@@ -11,6 +11,7 @@ from gatekeeper.dns.responder import Responder
 from gatekeeper.dns.wire import QUERY_BYTES
 from gatekeeper.identity import Directory
 from gatekeeper.net.resolver import Resolver
+from gatekeeper.reasons import Reason
 
 CONNECTIONS = 512
 CONNECTIONS_PER_CLIENT = 64
@@ -76,7 +77,7 @@ class DnsServer:
     def _admit(self, writer: asyncio.StreamWriter, client: str) -> bool:
         clients = list(self._connections.values())
         if len(clients) >= CONNECTIONS or clients.count(client) >= CONNECTIONS_PER_CLIENT:
-            self._responder.refuse(client, "too_many_connections")
+            self._responder.refuse(client, Reason.TOO_MANY_CONNECTIONS)
             return False
         self._connections[writer] = client
         return True
@@ -92,7 +93,7 @@ class DnsServer:
                 length = int.from_bytes(first + await reader.readexactly(1))
                 data = await reader.readexactly(min(length, QUERY_BYTES + 1))
             except (EOFError, OSError, asyncio.CancelledError):
-                self._responder.refuse(client, "bad_query", "incomplete")
+                self._responder.refuse(client, Reason.BAD_QUERY, "incomplete")
                 return False
         if writer.is_closing():
             return False

@@ -10,6 +10,7 @@ from gatekeeper.exchange import multipart
 from gatekeeper.exchange.credentials import pairs
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.shallow import Document, TooMany, Value
+from gatekeeper.reasons import Reason
 
 Span = tuple[int, int]
 FormField = tuple[bytes, bytes, Span | None]  # name, value, and where it can be swapped
@@ -33,7 +34,7 @@ def is_kind(content_type: bytes, kind: str) -> bool:
 
 
 def _too_many(limit: int, what: str) -> Refusal:
-    return Refusal("body_unreadable", f"it has more than {limit:,} {what}")
+    return Refusal(Reason.BODY_UNREADABLE, f"it has more than {limit:,} {what}")
 
 
 def form_fields(body: bytes, content_type: bytes) -> Iterator[FormField]:
@@ -60,9 +61,9 @@ def json_fields(
         found = _at(root, [(name, name.casefold().split(".")) for name in names], 0)
         values = list(islice(found, MAX_FIELDS + 1))
     except TooMany as error:
-        raise Refusal("body_unreadable", f"it has {error}") from None
+        raise Refusal(Reason.BODY_UNREADABLE, f"it has {error}") from None
     except ValueError:
-        raise Refusal("body_unreadable", "it is not valid JSON") from None
+        raise Refusal(Reason.BODY_UNREADABLE, "it is not valid JSON") from None
     if len(values) > MAX_FIELDS:
         raise _too_many(MAX_FIELDS, "fields")
     shift = len(body) - len(text)  # a byte order mark

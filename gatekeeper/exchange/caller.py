@@ -12,6 +12,7 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import BadName, format_authority, parse_authority
 from gatekeeper.policy.targets import DEFAULT_PORT
+from gatekeeper.reasons import Reason
 
 Scheme = Literal["http", "https"]
 
@@ -30,7 +31,7 @@ def authority(text: bytes, default_port: int | None) -> tuple[str, int]:
             return _parse(text, default_port)
     except (BadName, UnicodeDecodeError):
         pass
-    raise Refusal("bad_request", "it names no valid host and port")
+    raise Refusal(Reason.BAD_REQUEST, "it names no valid host and port")
 
 
 @dataclass(slots=True)
@@ -53,21 +54,21 @@ class Caller:
         elif (target, request.method) != (b"*", b"OPTIONS"):
             url = _ABSOLUTE(target)
             if url is None:
-                raise Refusal("bad_request", "its target is neither a path nor an http(s) URL")
+                raise Refusal(Reason.BAD_REQUEST, "its target is neither a path nor an http(s) URL")
             asked: Scheme = "https" if len(url[1]) == 5 else "http"
             if port is not None and asked != scheme:
-                raise Refusal("host_mismatch", f"an {asked} URL came over {scheme}")
+                raise Refusal(Reason.HOST_MISMATCH, f"an {asked} URL came over {scheme}")
             scheme = asked
             host, port = _agree(host, port, url[2], port or DEFAULT_PORT[scheme])
             request.target = url[3] if url[3].startswith(b"/") else _pathless(request, url[3])
         if port is None:
-            raise Refusal("bad_request", "this is a proxy; send CONNECT or a whole URL")
+            raise Refusal(Reason.BAD_REQUEST, "this is a proxy; send CONNECT or a whole URL")
         if named is not None:
             host, port = _agree(host, port, named, port)
             if self.host is not None:
                 self._agreed = named
         elif host is None:
-            raise Refusal("bad_request", "it needs exactly one Host")
+            raise Refusal(Reason.BAD_REQUEST, "it needs exactly one Host")
         else:
             text = format_authority(host, port).removesuffix(f":{DEFAULT_PORT[scheme]}")
             request.fields = b"\r\nHost: " + text.encode() + request.fields
@@ -84,7 +85,7 @@ class Caller:
             self.address,
             self.protocol,
             "allow",
-            "allowed",
+            Reason.ALLOWED,
             rule,
             sandbox.policy.digest if sandbox else None,
             self.host,
@@ -102,7 +103,7 @@ def _pathless(request: Request, query: bytes) -> bytes:
 def _agree(host: str | None, port: int | None, text: bytes, default_port: int) -> tuple[str, int]:
     named = authority(text, default_port)
     if (host is not None and named[0] != host) or (port is not None and named[1] != port):
-        raise Refusal("host_mismatch", f"the request names {format_authority(*named)}")
+        raise Refusal(Reason.HOST_MISMATCH, f"the request names {format_authority(*named)}")
     return named
 
 

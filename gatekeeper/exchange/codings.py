@@ -8,6 +8,7 @@ from zlib_ng import zlib_ng
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
 from gatekeeper.limits import KIB, MIB, Limits
+from gatekeeper.reasons import Reason
 
 _SLICE = 32 * KIB
 _INFLATE_STEP = 256 * KIB
@@ -43,7 +44,7 @@ class Inflating:
             released.append(self._waiting.popleft()[1])
             self._waiting_bytes -= len(released[-1])
         if self._waiting_bytes > _MAX_WAITING_BYTES:
-            raise Refusal("unreadable_response", "too much of it decodes to nothing")
+            raise Refusal(Reason.UNREADABLE_RESPONSE, "too much of it decodes to nothing")
         return b"".join(released)
 
     def _inflate(self, data: bytes) -> None:
@@ -59,13 +60,13 @@ class Inflating:
             try:
                 plain = self._inflater.decompress(data, _INFLATE_STEP)
             except zlib_ng.error:  # type: ignore[misc]  # its stubs do not say that it is one
-                raise Refusal("unreadable_response", "its compression is damaged") from None
+                raise Refusal(Reason.UNREADABLE_RESPONSE, "its compression is damaged") from None
             self._decoded += len(plain)
             self._scrubber.feed(plain, False)
             if self._scrubber.found:
-                raise Refusal("secret_in_response")
+                raise Refusal(Reason.SECRET_IN_RESPONSE)
             if self._decoded > budget:
-                raise Refusal("inflate_limit")
+                raise Refusal(Reason.INFLATE_LIMIT)
             data, more = self._inflater.unconsumed_tail, len(plain) == _INFLATE_STEP
             if self._inflater.eof:
                 data, more, self._inflater = self._inflater.unused_data, False, None
@@ -116,7 +117,7 @@ class Framed(ABC):
                 self._due.append(len(payload))
             self._release(clean, out)
         if last and (self._left or self._header or self._due):
-            raise Refusal("upstream_closed", "it ended in the middle of a message")
+            raise Refusal(Reason.UPSTREAM_CLOSED, "it ended in the middle of a message")
         return b"".join(out)
 
     def _take_header(self, data: bytes, position: int) -> int:
@@ -142,7 +143,7 @@ class Framed(ABC):
                 break
             clean = clean[item:]
         if len(due) > _MAX_WAITING_FRAMES:
-            raise Refusal("unreadable_response", "too many frames interrupt one message")
+            raise Refusal(Reason.UNREADABLE_RESPONSE, "too many frames interrupt one message")
 
 
 class WebSocketFrames(Framed):
@@ -153,11 +154,11 @@ class WebSocketFrames(Framed):
 
     def _read_header(self, header: bytes) -> tuple[int, bool, bool]:
         if header[0] & 0x70 or header[1] & 0x80:
-            raise Refusal("unreadable_response", "a WebSocket frame is compressed or masked")
+            raise Refusal(Reason.UNREADABLE_RESPONSE, "a WebSocket frame is compressed or masked")
         size = int.from_bytes(header[2:] or header[1:])
         final, control = bool(header[0] & 0x80), bool(header[0] & 0x08)
         if control and (size > _MAX_CONTROL_BYTES or not final):  # section 5.5
-            raise Refusal("unreadable_response", "a WebSocket control frame is long or split")
+            raise Refusal(Reason.UNREADABLE_RESPONSE, "a WebSocket control frame is long or split")
         return size, final, control
 
 
@@ -169,5 +170,5 @@ class GrpcMessages(Framed):
 
     def _read_header(self, header: bytes) -> tuple[int, bool, bool]:
         if header[0] & 1:
-            raise Refusal("unreadable_response", "a gRPC message is compressed")
+            raise Refusal(Reason.UNREADABLE_RESPONSE, "a gRPC message is compressed")
         return int.from_bytes(header[1:]), True, False

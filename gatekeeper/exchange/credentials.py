@@ -12,6 +12,7 @@ from gatekeeper.exchange.message import find_control
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Secret
 from gatekeeper.policy.positions import CREDENTIAL_KEYS, DEFAULT_HEADERS
+from gatekeeper.reasons import Reason
 
 # With each placeholder as NUL: "Bearer \0", 'Token token="\0"', "Key \0:\0".
 _ALONE = re.compile(rb'(?:[A-Za-z_-]{1,20}\d? +)?(?:[a-z]{1,16}=)?"?\0(?::\0)?"?').fullmatch
@@ -51,7 +52,9 @@ class Credential(NamedTuple):
 
 def fit_for_header(value: bytes, secret: Secret) -> bytes:
     if find_control(value):
-        raise Refusal("secret_unavailable", f"{secret.name} has a line break or a control byte")
+        raise Refusal(
+            Reason.SECRET_UNAVAILABLE, f"{secret.name} has a line break or a control byte"
+        )
     return value
 
 

@@ -31,6 +31,7 @@ from gatekeeper.exchange.websocket import Swapper
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Decision, Secret, Site
+from gatekeeper.reasons import Reason
 
 _FORMS = (b"application/x-www-form-urlencoded", b"multipart/")
 _MAX_METHODS = 8
@@ -137,7 +138,7 @@ class Exchange:
     def _override(self, methods: list[bytes], fields: list[FormField]) -> None:
         self._methods = tuple(dict.fromkeys((*self._methods, *overrides(methods, fields))))
         if len(self._methods) > _MAX_METHODS:
-            raise Refusal("bad_request", "it overrides its method too often")
+            raise Refusal(Reason.BAD_REQUEST, "it overrides its method too often")
 
     def _in_scope(self) -> list[str]:
         path = self.site.base + self._path
@@ -176,7 +177,7 @@ class Exchange:
             for name in self._wallet.used.keys() - self._in_scope():
                 raise out_of_scope(self._wallet.used[name])
         if self.swapper and self.swapper.secrets.keys() - self._in_scope():
-            raise Refusal("secret_out_of_scope")
+            raise Refusal(Reason.SECRET_OUT_OF_SCOPE)
         self._decide()
 
     def _must_read_body(self) -> bool:
@@ -194,7 +195,7 @@ class Exchange:
 
     def check_held(self, size: int) -> None:
         if size > (limit := self._limits.held_body_bytes):
-            refusal = Refusal("body_too_large", f"{limit:,} bytes", rule=self.decision.rule)
+            refusal = Refusal(Reason.BODY_TOO_LARGE, f"{limit:,} bytes", rule=self.decision.rule)
             if self._reads and self.decision.method_bound:
                 refusal.message += _UPLOAD_HINT
             raise refusal
@@ -213,7 +214,7 @@ class Exchange:
         if not (body and self._reads):
             return
         if self._notes.tokens(b"content-encoding") not in ([], [b"identity"]):
-            raise Refusal("body_unreadable", "it is compressed")
+            raise Refusal(Reason.BODY_UNREADABLE, "it is compressed")
         content_type = heads.content_type(self.request)
         form = list(form_fields(body, content_type))
         self._override([], form)
@@ -265,7 +266,7 @@ class Exchange:
             try:
                 values[name] = vault.value(self.sandbox, secret)
             except Unavailable as error:
-                refusal = Refusal("secret_unavailable", name, rule=secret.where)
+                refusal = Refusal(Reason.SECRET_UNAVAILABLE, name, rule=secret.where)
                 # The cause names the operator's files, so only the log gets it.
                 refusal.detail = f"{name}: {error}"
                 raise refusal from None
@@ -287,20 +288,20 @@ class Exchange:
         self.site = self.sandbox.policy.site(old.scheme, old.host, old.port)
         if self.site.forward != old.forward:
             self.site = old  # for the log
-            raise Refusal("revoked", "the host's mirror has changed")
+            raise Refusal(Reason.REVOKED, "the host's mirror has changed")
         self._decide_again()
         # What it may carry was worked out under the old policy, and is still to be sent.
         if self.site.secrets != old.secrets and (self.swapper or not self._left):
-            raise Refusal("secret_out_of_scope")
+            raise Refusal(Reason.SECRET_OUT_OF_SCOPE)
         before, now = _sources(old), _sources(self.site)
         # The vault forgets the later values of a source that has gone.
         if now - before or (before - now and isinstance(self._needles, Growing)):
-            raise Refusal("revoked", "its response could show a secret that is new or gone")
+            raise Refusal(Reason.REVOKED, "its response could show a secret that is new or gone")
         if self.site.guarded > old.guarded and (self.request.websocket or not self._left):
-            raise Refusal("revoked", "its credentials were not checked")
+            raise Refusal(Reason.REVOKED, "its credentials were not checked")
         unread = not self._reads and self.request.length not in (0, self.sent) and not self.status
         if unread and self.decision.method_bound and self._must_read_body():
-            raise Refusal("body_unreadable")
+            raise Refusal(Reason.BODY_UNREADABLE)
         if address is not None:
             self.check_address(address)
 
@@ -341,7 +342,7 @@ class Exchange:
             caller.address,
             self.site.scheme if self._path else caller.protocol,
             "allow",
-            "allowed",
+            Reason.ALLOWED,
             self.decision.rule,
             sandbox.policy.digest,
             *where,
@@ -368,4 +369,4 @@ def _sources(site: Site) -> set[tuple[str, str]]:
     return {(secret.name, secret.source) for secret in site.secrets}
 
 
-_UNDECIDED = Decision(False, "host_not_allowed")
+_UNDECIDED = Decision(False, Reason.HOST_NOT_ALLOWED)

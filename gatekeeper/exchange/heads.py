@@ -21,6 +21,7 @@ from gatekeeper.exchange.message import (
     without,
 )
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.reasons import Reason
 
 REMEMBERED = 4096
 _WHOLE_HEADS = 256
@@ -93,7 +94,7 @@ class ParsedHeaders:
     __slots__ = ("_length_at", "_reason", "chunked", "close", "edits", "lines", "loose")
 
     def __init__(
-        self, version: Version, found: tuple[bytes, ...], dropped: frozenset[bytes], reason: str
+        self, version: Version, found: tuple[bytes, ...], dropped: frozenset[bytes], reason: Reason
     ) -> None:
         self._reason = reason
         self.edits = Edits()
@@ -125,7 +126,7 @@ class ParsedHeaders:
         if codings and codings != [b"chunked"]:
             *inner, last = self.tokens(b"transfer-encoding") or [b""]
             framed = inner and last == b"chunked" and last not in inner
-            status = 501 if framed and self._reason == "bad_request" else 0  # section 6.1
+            status = 501 if framed and self._reason == Reason.BAD_REQUEST else 0  # section 6.1
             raise Refusal(self._reason, "its Transfer-Encoding is not just chunked", status=status)
         if len(lengths) > 1 or (lengths and b"_" in lengths[0]):
             raise Refusal(self._reason, "it needs exactly one Content-Length")
@@ -151,14 +152,14 @@ class ParsedRequestHeaders(ParsedHeaders):
     __slots__ = ("expects_continue", "host", "overrides", "remembered", "unusual", "websocket")
 
     def __init__(self, version: Version, *found: bytes) -> None:
-        super().__init__(version, found, _HOP_BY_HOP, "bad_request")
+        super().__init__(version, found, _HOP_BY_HOP, Reason.BAD_REQUEST)
         self.remembered = sum(map(len, found)) <= _REMEMBERED_BYTES
         hosts = self.values(b"host")
         if len(hosts) > 1 or not (hosts or version == "1.0"):
-            raise Refusal("bad_request", "it needs exactly one Host")
+            raise Refusal(Reason.BAD_REQUEST, "it needs exactly one Host")
         self.host = hosts[0] if hosts else None
         if self.host and not self.host.isascii():  # an origin would not read it as we do
-            raise Refusal("bad_request", "its Host must be ASCII")
+            raise Refusal(Reason.BAD_REQUEST, "its Host must be ASCII")
         self.expects_continue = b"100-continue" in self.tokens(b"expect")
         offers = self.tokens(b"upgrade")
         if version == "1.0":
@@ -173,12 +174,12 @@ class ParsedRequestHeaders(ParsedHeaders):
         if self.websocket:
             keys = self.values(b"sec-websocket-key")
             if version != "1.1" or len(keys) != 1 or b"upgrade" not in self.tokens(b"connection"):
-                raise Refusal("bad_request", "it is not a WebSocket handshake")
+                raise Refusal(Reason.BAD_REQUEST, "it is not a WebSocket handshake")
             self.edits.add(b"Connection", b"Upgrade")
             self.edits.add(*split(self.lines[b"upgrade"][0]))
         elif not all(offer == b"h2c" or offer.startswith(b"tls/") for offer in offers):
             # Java and Maven offer those two on their own, and carry on without.
-            raise Refusal("upgrade_not_allowed")
+            raise Refusal(Reason.UPGRADE_NOT_ALLOWED)
         self.unusual = self.websocket or b"max-forwards" in self.lines  # its method matters
 
     def count_hop(self) -> None:
@@ -186,9 +187,9 @@ class ParsedRequestHeaders(ParsedHeaders):
         line, *more = self.lines[b"max-forwards"]
         left = split(line)[1]
         if more or not left.isdigit() or len(left) > _MAX_DIGITS:
-            raise Refusal("bad_request", "its Max-Forwards is not a number")
+            raise Refusal(Reason.BAD_REQUEST, "its Max-Forwards is not a number")
         if int(left) == 0:
-            raise Refusal("max_forwards_reached")
+            raise Refusal(Reason.MAX_FORWARDS_REACHED)
         self.edits.swap(line, b"%d" % (int(left) - 1))
         self.remembered = False
 
@@ -197,7 +198,7 @@ class ParsedResponseHeaders(ParsedHeaders):
     __slots__ = ("codings", "content_type")
 
     def __init__(self, version: Version, *found: bytes) -> None:
-        super().__init__(version, found, _DROPPED_FROM_RESPONSES, "bad_response")
+        super().__init__(version, found, _DROPPED_FROM_RESPONSES, Reason.BAD_RESPONSE)
         self.codings = [name for name in self.tokens(b"content-encoding") if name != b"identity"]
         self.content_type = b"".join(self.values(b"content-type")[:1])
 
@@ -225,10 +226,12 @@ def read_request(request: Request, find: Callable[[Fields], list[bytes]]) -> Par
     request.close = True  # until we know where it ends, nothing may follow it
     if not _METHOD(method) or not _TARGET(request.target):
         if len(method) > _MAX_METHOD:
-            raise Refusal("bad_request", "its method is too long", status=501)
-        raise Refusal("bad_request", "its method or target has characters that are not allowed")
+            raise Refusal(Reason.BAD_REQUEST, "its method is too long", status=501)
+        raise Refusal(
+            Reason.BAD_REQUEST, "its method or target has characters that are not allowed"
+        )
     if method == b"CONNECT":
-        raise Refusal("bad_request", "CONNECT must be the first request on a connection")
+        raise Refusal(Reason.BAD_REQUEST, "CONNECT must be the first request on a connection")
     if len(fields) <= _REMEMBERED_BYTES:
         notes = _notes_of_whole(fields, request.version, find)
     else:
@@ -239,7 +242,7 @@ def read_request(request: Request, find: Callable[[Fields], list[bytes]]) -> Par
         return notes
     if notes.websocket:
         if method != b"GET" or request.length != 0:
-            raise Refusal("bad_request", "it is not a WebSocket handshake")
+            raise Refusal(Reason.BAD_REQUEST, "it is not a WebSocket handshake")
         request.websocket = True
     elif method in (b"OPTIONS", b"TRACE"):
         notes = ParsedRequestHeaders(request.version, *find(fields))
@@ -251,7 +254,7 @@ def content_type(request: Request) -> bytes:
     """Not among the lines of note: a multipart boundary is new each time."""
     lines = [line for line in _find_type(request.fields) if line[8] in b"tT"]
     if len(lines) > 1 or (lines and lines[0][7:8] == b"_"):
-        raise Refusal("bad_request", "its Content-Type is ambiguous")
+        raise Refusal(Reason.BAD_REQUEST, "its Content-Type is ambiguous")
     return split(lines[0])[1] if lines else b""
 
 
@@ -297,7 +300,7 @@ def _read_switch(
             response.fields += b"Connection: Upgrade\r\n%b\r\n" % notes.lines[b"upgrade"][0]
             response.until_close = response.close = True
             return
-    raise Refusal("bad_response", "it switches to a protocol that was not allowed")
+    raise Refusal(Reason.BAD_RESPONSE, "it switches to a protocol that was not allowed")
 
 
 def read_trailers(trailers: Fields, notes: ParsedResponseHeaders) -> Fields:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from gatekeeper.exchange.credentials import plain_key
 from gatekeeper.exchange.message import TOKEN
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.reasons import Reason
 
 MAX_PARTS = 10_000
 MAX_HEAD = 8 * 1024
@@ -30,7 +31,7 @@ _LIKE_A_HEAD = re.compile(rb"(?i)content-(?:disposition|id)").search
 
 
 def _unreadable(cause: str) -> Refusal:
-    return Refusal("body_unreadable", f"it is not plain multipart: {cause}")
+    return Refusal(Reason.BODY_UNREADABLE, f"it is not plain multipart: {cause}")
 
 
 def fields(body: bytes, content_type: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -16,6 +16,7 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.shield import narrow_offers
 from gatekeeper.policy import Secret, Site
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS, CREDENTIAL_SUBPROTOCOLS
+from gatekeeper.reasons import Reason
 
 SUBPROTOCOLS = b"sec-websocket-protocol"
 
@@ -198,8 +199,10 @@ def _for_body(found: Credential, values: Values) -> bytes:
     try:
         return json.dumps(text.decode())[1:-1].encode()
     except UnicodeDecodeError:
-        raise Refusal("secret_unavailable", f"{found.swapped[0][1].name} is not UTF-8") from None
+        raise Refusal(
+            Reason.SECRET_UNAVAILABLE, f"{found.swapped[0][1].name} is not UTF-8"
+        ) from None
 
 
 def out_of_scope(secret: Secret) -> Refusal:
-    return Refusal("secret_out_of_scope", f"{secret.name} may not go here", rule=secret.where)
+    return Refusal(Reason.SECRET_OUT_OF_SCOPE, f"{secret.name} may not go here", rule=secret.where)

@@ -11,6 +11,7 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.scrub import Growing, Scrubber, SecretMatcher, needles_for
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Secret
+from gatekeeper.reasons import Reason
 
 _WITHDRAWN = (b"sec-websocket-extensions", b"grpc-accept-encoding", b"connect-accept-encoding")
 OFFERS = frozenset({b"accept-encoding", b"grpc-encoding", *_WITHDRAWN})
@@ -53,10 +54,10 @@ def body_scrubber(
         return WebSocketFrames(needles)
     if notes.codings and response.length != 0:
         if len(notes.codings) > 1 or notes.codings[0] not in _INFLATABLE:
-            raise Refusal("unreadable_response", "its Content-Encoding was not offered")
+            raise Refusal(Reason.UNREADABLE_RESPONSE, "its Content-Encoding was not offered")
         if response.status == 206 and not b"".join(notes.values(b"content-range")).startswith(
             b"bytes 0-"
         ):
-            raise Refusal("unreadable_response", "it is a later part of a compressed body")
+            raise Refusal(Reason.UNREADABLE_RESPONSE, "it is a later part of a compressed body")
         return Inflating(needles, limits)
     return GrpcMessages(needles) if _ENVELOPED(notes.content_type) else Scrubber(needles)

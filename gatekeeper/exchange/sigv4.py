@@ -19,6 +19,7 @@ from gatekeeper.exchange.credentials import unescape
 from gatekeeper.exchange.message import Fields, Headers, Request, pack, unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Position, Secret, Site
+from gatekeeper.reasons import Reason
 
 _ALGORITHM = b"AWS4-HMAC-SHA256"
 _KEY_ID = re.compile(rb"AWS(?:4-[\w-]+ +Credential=| +)(\w+)").match
@@ -65,7 +66,7 @@ class Signing(NamedTuple):
             )
         else:
             return
-        raise Refusal("secret_out_of_scope", f"{name} {cause}", rule=self.secret.where)
+        raise Refusal(Reason.SECRET_OUT_OF_SCOPE, f"{name} {cause}", rule=self.secret.where)
 
     def sign(self, request: Request, body: bytes | None, value: bytes, now: datetime) -> Fields:
         """The fields of a request that is otherwise ready for the wire. `now` is in UTC."""
@@ -143,7 +144,7 @@ def with_dumps(values: tuple[bytes, ...]) -> tuple[bytes, ...]:
 
 
 def _unsupported(secret: Secret, what: str) -> Refusal:
-    return Refusal("signature_unsupported", what, rule=secret.where)
+    return Refusal(Reason.SIGNATURE_UNSUPPORTED, what, rule=secret.where)
 
 
 def _hash(data: bytes) -> bytes:

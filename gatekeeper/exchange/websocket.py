@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wsproto.frame_protocol import FrameProtocol, Opcode, ParseFailed
 
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.reasons import Reason
 
 
 class Message(NamedTuple):
@@ -36,7 +37,7 @@ class Messages:
         try:
             frames = list(self._reader.received_frames())
         except ParseFailed:
-            raise Refusal("body_unreadable", "a WebSocket frame is malformed") from None
+            raise Refusal(Reason.BODY_UNREADABLE, "a WebSocket frame is malformed") from None
         for frame in frames:
             payload = frame.payload
             if isinstance(payload, tuple):
@@ -50,7 +51,7 @@ class Messages:
                 continue
             self._message += payload
             if len(self._message) > self._limit:
-                raise Refusal("body_too_large")
+                raise Refusal(Reason.BODY_TOO_LARGE)
             if frame.message_finished:
                 content, self._message = bytes(self._message), bytearray()
                 yield Message(content, frame.opcode is Opcode.TEXT)

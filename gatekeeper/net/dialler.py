@@ -11,6 +11,7 @@ from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.parent import Parent, ParentError
 from gatekeeper.net.resolver import ResolveError, Resolver
 from gatekeeper.policy import Decision, Site, is_address
+from gatekeeper.reasons import Reason
 
 _STAGGER = 0.25  # RFC 8305 section 5
 _MAX_ATTEMPTS = 8
@@ -20,7 +21,7 @@ Connect = Callable[[str, int], Awaitable[socket.socket]]
 
 
 class DialError(Exception):
-    def __init__(self, reason: str, detail: str, decision: Decision | None = None) -> None:
+    def __init__(self, reason: Reason, detail: str, decision: Decision | None = None) -> None:
         self.reason = reason
         self.detail = detail
         self.decision = decision  # set when policy refused the address
@@ -74,19 +75,19 @@ class Dialler:
     async def dial(self, site: Site, decision: Decision) -> tuple[socket.socket, str | None]:
         """A connected socket, and its address unless the parent proxy chose that."""
         if (site.host, site.port) in self._own:
-            raise DialError("forbidden_address", _OWN)
+            raise DialError(Reason.FORBIDDEN_ADDRESS, _OWN)
         if self._parent and self._parent.resolves and not is_address(site.host):
             return await self._through_parent(site.host, site.port), None
         try:
             answers = await self._resolve(site.host)
         except ResolveError as error:
-            raise DialError("resolve_failed", str(error)) from None
+            raise DialError(Reason.RESOLVE_FAILED, str(error)) from None
         addresses = self._check(site, decision, answers)
         connect = self._through_parent if self._parent else self._connect
         try:
             return await _race(connect, addresses, site.port)
         except OSError as error:
-            raise DialError("connect_failed", os.strerror(error.errno or 0)) from None
+            raise DialError(Reason.CONNECT_FAILED, os.strerror(error.errno or 0)) from None
 
     async def _resolve(self, host: str) -> tuple[str, ...]:
         return (host,) if is_address(host) else await self._resolver.addresses(host)
@@ -98,7 +99,7 @@ class Dialler:
             if verdict is not decision:
                 refusals.append(DialError(verdict.reason, verdict.message, verdict))
             elif self._is_own(address, site.port):
-                refusals.append(DialError("forbidden_address", _OWN))
+                refusals.append(DialError(Reason.FORBIDDEN_ADDRESS, _OWN))
             else:
                 passed.append(address)
         if not passed:
@@ -126,9 +127,9 @@ class Dialler:
                 sock.close()
                 raise
         except (ParentError, ResolveError) as error:
-            raise DialError("upstream_proxy_failed", str(error)) from None
+            raise DialError(Reason.UPSTREAM_PROXY_FAILED, str(error)) from None
         except OSError as error:
-            raise DialError("upstream_proxy_failed", os.strerror(error.errno or 0)) from None
+            raise DialError(Reason.UPSTREAM_PROXY_FAILED, os.strerror(error.errno or 0)) from None
         return sock
 
 

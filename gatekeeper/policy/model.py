@@ -9,6 +9,7 @@ from gatekeeper.policy.actions import Actions, Protocol
 from gatekeeper.policy.forward import Forward
 from gatekeeper.policy.names import format_authority
 from gatekeeper.policy.targets import DEFAULT_PORT, HostPattern, Scheme, Target
+from gatekeeper.reasons import Reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +91,7 @@ class Expectation(NamedTuple):
     allowed: bool
     request: Request
     secret: str | None
-    reason: str | None
+    reason: Reason | None
     where: str
 
     def __str__(self) -> str:
@@ -99,18 +100,10 @@ class Expectation(NamedTuple):
         return f"{'allow' if self.allowed else 'deny'} {self.request}{carrying}{why}"
 
 
-REASONS = (
-    *("allowed", "host_not_allowed", "port_not_allowed", "scheme_not_allowed"),
-    *("method_not_allowed", "path_not_allowed", "websocket_not_allowed", "denied"),
-    "action_not_allowed",
-    *("foreign_credential", "private_address", "forbidden_address", "denied_address"),
-)
-
-
 @dataclass(frozen=True)
 class Decision:
     allowed: bool
-    reason: str  # one of REASONS
+    reason: Reason
     rule: str | None = None  # "file:line" of the deciding rule, or the nearest
     rules: tuple[Rule, ...] = ()  # every allow rule that permits all of the request
     message: str = ""

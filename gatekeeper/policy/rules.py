@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.model import Rule
 from gatekeeper.policy.paths import PathIndex, readings
+from gatekeeper.reasons import Reason
 
 type Hits = tuple[frozenset[int], frozenset[int]]  # the allows and denies whose patterns match
 
@@ -16,7 +17,7 @@ NO_HITS: Hits = (_NONE, _NONE)
 
 
 class Verdict(NamedTuple):
-    reason: str
+    reason: Reason
     rule: Rule | None  # the one that decides, or the nearest
     permits: tuple[Rule, ...] = ()  # empty for a refusal
 
@@ -94,26 +95,26 @@ class Rules:
         allows, denies = on_path
         for rule in denies:
             if rule.methods is None or not rule.methods.isdisjoint(methods):
-                return Verdict("denied", rule)
+                return Verdict(Reason.DENIED, rule)
         if not self.allow:
-            return Verdict("host_not_allowed", self.nearest)
+            return Verdict(Reason.HOST_NOT_ALLOWED, self.nearest)
         if not allows:
-            return Verdict("path_not_allowed", self.allow[0])
+            return Verdict(Reason.PATH_NOT_ALLOWED, self.allow[0])
         by_method = [rule for rule in allows if rule.methods is None or methods <= rule.methods]
         if not by_method:
-            return Verdict("method_not_allowed", allows[0])
+            return Verdict(Reason.METHOD_NOT_ALLOWED, allows[0])
         by_kind = [rule for rule in by_method if rule.websocket] if websocket else by_method
         if not by_kind:
-            return Verdict("websocket_not_allowed", by_method[0])
+            return Verdict(Reason.WEBSOCKET_NOT_ALLOWED, by_method[0])
         if self.protocols:
             lacks = [_lacking(rule, actions) for rule in by_kind]
             if all(lacks):
-                return Verdict("action_not_allowed", by_kind[lacks.index(min(lacks))])
+                return Verdict(Reason.ACTION_NOT_ALLOWED, by_kind[lacks.index(min(lacks))])
             by_kind = [rule for rule, count in zip(by_kind, lacks, strict=True) if not count]
         permits = [r for r in by_kind if r.admits_foreign(at_secrets_host)] if foreign else by_kind
         if not permits:
-            return Verdict("foreign_credential", by_kind[0])
-        return Verdict("allowed", permits[0], tuple(permits))
+            return Verdict(Reason.FOREIGN_CREDENTIAL, by_kind[0])
+        return Verdict(Reason.ALLOWED, permits[0], tuple(permits))
 
 
 def _lacking(rule: Rule, actions: Actions) -> int:

@@ -14,10 +14,11 @@ from gatekeeper.policy.render import entry, exact_host, flow, smallest_rule
 from gatekeeper.policy.rules import NO_HITS, Hits, Rules, Verdict
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.targets import Scheme
+from gatekeeper.reasons import Reason
 
 _REMEMBERED = 64  # decisions per site: the client chooses methods, and DNS chooses addresses
 _LONGEST_ACTIONS = 2048  # characters, for a fix to spell out
-_FINE = Verdict("allowed", None)
+_FINE = Verdict(Reason.ALLOWED, None)
 
 
 class Site:
@@ -88,15 +89,17 @@ class Site:
         if is_address(self.host) and classify(self.host).forbidden:
             return _forbidden(self.host)
         if rules.closed_by:
-            return _denied("denied", rules.closed_by, url)
+            return _denied(Reason.DENIED, rules.closed_by, url)
         if rules.allow:
             where, message = rules.allow[0].where, f"{url} is allowed."
-            return Decision(True, "allowed", where, rules.allow, message)
+            return Decision(True, Reason.ALLOWED, where, rules.allow, message)
         fix = self._fix(Request(self.scheme, self.host, self.port), (), rules.nearest)
         if rules.nearest is None:
-            return Decision(False, "host_not_allowed", None, (), f"No rule allows {url}.", fix)
+            return Decision(False, Reason.HOST_NOT_ALLOWED, None, (), f"No rule allows {url}.", fix)
         other = rules.nearest.target
-        reason = "port_not_allowed" if other.scheme == self.scheme else "scheme_not_allowed"
+        reason = (
+            Reason.PORT_NOT_ALLOWED if other.scheme == self.scheme else Reason.SCHEME_NOT_ALLOWED
+        )
         message = f"No rule allows {url}; the nearest allows {other}."
         return Decision(False, reason, rules.nearest.where, (), message, fix)
 
@@ -106,7 +109,7 @@ class Site:
         """Judges a request. `methods` are the one on the wire and then any overrides of it."""
         if self.forward and not self.forward.keeps(path):
             message = f"This path could lead out of {self.forward}."
-            return Decision(False, "path_not_allowed", self.decision.rule, message=message)
+            return Decision(False, Reason.PATH_NOT_ALLOWED, self.decision.rule, message=message)
         hits = self.rules.hits(path) if self.rules.by_path else NO_HITS
         key = (methods, websocket, foreign, hits)
         decision = self._remembered.get(key)
@@ -153,7 +156,7 @@ class Site:
         on_path = self.rules.on_path(hits)
         asked = (set(methods), request.websocket, request.foreign, request.actions)
         reason, rule, permits = self.rules.judge(on_path, *asked, bool(self.secrets))
-        if rule and reason == "denied":
+        if rule and reason == Reason.DENIED:
             unjudged = rule.paths and readings(request.path) is None
             what = "A path with too many readings at" if unjudged else "This request to"
             return _denied(reason, rule, f"{what} {self.url}")
@@ -163,14 +166,14 @@ class Site:
         if not permits:
             what = _refused(reason, request, methods)
             lacking: Actions = ()
-            if rule.protocol and reason == "action_not_allowed":
+            if rule.protocol and reason == Reason.ACTION_NOT_ALLOWED:
                 lacking = rule.protocol.lacks(request.actions)
                 what = _refused_actions(lacking, rule.protocol.name)
             message = f"No rule allows {what} at {self.url}."
-            if reason == "foreign_credential" and not self.secrets:
+            if reason == Reason.FOREIGN_CREDENTIAL and not self.secrets:
                 message += " To use a key of your own, bind a secret to this host."
             # Where no rule of the protocol can name it, the only fix would lift the limit.
-            limited = reason == "action_not_allowed" or request.actions not in ((), (OTHER,))
+            limited = reason == Reason.ACTION_NOT_ALLOWED or request.actions not in ((), (OTHER,))
             fix = None if limited and not _nameable(request) else self._fix(request, methods, rule)
             return Decision(False, reason, rule.where, (), message, fix, lacking=lacking)
         admitting = [each for each in permits if self.admits_foreign(each)]
@@ -204,13 +207,13 @@ class Site:
         if key in self._remembered:
             return decision
         reason, rule, _ = self.judge_address(address, decision.rules)
-        if reason == "allowed":
+        if reason == Reason.ALLOWED:
             if decision.allowed:
                 self._remember(key, decision)
             return decision
-        if reason == "forbidden_address":
+        if reason == Reason.FORBIDDEN_ADDRESS:
             return _forbidden(address)
-        if rule and reason == "denied_address":
+        if rule and reason == Reason.DENIED_ADDRESS:
             return _denied(reason, rule, f"The address {address} of {self.url}")
         bare = smallest_rule(Request(self.scheme, self.host, self.port))
         nearest = decision.rules[0] if decision.rules else bare
@@ -226,7 +229,7 @@ class Site:
             return self.mirror.judge_address(address, permits)
         kind = classify(address)
         if kind.forbidden:
-            return Verdict("forbidden_address", None)
+            return Verdict(Reason.FORBIDDEN_ADDRESS, None)
         granted: dict[str, Rule] = {}
         for spelling in kind.spellings:
             rules = self._rules_at(self.scheme, spelling, self.port)
@@ -235,17 +238,19 @@ class Site:
             named = spelling == self.host
             for rule in rules.deny:
                 if rule.target.host.kind == "network" and not (named and rule.limits_requests):
-                    return Verdict("denied_address", rule)
+                    return Verdict(Reason.DENIED_ADDRESS, rule)
             for rule in rules.allow:
                 if named or not rule.limits_requests:
                     granted.setdefault(spelling, rule)
         missing = [each for each in kind.non_public if each not in granted]
         if not missing:
-            return Verdict("allowed", granted[kind.non_public[0]]) if kind.non_public else _FINE
+            return (
+                Verdict(Reason.ALLOWED, granted[kind.non_public[0]]) if kind.non_public else _FINE
+            )
         for rule in permits:
             if all(any(grant.matches(each) for grant in rule.private) for each in missing):
                 return _FINE
-        return Verdict("private_address", None)
+        return Verdict(Reason.PRIVATE_ADDRESS, None)
 
     def _remember(self, key: Hashable, decision: Decision) -> None:
         if len(self._remembered) >= _REMEMBERED:
@@ -253,13 +258,13 @@ class Site:
         self._remembered[key] = decision
 
 
-def _refused(reason: str, request: Request, methods: tuple[str, ...]) -> str:
-    if reason == "path_not_allowed":
+def _refused(reason: Reason, request: Request, methods: tuple[str, ...]) -> str:
+    if reason == Reason.PATH_NOT_ALLOWED:
         plain = len(readings(request.path) or ()) == 1
         return "this path" if plain else "every reading of this path"
-    if reason == "method_not_allowed":
+    if reason == Reason.METHOD_NOT_ALLOWED:
         return " with ".join(ascii(name[:32])[1:-1] for name in methods[:4]) + " for this path"
-    if reason == "websocket_not_allowed":
+    if reason == Reason.WEBSOCKET_NOT_ALLOWED:
         return "a WebSocket for this path"
     return "someone else's credential"
 
@@ -276,11 +281,11 @@ def _nameable(request: Request) -> bool:
     return short and smallest_rule(request).protocol is not None
 
 
-def _denied(reason: str, rule: Rule, what: str) -> Decision:
+def _denied(reason: Reason, rule: Rule, what: str) -> Decision:
     message = f"{what} is denied: {rule.reason}" if rule.reason else f"{what} is denied."
     return Decision(False, reason, rule.where, message=message)
 
 
 def _forbidden(address: str) -> Decision:
     message = f"{address} is a cloud metadata or non-unicast address, which no rule can allow."
-    return Decision(False, "forbidden_address", message=message)
+    return Decision(False, Reason.FORBIDDEN_ADDRESS, message=message)

@@ -26,6 +26,7 @@ from gatekeeper.proxy.http1.syntax import Malformed
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.socks import serve_socks
 from gatekeeper.proxy.tunnel import TLS_HANDSHAKE, Tunnel, TunnelReplies, accept_tls
+from gatekeeper.reasons import Reason
 
 _MAX_CHALLENGES = 3
 _LINGERING_EXTRAS = 16
@@ -69,7 +70,7 @@ class ClientConnection(Activity):
         self.inbox.stream.on_made = self._begin
         self.explain = _CAPTURED.explain if transparent else write_refusal
         # What to log if the client falls silent. None is for one that has said nothing.
-        self._silence: Refusal | str | None = None
+        self._silence: Refusal | Reason | None = None
         self._directory = directory
         self._transparent = transparent
 
@@ -86,11 +87,11 @@ class ClientConnection(Activity):
         gate.activities.add(self)
         if in_reserve(stream.raw_socket().fileno()):
             self._make_room()  # for the next one
-            self._end(Refusal("too_many_connections"), linger=False)
+            self._end(Refusal(Reason.TOO_MANY_CONNECTIONS), linger=False)
         elif gate.connections > gate.limits.connections and not self._make_room():
             # Lingering takes a descriptor, and those who were admitted need some to dial.
             few = gate.connections <= gate.limits.connections + _LINGERING_EXTRAS
-            self._end(Refusal("too_many_connections"), linger=few)
+            self._end(Refusal(Reason.TOO_MANY_CONNECTIONS), linger=few)
         else:
             gate.arrivals[self] = monotonic()
             if self._directory.has_tokens:
@@ -105,7 +106,7 @@ class ClientConnection(Activity):
         arrivals, long_ago = self.gate.arrivals, monotonic() - _STALLED_SECONDS
         stalled = takewhile(lambda door: arrivals[door] < long_ago, arrivals)
         if oldest := next(chain(self.gate.unclaimed, stalled), None):
-            oldest.stop(Refusal("too_many_connections"))
+            oldest.stop(Refusal(Reason.TOO_MANY_CONNECTIONS))
             oldest.inbox.stream.abort()
         return oldest is not None
 
@@ -131,8 +132,8 @@ class ClientConnection(Activity):
         """Leaving early hides neither a refusal that was due, nor a dial that had begun."""
         self.inbox.stream.close()
         silence, record = self._silence, self.gate.recorder.record
-        if silence == "connect_timeout":
-            record(self.caller.event(Refusal("client_closed")))
+        if silence == Reason.CONNECT_TIMEOUT:
+            record(self.caller.event(Refusal(Reason.CLIENT_CLOSED)))
         elif isinstance(silence, Refusal):
             observed = self.gate.observe and self.sandbox is not None
             record(
@@ -152,7 +153,7 @@ class ClientConnection(Activity):
         if inbox.data[0] == socks.VERSION:
             await serve_socks(self, self._directory.has_tokens, self._identify)
         elif inbox.data[0] < 0x20 and inbox.data[0] != 0x0D:
-            raise Refusal("bad_request", "this port speaks plain HTTP, CONNECT and SOCKS5")
+            raise Refusal(Reason.BAD_REQUEST, "this port speaks plain HTTP, CONNECT and SOCKS5")
         else:
             await self._http()
 
@@ -161,9 +162,9 @@ class ClientConnection(Activity):
         outer, patience = self.inbox, self.gate.limits.idle_timeout
         if not outer.data:
             await outer.more()
-        self.wait("handshake_timeout", self.gate.limits.handshake_timeout)
+        self.wait(Reason.HANDSHAKE_TIMEOUT, self.gate.limits.handshake_timeout)
         if outer.data[0] != TLS_HANDSHAKE:
-            raise Refusal("bad_request", "this port speaks TLS; use an https:// proxy URL")
+            raise Refusal(Reason.BAD_REQUEST, "this port speaks TLS; use an https:// proxy URL")
         self.explain = _CAPTURED.explain
         await accept_tls(outer, context)
         inner = BufferedReader(patience)
@@ -174,7 +175,7 @@ class ClientConnection(Activity):
     def admit(self) -> None:
         """Takes one of the sandbox's places, now that we know which sandbox it is."""
         if self.sandbox is None:
-            raise Refusal("unknown_client")
+            raise Refusal(Reason.UNKNOWN_CLIENT)
         self.gate.require_ready()
         self._seat.claim(self.sandbox.meter)
         self.gate.unclaimed.pop(self, None)
@@ -188,14 +189,14 @@ class ClientConnection(Activity):
 
     async def _http(self) -> None:
         inbox, caller = self.inbox, self.caller
-        unanswered: Refusal | str = "head_timeout"
+        unanswered: Refusal | Reason = Reason.HEAD_TIMEOUT
         for _ in range(_MAX_CHALLENGES):
             self.wait(unanswered, self.gate.limits.head_timeout)
             request, size = await self._peek_head()
             if request.method == b"CONNECT":
                 caller.host, caller.port = authority(request.target, None)
                 if _HAS_BODY(request.fields):  # it would pass for the tunnel's first bytes
-                    raise Refusal("bad_request", "CONNECT can have no body")
+                    raise Refusal(Reason.BAD_REQUEST, "CONNECT can have no body")
             else:
                 caller.protocol = "http"
                 self.explain = partial(write_refusal, method=request.method)
@@ -203,20 +204,20 @@ class ClientConnection(Activity):
             if self._identify(login):
                 break
             if not self._directory.has_tokens:
-                raise Refusal("unknown_client")
+                raise Refusal(Reason.UNKNOWN_CLIENT)
             # git and Maven send a password only once they are asked, on the same connection.
             # Asking is a refusal only if no login follows.
             stays = request.method == b"CONNECT" and request.version != "1.0"
             stays = stays and not _SAYS_CLOSE(request.fields)
             last = login is not None or not stays
             self._challenge(request, log=last, stays=stays)
-            unanswered = "head_timeout" if last else Refusal("unknown_client")
+            unanswered = Reason.HEAD_TIMEOUT if last else Refusal(Reason.UNKNOWN_CLIENT)
             if not stays:
                 inbox.stream.close(linger=True)
                 return
             inbox.take(size)
         else:
-            raise Refusal("unknown_client")
+            raise Refusal(Reason.UNKNOWN_CLIENT)
         if caller.host is not None and caller.port is not None:
             inbox.take(size)
             await Tunnel(self, caller.host, caller.port, _CONNECT).open()
@@ -235,7 +236,7 @@ class ClientConnection(Activity):
         self.caller = Caller(self.caller.address, self.sandbox, "connect")
         self.explain = write_refusal
         self.gate.activities.add(self)
-        self.wait("head_timeout", self.gate.limits.head_timeout)
+        self.wait(Reason.HEAD_TIMEOUT, self.gate.limits.head_timeout)
         self._task = self.gate.spawn(self._run(self._http))
         return True
 
@@ -251,11 +252,11 @@ class ClientConnection(Activity):
             except Malformed as error:
                 raise refusal_of(error) from None
             if fed > 2 * self.gate.limits.head_bytes:  # empty lines count here
-                raise Refusal("head_too_large")
+                raise Refusal(Reason.HEAD_TOO_LARGE)
             await self.inbox.more()
 
     def _challenge(self, request: Request, log: bool, stays: bool) -> None:
-        refusal = Refusal("unknown_client")
+        refusal = Refusal(Reason.UNKNOWN_CLIENT)
         if log:
             self.gate.recorder.record(self.caller.event(refusal))
         self.inbox.stream.write(write_refusal(refusal.challenge(407), request.method, stays))
@@ -266,15 +267,15 @@ class ClientConnection(Activity):
             self.sandbox = self.caller.sandbox = self._directory.by_token(*login)
         return self.sandbox is not None
 
-    def wait(self, silence: Refusal | str | None, seconds: float) -> None:
-        if silence == "connect_timeout":  # it is the origin that we wait for
+    def wait(self, silence: Refusal | Reason | None, seconds: float) -> None:
+        if silence == Reason.CONNECT_TIMEOUT:  # it is the origin that we wait for
             self.gate.arrivals.pop(self, None)
         self._silence = silence
         self.deadline = monotonic() + seconds
 
     def expire(self) -> None:
         silence = self._silence
-        self._end(Refusal(silence) if isinstance(silence, str) else silence)
+        self._end(Refusal(silence) if isinstance(silence, Reason) else silence)
 
     def drain(self) -> None:
         if self._silence is None:

@@ -21,6 +21,7 @@ from gatekeeper.net.stream import Stream, abort_unsent
 from gatekeeper.net.tls import Leaves, OriginTls
 from gatekeeper.policy import Site
 from gatekeeper.quota import Exceeded, Meter
+from gatekeeper.reasons import Reason
 
 if TYPE_CHECKING:
     from gatekeeper.exchange.caller import Caller
@@ -70,8 +71,8 @@ def review(activity: Activity) -> None:
     try:
         activity.review()
     except Refusal as refusal:
-        cause = refusal.detail if refusal.reason == "revoked" else refusal.reason
-        raise Refusal("revoked", cause, rule=refusal.rule) from None
+        cause = refusal.detail if refusal.reason == Reason.REVOKED else refusal.reason
+        raise Refusal(Reason.REVOKED, cause, rule=refusal.rule) from None
 
 
 def _overdue(activity: Activity) -> None:
@@ -87,13 +88,13 @@ def refusal_for(error: Exception) -> Refusal:
         # Its traceback leads back to itself, and would keep a held body until the next collection.
         return error.with_traceback(None)
     if isinstance(error, Exceeded):
-        refusal = Refusal("quota_exceeded", error.what)
+        refusal = Refusal(Reason.QUOTA_EXCEEDED, error.what)
         refusal.headers.append((b"Retry-After", b"%d" % math.ceil(error.retry_seconds)))
         return refusal
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
-        return Refusal("too_many_connections", "it is out of file descriptors")
+        return Refusal(Reason.TOO_MANY_CONNECTIONS, "it is out of file descriptors")
     report(error)
-    return Refusal("internal_error")
+    return Refusal(Reason.INTERNAL_ERROR)
 
 
 def report(error: BaseException) -> None:
@@ -125,7 +126,7 @@ class Gate:
     _held: dict[Sandbox | None, int] = field(default_factory=dict)
     held_in_all: int = 0
     draining: bool = False
-    unavailable: str | None = None  # a reason to refuse all new traffic
+    unavailable: Reason | None = None  # a reason to refuse all new traffic
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -144,7 +145,7 @@ class Gate:
         free = self.limits.held_total_bytes - self.held_in_all - growth
         # On a gateway, a sandbox must leave the others as much as it takes.
         if growth > 0 and free < (own if sandbox and sandbox.meter else 0):
-            raise Refusal("overloaded")
+            raise Refusal(Reason.OVERLOADED)
         self.held_in_all += growth
         if own:
             self._held[sandbox] = own
@@ -166,7 +167,7 @@ class Gate:
         if self.unavailable:
             raise Refusal(self.unavailable)
         if not self.recorder.healthy:
-            raise Refusal("audit_unavailable")
+            raise Refusal(Reason.AUDIT_UNAVAILABLE)
 
     async def keep_deadlines(self) -> None:
         limits = self.limits
@@ -191,7 +192,7 @@ class Gate:
         """Ends whatever their new policies forbid."""
         self._each(self._activities_of(sandboxes), review)
 
-    def end(self, sandboxes: Iterable[Sandbox], reason: str) -> None:
+    def end(self, sandboxes: Iterable[Sandbox], reason: Reason) -> None:
         """Ends all that is open for these sandboxes."""
         self._each(self._activities_of(sandboxes), lambda activity: activity.stop(Refusal(reason)))
 
@@ -200,7 +201,7 @@ class Gate:
         self._each(list(self.activities), lambda activity: activity.drain())
 
     def stop(self) -> None:
-        self._each(list(self.activities), lambda activity: activity.stop(Refusal("shutdown")))
+        self._each(list(self.activities), lambda activity: activity.stop(Refusal(Reason.SHUTDOWN)))
         abort_unsent()
 
     def _each(self, activities: list[Activity], act: Callable[[Activity], None]) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import BadName, is_address, normalise_host
 from gatekeeper.proxy import mitm
+from gatekeeper.reasons import Reason
 
 _SERVER_NAME = 0
 _ENCRYPTED = frozenset({0xFE0D, 0xFFCE})  # ECH, and ESNI before it
@@ -31,10 +32,10 @@ def read_hello(data: bytes, express: bool) -> Hello | None:
         name, kinds = found
         name = name and normalise_host(name)
     except (ValueError, BadName):
-        raise Refusal("bad_hello") from None
+        raise Refusal(Reason.BAD_HELLO) from None
     # An origin might pick another of several names than the one that we judged.
     if kinds.count(_SERVER_NAME) != (name is not None):
-        raise Refusal("bad_hello", "it must name one valid server")
+        raise Refusal(Reason.BAD_HELLO, "it must name one valid server")
     # An address is not a name (RFC 6066 section 3), though some clients send one.
     return Hello(None if name and is_address(name) else name, not _ENCRYPTED.isdisjoint(kinds))
 

@@ -14,6 +14,7 @@ from gatekeeper.proxy import mitm
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.http1.client import Http1Client, Key, Shelf
 from gatekeeper.proxy.sides import OriginSide
+from gatekeeper.reasons import Reason
 
 # A request that cannot be repeated is lost if the origin closes just then. No common server
 # closes a connection that has been idle for less than this.
@@ -85,7 +86,7 @@ class UpstreamPool:
         origin = Http1Client(self.gate, inbox.stream, address, self.shelf, _key(exchange))
         inbox.hand_over(origin)
         if inbox.stream.closed:
-            raise Refusal("upstream_closed")
+            raise Refusal(Reason.UPSTREAM_CLOSED)
         return origin
 
     async def _connect(
@@ -106,7 +107,7 @@ class UpstreamPool:
         except BaseException as error:
             inbox.stream.abort()
             if isinstance(error, OSError):
-                raise Refusal("upstream_tls_failed", _tls_problem(error)) from None
+                raise Refusal(Reason.UPSTREAM_TLS_FAILED, _tls_problem(error)) from None
             raise
         return inbox, address
 
@@ -150,7 +151,7 @@ class MultiplexedUpstreamPool(UpstreamPool):
         try:
             await connection.settled()
             if not connection.has_room():
-                raise Refusal("upstream_closed")
+                raise Refusal(Reason.UPSTREAM_CLOSED)
         except BaseException:
             connection.close()
             raise

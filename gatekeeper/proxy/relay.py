@@ -18,6 +18,7 @@ from gatekeeper.net.stream import reset_on_close
 from gatekeeper.policy import Site
 from gatekeeper.proxy.gate import MOVED, Activity, Gate, refusal_for
 from gatekeeper.quota import Meter
+from gatekeeper.reasons import Reason
 
 _STEP = MIB
 _SPARE_PIPES = 16
@@ -225,7 +226,7 @@ class Relay(Activity):
         return self._gate.limits.idle_timeout
 
     def expire(self) -> None:
-        self.stop(Refusal("idle_timeout"))
+        self.stop(Refusal(Reason.IDLE_TIMEOUT))
 
     def review(self) -> None:
         assert self.sandbox is not None
@@ -236,7 +237,7 @@ class Relay(Activity):
             if not decision.allowed:
                 raise Refusal.of(decision)
             if site.scheme == "https" and not site.passthrough:
-                raise Refusal("unknown_protocol")
+                raise Refusal(Reason.UNKNOWN_PROTOCOL)
         if self._address and (verdict := site.check_address(decision, self._address)) != decision:
             raise Refusal.of(verdict)
 

@@ -8,6 +8,7 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net import socks
 from gatekeeper.policy import normalise_host
 from gatekeeper.proxy.tunnel import Doorway, Tunnel, TunnelReplies
+from gatekeeper.reasons import Reason
 
 # Takes a name and a password, if there are any. True if the sandbox is now known.
 Identify = Callable[[tuple[str, str] | None], bool]
@@ -34,7 +35,7 @@ _MANNERS = TunnelReplies(_reply(socks.SUCCEEDED), _explain)
 async def serve_socks(door: Doorway, has_tokens: bool, identify: Identify) -> None:
     caller = door.caller
     caller.protocol = "socks5"
-    door.wait("handshake_timeout", door.origins.gate.limits.handshake_timeout)
+    door.wait(Reason.HANDSHAKE_TIMEOUT, door.origins.gate.limits.handshake_timeout)
     await _log_in(door, has_tokens, identify)
     door.explain = _explain
     try:
@@ -43,12 +44,12 @@ async def serve_socks(door: Doorway, has_tokens: bool, identify: Identify) -> No
     except ValueError as error:
         if isinstance(error, socks.UnknownAddressType):
             door.explain = lambda refusal: _reply(socks.BAD_ADDRESS_TYPE)
-        raise Refusal("bad_request", "it names no valid host") from None
+        raise Refusal(Reason.BAD_REQUEST, "it names no valid host") from None
     caller.host, caller.port = host, port
     if command != socks.CONNECT:
         door.explain = lambda refusal: _reply(socks.BAD_COMMAND)
     if command != socks.CONNECT or not port:
-        raise Refusal("bad_request", "only SOCKS5's CONNECT to a port is offered")
+        raise Refusal(Reason.BAD_REQUEST, "only SOCKS5's CONNECT to a port is offered")
     await Tunnel(door, host, port, _MANNERS).open()
 
 
@@ -68,7 +69,7 @@ async def _log_in(door: Doorway, has_tokens: bool, identify: Identify) -> None:
     elif socks.NO_LOGIN in methods:
         login, welcome = None, bytes([socks.VERSION, socks.NO_LOGIN])
     else:
-        raise Refusal("bad_request", "it offers no SOCKS5 login that we know")
+        raise Refusal(Reason.BAD_REQUEST, "it offers no SOCKS5 login that we know")
     if not identify(login):
-        raise Refusal("unknown_client")
+        raise Refusal(Reason.UNKNOWN_CLIENT)
     write(welcome)

@@ -17,6 +17,7 @@ from gatekeeper.proxy.aside import aside
 from gatekeeper.proxy.gate import MOVED, Activity, review
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import ClientSide, OriginSide
+from gatekeeper.reasons import Reason
 
 # So much of a body is taken before there is an origin, and kept in case it must be sent again.
 _QUEUE_BYTES = 64 * KIB
@@ -36,7 +37,7 @@ class HttpTransaction(Activity):
     )
 
     _wire: Request
-    _waiting_for: str  # while there is a task
+    _waiting_for: Reason  # while there is a task
 
     def __init__(
         self, origins: UpstreamPool, caller: Caller, client: ClientSide, request: Request
@@ -143,7 +144,7 @@ class HttpTransaction(Activity):
             body, self._held = bytes(held), None
             if len(body) > _READ_AT_ONCE_BYTES:
                 read = partial(self._read_aside, body, self._exchange.sandbox.policy)
-                self._defer("overloaded", _READING_SECONDS, read)
+                self._defer(Reason.OVERLOADED, _READING_SECONDS, read)
             else:
                 self._exchange.read_body(body)
                 self._forward(body)
@@ -169,7 +170,9 @@ class HttpTransaction(Activity):
             self._wire, body = self._exchange.seal(self._gate.vault, body)
         except Pending as pending:
             self._defer(
-                "secret_unavailable", _SECRET_SECONDS, partial(self._forward_later, pending, body)
+                Reason.SECRET_UNAVAILABLE,
+                _SECRET_SECONDS,
+                partial(self._forward_later, pending, body),
             )
             return
         if body:
@@ -187,7 +190,7 @@ class HttpTransaction(Activity):
         self._forward(body)
 
     def _dial(self) -> None:
-        self._defer("connect_timeout", self._gate.limits.connect_timeout, self._dial_and_send)
+        self._defer(Reason.CONNECT_TIMEOUT, self._gate.limits.connect_timeout, self._dial_and_send)
 
     async def _dial_and_send(self) -> None:
         origin = await self._origins.open(self._exchange)
@@ -217,7 +220,7 @@ class HttpTransaction(Activity):
         if response.status < 200 and response.status != 101:
             self._interim += 1
             if self._interim > _MAX_INTERIM:
-                raise Refusal("bad_response", "its interim responses do not end")
+                raise Refusal(Reason.BAD_RESPONSE, "its interim responses do not end")
             exchange.request.expects_continue &= response.status != 100
             self._client.send_interim(response)
         else:
@@ -274,11 +277,11 @@ class HttpTransaction(Activity):
         else:
             if origin.reused and self._exchange.status is None:
                 self._origins.distrust(self._exchange.dialled)
-            self.stop(Refusal("upstream_closed"))
+            self.stop(Refusal(Reason.UPSTREAM_CLOSED))
 
     # The end.
 
-    def _defer(self, overdue: str, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
+    def _defer(self, overdue: Reason, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
         """Carries on in a task. `overdue` is the reason for refusing if that takes too long."""
 
         async def run() -> None:
@@ -291,11 +294,11 @@ class HttpTransaction(Activity):
         self._waiting_for, self.deadline = overdue, monotonic() + seconds
         self._task = self._gate.spawn(run())
 
-    def _timer(self) -> str:
+    def _timer(self) -> Reason:
         if self._task:
             return self._waiting_for
         waiting = self._request_done and self._exchange.status is None
-        return "first_byte_timeout" if waiting else "idle_timeout"
+        return Reason.FIRST_BYTE_TIMEOUT if waiting else Reason.IDLE_TIMEOUT
 
     def patience(self) -> float:
         seconds: float = getattr(self._gate.limits, self._timer())
@@ -305,7 +308,9 @@ class HttpTransaction(Activity):
         self.stop(Refusal(self._timer()))
 
     def review(self) -> None:
-        if not (self._task and self._waiting_for == "overloaded"):  # else once the body is read
+        if not (
+            self._task and self._waiting_for == Reason.OVERLOADED
+        ):  # else once the body is read
             self._exchange.review(self._origin.address if self._origin else None)
 
     def _finish_once_sent(self) -> None:
@@ -324,7 +329,7 @@ class HttpTransaction(Activity):
         if self._over:
             return
         exchange, client = self._exchange, self._client
-        gone = refusal.reason == "client_closed"
+        gone = refusal.reason == Reason.CLIENT_CLOSED
         if gone and self._response_done and self._request_done:
             # It has done its part, and the origin is still taking the end.
             self.deadline = monotonic() + min(_TAIL_SECONDS, self.patience())
@@ -336,14 +341,14 @@ class HttpTransaction(Activity):
         elif gone or exchange.status is not None:
             self._end(refusal)
             client.cut(
-                at_once=refusal.verdict == "deny" or gone or refusal.reason == "idle_timeout"
+                at_once=refusal.verdict == "deny" or gone or refusal.reason == Reason.IDLE_TIMEOUT
             )
         else:
             response, body = refusal.answer(exchange.is_grpc(), exchange.request.fields)
             exchange.status = refusal.status
             self._end(refusal)
             # Where a malformed request ends is not known, so nothing may follow it.
-            exchange.request.close |= refusal.reason in ("bad_request", "internal_error")
+            exchange.request.close |= refusal.reason in (Reason.BAD_REQUEST, Reason.INTERNAL_ERROR)
             if exchange.request.method == b"HEAD":
                 response.length, body = 0, b""
             client.send_head(response)

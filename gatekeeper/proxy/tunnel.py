@@ -18,6 +18,7 @@ from gatekeeper.proxy.hello import Hello, read_hello
 from gatekeeper.proxy.http1.server import Http1Server
 from gatekeeper.proxy.pool import UpstreamPool, dial
 from gatekeeper.proxy.relay import Relay
+from gatekeeper.reasons import Reason
 
 TLS_HANDSHAKE = 22
 _ACCESS_DENIED = b"\x15\x03\x03\x00\x02\x02\x31"  # a fatal TLS alert
@@ -45,7 +46,7 @@ class Doorway(Protocol):
     caller: Caller
     explain: Explain
 
-    def wait(self, silence: Refusal | str | None, seconds: float) -> None: ...
+    def wait(self, silence: Refusal | Reason | None, seconds: float) -> None: ...
 
     def admit(self) -> None: ...
 
@@ -63,7 +64,7 @@ async def accept_tls(
         await inbox.stream.start_tls(context, hello=inbox.take())
     except OSError as error:
         cause = getattr(error, "reason", None) or "closed"
-        raise Refusal("client_tls_failed", f"{cause}; {hint}") from None
+        raise Refusal(Reason.CLIENT_TLS_FAILED, f"{cause}; {hint}") from None
 
 
 class Tunnel:
@@ -105,7 +106,7 @@ class Tunnel:
             raise Refusal.of(self._site(_likely_scheme(self._port)).decision)
         self._say_yes()
         if known:
-            door.wait("handshake_timeout", limits.handshake_timeout)
+            door.wait(Reason.HANDSHAKE_TIMEOUT, limits.handshake_timeout)
         else:
             door.wait(Refusal.of(self._site("tcp").decision), limits.handshake_timeout)
         protocol = await self._sniff()
@@ -118,7 +119,7 @@ class Tunnel:
         else:
             self._caller.protocol = "tcp"
             decision = self._site("tcp").decision
-            self._waive(Refusal("unknown_protocol") if known else Refusal.of(decision))
+            self._waive(Refusal(Reason.UNKNOWN_PROTOCOL) if known else Refusal.of(decision))
             await self._relay("tcp")
 
     def _say_yes(self) -> None:
@@ -148,7 +149,7 @@ class Tunnel:
         door = self._door
         self._caller.protocol = "tls"
         door.explain = lambda refusal: _ACCESS_DENIED
-        door.wait("handshake_timeout", self._gate.limits.handshake_timeout)
+        door.wait(Reason.HANDSHAKE_TIMEOUT, self._gate.limits.handshake_timeout)
         hello = await self._read_hello()
         if self._bare and hello.name:
             self._rename(hello.name)
@@ -159,10 +160,10 @@ class Tunnel:
         if not site.decision.allowed:
             self._waive(self._closed(site))
         if not self._bare and hello.name != self._host:
-            mismatch = Refusal("host_mismatch", f"the TLS handshake names {hello.name}")
-            self._waive(mismatch if hello.name else Refusal("sni_missing"))
+            mismatch = Refusal(Reason.HOST_MISMATCH, f"the TLS handshake names {hello.name}")
+            self._waive(mismatch if hello.name else Refusal(Reason.SNI_MISSING))
         if site.passthrough and hello.encrypted:
-            self._waive(Refusal("ech_not_allowed"))
+            self._waive(Refusal(Reason.ECH_NOT_ALLOWED))
         if site.passthrough or self._waived:
             await self._relay("https")
         else:
@@ -170,7 +171,7 @@ class Tunnel:
 
     def _closed(self, site: Site) -> Refusal:
         if self._bare:
-            return Refusal("sni_missing", "and no rule allows its address")
+            return Refusal(Reason.SNI_MISSING, "and no rule allows its address")
         refusal = Refusal.of(site.decision)
         if site.secrets and self._gate.observe:
             refusal.detail = "relayed unread: a secret is swapped in only where a rule allows"
@@ -184,7 +185,7 @@ class Tunnel:
             if len(inbox.data) >= limit:
                 break
             await inbox.more()
-        raise Refusal("hello_too_large")
+        raise Refusal(Reason.HELLO_TOO_LARGE)
 
     async def _intercept(self, site: Site) -> None:
         inbox, stream, caller = self._inbox, self._inbox.stream, self._caller
@@ -205,7 +206,7 @@ class Tunnel:
             gate.before_relay(site)
         if self._caller.sandbox and (meter := self._caller.sandbox.meter):
             meter.request()
-        self._door.wait("connect_timeout", gate.limits.connect_timeout)
+        self._door.wait(Reason.CONNECT_TIMEOUT, gate.limits.connect_timeout)
         origin, address = await dial(gate, site, site.decision)
         try:
             require_spare()  # for `detach`

@@ -13,6 +13,7 @@ from gatekeeper.policy.positions import also_watched
 from gatekeeper.policy.rules import Verdict
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.site import Site
+from gatekeeper.reasons import Reason
 
 # Each kind of change: whether it widens, and its heading.
 KINDS = {
@@ -119,7 +120,7 @@ class View:
         if resolved := self._literal or address:
             reached = site.judge_address(resolved, verdict.permits)
             address_rule = reached.rule if address else None
-            if reached.reason != "allowed":
+            if reached.reason != Reason.ALLOWED:
                 return Outcome(_NOTHING, reached, address_rule)
         facts = self._granted | {Fact("passthrough")} if site.passthrough else self._granted
         if self._watched and not any(map(site.admits_foreign, verdict.permits)):
@@ -152,7 +153,7 @@ class Changes:
         whole = Fact("secret", fact.secret) if fact.secret else _REQUEST
         if kind is None or (fact != whole and whole not in other.facts):
             return
-        deny = other.verdict.rule if other.verdict.reason.startswith("denied") else None
+        deny = other.verdict.rule if other.verdict.reason.startswith(Reason.DENIED) else None
         rules = granting.verdict.permits
         by_address = (
             request.address and not other.facts and other.verdict.reason.endswith("address")

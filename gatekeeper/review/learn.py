@@ -14,6 +14,7 @@ from gatekeeper.policy.paths import narrowest_pattern
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.render import METHOD, entry, flow, smallest_rule
 from gatekeeper.policy.targets import Target
+from gatekeeper.reasons import Reason
 from gatekeeper.review.traffic import Seen
 
 MAX_NOTES = 50  # shown in the proposal's text
@@ -96,7 +97,7 @@ def learn(traffic: Iterable[tuple[Seen, int]], base: Policy | None, max_paths: i
 
 def _limited(request: Request, decision: Decision | None) -> bool:
     """Whether a rule without a protocol would allow far more than was asked."""
-    by_policy = decision is not None and decision.reason == "action_not_allowed"
+    by_policy = decision is not None and decision.reason == Reason.ACTION_NOT_ALLOWED
     return by_policy or request.actions not in ((), (OTHER,))
 
 
@@ -108,15 +109,15 @@ def _forwarded(rule: Rule, base: Policy) -> Rule:
 
 def _objection(seen: Seen, request: Request) -> str | None:
     kind = classify(request.host) if is_address(request.host) else None
-    if seen.reason == "forbidden_address" or (kind and kind.forbidden):
+    if seen.reason == Reason.FORBIDDEN_ADDRESS or (kind and kind.forbidden):
         return "an address that no rule can allow"
-    if seen.reason == "private_address" or (kind and kind.non_public):
+    if seen.reason == Reason.PRIVATE_ADDRESS or (kind and kind.non_public):
         return _PRIVATE
     if seen.flagged:
         return f"flagged as {seen.reason}"
     if seen.verdict in ("deny", "would_deny") and seen.reason not in _UNLISTED:
         return f"refused as {seen.reason}"
-    if seen.reason == "resolve_failed":
+    if seen.reason == Reason.RESOLVE_FAILED:
         return "the name did not resolve"
     return None
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.model import Expectation, Request
 from gatekeeper.policy.policy import Policy
+from gatekeeper.reasons import Reason
 
 
 class Outcome(NamedTuple):
@@ -35,7 +36,7 @@ def _run(policy: Policy, test: Expectation, read_query: QueryReader | None) -> O
     if decision.allowed and test.secret:
         secret = policy.secrets[test.secret]
         if secret not in policy.secrets_for(test.request):
-            reason, where = "secret_out_of_scope", secret.where
+            reason, where = Reason.SECRET_OUT_OF_SCOPE, secret.where
             message = f"The request is allowed, but {secret.name} may not go with it."
-    passed = (reason == "allowed") == test.allowed and test.reason in (None, reason)
+    passed = (reason == Reason.ALLOWED) == test.allowed and test.reason in (None, reason)
     return Outcome(test, passed, f"{reason}: {message}" + (f" ({where})" if where else ""))

@@ -10,6 +10,7 @@ from gatekeeper.policy.model import Request
 from gatekeeper.policy.names import BadName, normalise_host
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.targets import Scheme
+from gatekeeper.reasons import Reason
 
 # A refused CONNECT or SOCKS request does not say what it would have carried. Most carry TLS.
 _SCHEMES: dict[str, Scheme] = {"http": "http", "tcp": "tcp"}
@@ -43,7 +44,7 @@ class Seen(NamedTuple):
         scheme = _SCHEMES.get(self.protocol, "https")
         if self.protocol not in ("http", "https") or not (self.method and self.path):
             return Request(scheme, host, port)
-        foreign = self.reason == "foreign_credential"
+        foreign = self.reason == Reason.FOREIGN_CREDENTIAL
         asked = (self.method.upper(), self.path, self.websocket, foreign)
         return Request(scheme, host, port, *asked, None, self.actions)
 

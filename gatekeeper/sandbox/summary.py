@@ -7,14 +7,19 @@ from pathlib import Path
 
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.traffic import seen
-from gatekeeper.exchange.refusal import REASONS
 from gatekeeper.net.synthetic import NETWORKS
 from gatekeeper.policy import Decision, Policy, is_address
 from gatekeeper.policy.errors import printable
+from gatekeeper.reasons import POLICY_REASONS, Reason
 
 _KEPT, _SHOWN, _WIDEST = 200, 8, 160
 # Errors that mean only that one side had had enough.
-_ROUTINE = ("client_closed", "shutdown", "idle_timeout")
+# For the other reasons, the policy or the event's detail says more than the reason's sentence.
+_SELF_EXPLANATORY = {*Reason} - {*POLICY_REASONS, Reason.BAD_QUERY, Reason.BAD_NAME} | {
+    Reason.FORBIDDEN_ADDRESS,
+    Reason.SECRET_OUT_OF_SCOPE,
+}
+_ROUTINE = (Reason.CLIENT_CLOSED, Reason.SHUTDOWN, Reason.IDLE_TIMEOUT)
 _VERBS = {"deny": "refused", "would_deny": "would refuse", "error": "failed"}
 
 
@@ -52,13 +57,13 @@ class Summary:
             # All names that lack a tcp:// rule share this address, so the gate cannot tell which.
             rule = f"tcp://NAME:{event.port}"
             return f"That address stands for a name. If this is not HTTP, allow {rule}.", None
-        if event.reason in REASONS:
-            return REASONS[event.reason][2] + ".", None
+        if event.reason in _SELF_EXPLANATORY:
+            return Reason(event.reason).sentence + ".", None
         decision = self._decide(event)
         if decision and decision.reason == event.reason:
             # Letting someone else's credential through is no advice to give in passing.
             return decision.message, None if event.flagged else decision.fix
-        if event.reason == "private_address" and event.host and event.port:
+        if event.reason == Reason.PRIVATE_ADDRESS and event.host and event.port:
             message = "It resolves to an address that is not public."
             return f"{message} Put that range in `private:` on its rule.", None
         return event.detail or "", None

@@ -14,6 +14,7 @@ from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.render import entry as render
 from gatekeeper.policy.render import flow
 from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, DEFAULT_PORT, Target
+from gatekeeper.reasons import Reason
 from gatekeeper.review.samples import address_samples
 from gatekeeper.translate.compare import excess, plainest
 from gatekeeper.translate.lower import Lowered, allow_rules, lower, reach_of
@@ -148,7 +149,7 @@ def _beyond_rules(dialect: Dialect, entries: Sequence[Entry], policy: Policy) ->
         for message, request in _other_ways(dialect, entry, addresses):
             reason = "" if message in found else policy.decide(request).reason
             # A deny of names also catches one that the source let through by its address.
-            if reason.endswith("_not_allowed") or (request.address and reason == "denied"):
+            if reason.endswith("_not_allowed") or (request.address and reason == Reason.DENIED):
                 found[message] = Loss("refused", entry.where, message, str(request))
     return list(found.values())
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.lines import LINE_BYTES, json_line, terminal_line
-from gatekeeper.exchange.refusal import REASONS
+from gatekeeper.reasons import Reason
 from tests.audit.events import event, refusal
 from tests.support.programs import CHECKOUT
 
@@ -93,4 +93,4 @@ def test_terminal_lines(given_event, text):
 
 def test_the_manual_explains_every_reason_of_the_gate():
     manual = (CHECKOUT / "docs" / "audit.md").read_text()
-    assert [reason for reason in REASONS if f"`{reason}`" not in manual] == []
+    assert [reason for reason in Reason if f"`{reason}`" not in manual] == []

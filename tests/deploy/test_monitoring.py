@@ -7,15 +7,15 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from gatekeeper.audit.event import Protocol, Verdict
-from gatekeeper.exchange.refusal import REASONS
+from gatekeeper.audit.event import Protocol
+from gatekeeper.reasons import Reason, Verdict
 from tests.deploy.files import DEPLOY, run
 
 FOLDER = DEPLOY / "monitoring"
 ALERTS = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((FOLDER / "dashboard.json").read_text())
 PANELS = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
-VALUES = {"reason": REASONS, "verdict": get_args(Verdict), "protocol": get_args(Protocol)}
+VALUES = {"reason": Reason, "verdict": get_args(Verdict), "protocol": get_args(Protocol)}
 
 
 def test_each_alert_fires_when_it_should_and_only_then():

@@ -7,9 +7,9 @@ import pytest
 from typer.main import get_command
 
 from gatekeeper.cli.main import application
-from gatekeeper.exchange.refusal import REASONS
 from gatekeeper.limits import KIB, MIB, Limits
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS, CREDENTIAL_KEYS
+from gatekeeper.reasons import Reason
 from gatekeeper.review.lint import CODES
 from tests.docs.manual import PAGES
 from tests.support.programs import CHECKOUT
@@ -163,7 +163,7 @@ def test_the_credentials_that_are_looked_for_are_listed():
 
 
 def test_each_reason_code_is_explained():
-    assert not set(REASONS) - set(PAGES["audit"].spans)
+    assert not set(Reason) - set(PAGES["audit"].spans)
 
 
 def test_each_finding_of_check_is_explained():

@@ -19,6 +19,7 @@ from gatekeeper.policy import loads
 from gatekeeper.proxy.aside import aside
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.transaction import HttpTransaction
+from gatekeeper.reasons import Reason
 from tests.support.waiting import DEADLINE
 
 POLICY = "allow: [{host: api.test, mcp: {tools: [read]}}]"
@@ -80,7 +81,7 @@ def test_bodies_of_requests_that_are_reset_while_they_wait_to_be_read(kept):
         await asyncio.sleep(0)
         waiting = kept()
         while trips:
-            trips.pop().stop(Refusal("client_closed"))
+            trips.pop().stop(Refusal(Reason.CLIENT_CLOSED))
         go.set()
         await busy
         await worker.settle()

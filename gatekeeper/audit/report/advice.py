@@ -6,6 +6,7 @@ from gatekeeper.audit.event import Event
 from gatekeeper.audit.report.ranking import Row
 from gatekeeper.audit.traffic import seen
 from gatekeeper.policy.render import entry, flow
+from gatekeeper.reasons import Reason
 from gatekeeper.review.learn import learn
 from gatekeeper.review.traffic import Seen
 
@@ -47,7 +48,9 @@ def advise(row: Row) -> dict[str, Any]:
         e.protocol in ("connect", "socks5") and e.port != 443 for e in events
     ):
         notes.append("Taken for HTTPS: for another protocol, write tcp://.")
-    denies = sorted({e.rule for e in events if e.rule and e.reason in ("denied", "denied_address")})
+    denies = sorted(
+        {e.rule for e in events if e.rule and e.reason in (Reason.DENIED, Reason.DENIED_ADDRESS)}
+    )
     if denies:
         notes.append(f"Denied by {', '.join(denies)}, which no allow rule overrides.")
     for _, cause in proposal.left_out:
@@ -61,4 +64,4 @@ def advise(row: Row) -> dict[str, Any]:
 
 
 def _is_lookup(event: Seen) -> bool:
-    return event.protocol == "dns" and event.reason == "host_not_allowed"
+    return event.protocol == "dns" and event.reason == Reason.HOST_NOT_ALLOWED

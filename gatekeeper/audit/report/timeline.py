@@ -4,7 +4,8 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
-from gatekeeper.audit.event import Event, Verdict
+from gatekeeper.audit.event import Event
+from gatekeeper.reasons import Verdict
 
 BARS = 120
 VERDICTS: tuple[str, ...] = get_args(Verdict)

@@ -12,10 +12,16 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Decision, Site
 from gatekeeper.policy.actions import OTHER, PUSHING, Actions
+from gatekeeper.reasons import Reason
 
 _LOGGED = 32
 # For any other reason, the client needs the usual answer: a challenge for a login, say.
-_EXPLAINED = ("action_not_allowed", "path_not_allowed", "method_not_allowed", "denied")
+_EXPLAINED = (
+    Reason.ACTION_NOT_ALLOWED,
+    Reason.PATH_NOT_ALLOWED,
+    Reason.METHOD_NOT_ALLOWED,
+    Reason.DENIED,
+)
 
 
 class _Reader(NamedTuple):
@@ -37,7 +43,7 @@ class Reading:
         self._head = head
         self._explain: Callable[[Refusal], None] | None = None
         self._readers: list[_Reader] = []
-        self._problem: tuple[str, str | None] | None = None  # a refusal's reason and detail
+        self._problem: tuple[Reason, str | None] | None = None  # a refusal's reason and detail
 
     @classmethod
     def begin(
@@ -66,7 +72,7 @@ class Reading:
             if self._readers == [_READERS["git"]] and path.endswith(PUSHING):
                 self.push = Push(bool(codings), limits.held_body_bytes)
             elif (request.length or 0) > limits.held_body_bytes:
-                self.actions, self._problem = (OTHER,), ("body_too_large", None)
+                self.actions, self._problem = (OTHER,), (Reason.BODY_TOO_LARGE, None)
         if self.actions is None and request.length == 0:
             self.feed(b"", True)
         return self
@@ -89,7 +95,7 @@ class Reading:
             self._give_up(problem)
 
     def _give_up(self, problem: str) -> None:
-        self.actions, self._problem = (OTHER,), ("body_unreadable", problem)
+        self.actions, self._problem = (OTHER,), (Reason.BODY_UNREADABLE, problem)
 
     def feed(self, data: bytes, last: bool) -> bool:
         """Takes each piece of a push, or any other body whole. True when it has just found out."""
@@ -105,7 +111,7 @@ class Reading:
         return self.actions is not None
 
     def refusal(self, decision: Decision) -> Refusal:
-        if self._problem and decision.reason == "action_not_allowed":
+        if self._problem and decision.reason == Reason.ACTION_NOT_ALLOWED:
             return Refusal(*self._problem, rule=decision.rule)
         refusal = Refusal.of(decision)
         if decision.reason in _EXPLAINED and self.actions and not self._problem:

@@ -9,9 +9,10 @@ from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.read_rules import parse_method
 from gatekeeper.policy.loading.reader import Reader, boolean, one_of
-from gatekeeper.policy.model import REASONS, Expectation, Request
+from gatekeeper.policy.model import Expectation, Request
 from gatekeeper.policy.names import is_address, normalise_host, parse_authority
 from gatekeeper.policy.targets import DEFAULT_PORT, parse_scheme
+from gatekeeper.reasons import POLICY_REASONS, Reason
 
 TEST_KEYS = ("allow", "deny", "secret", "reason", "address", "foreign_credential")
 
@@ -71,10 +72,12 @@ def read_test(reader: Reader, node: Node) -> Expectation | None:
         reader.problem(node, "a test has either allow: or deny:", "Start each test with '- '.")
     request = reader.value(fields.get("allow") or fields.get("deny"), parse_request)
     secret = reader.value(fields.get("secret"), str)
-    reason = reader.value(fields.get("reason"), one_of(*REASONS, "secret_out_of_scope"))
+    reason = reader.value(fields.get("reason"), one_of(*POLICY_REASONS))
     address = reader.value(fields.get("address"), parse_address)
     foreign = reader.value(fields.get("foreign_credential"), boolean)
     if reader.failures > before or request is None:
         return None
     request = request._replace(address=address, foreign=bool(foreign))
-    return Expectation("allow" in fields, request, secret, reason, reader.where(node))
+    return Expectation(
+        "allow" in fields, request, secret, Reason(reason) if reason else None, reader.where(node)
+    )

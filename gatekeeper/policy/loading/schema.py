@@ -6,8 +6,8 @@ from gatekeeper.policy.loading.read_rules import ALLOW_KEYS, DENY_KEYS, DNS_TYPE
 from gatekeeper.policy.loading.read_secrets import MAX_LENGTH, MIN_RANDOM
 from gatekeeper.policy.loading.read_shapes import AWS_KEYS, FILE_KEYS
 from gatekeeper.policy.loading.read_sources import SOURCE_KEYS
-from gatekeeper.policy.model import REASONS
 from gatekeeper.policy.presets import preset_names
+from gatekeeper.reasons import POLICY_REASONS
 
 type Schema = dict[str, Any]
 
@@ -138,7 +138,7 @@ def _test() -> Schema:
         "allow": _about("[METHOD] URL [ACTION...] of a request that must pass."),
         "deny": _about("[METHOD] URL [ACTION...] of a request that must be refused."),
         "secret": _about("The request carries this secret."),
-        "reason": _about("The reason code to expect.", {"enum": [*REASONS, "secret_out_of_scope"]}),
+        "reason": _about("The reason code to expect.", {"enum": [*map(str, POLICY_REASONS)]}),
         "address": _about("What the name resolves to."),
         "foreign_credential": _about("The request carries someone else's credential.", _FLAG),
     }

@@ -11,6 +11,7 @@ from gatekeeper.proxy.gate import MOVED, NEVER, Activity, Gate
 from gatekeeper.proxy.http1.reader import UNTIL_CLOSE, Reader
 from gatekeeper.proxy.http1.syntax import Malformed, write_chunk
 from gatekeeper.proxy.sides import ResponseSink
+from gatekeeper.reasons import Reason
 
 _IDLE_SECONDS = 30
 _IDLE_PER_ORIGIN = 128
@@ -117,7 +118,7 @@ class Http1Client(Activity):
             try:
                 response = reader.response()
             except Malformed:
-                raise Refusal("bad_response") from None
+                raise Refusal(Reason.BAD_RESPONSE) from None
             if response is None:
                 return
             sink.response_head(response)
@@ -131,7 +132,7 @@ class Http1Client(Activity):
         if (data or self._answered) and self._sink is sink:
             sink.response_body(data, self._answered, reader.trailers)
         if reader.broken:
-            raise Refusal("bad_response", "its chunks are malformed")
+            raise Refusal(Reason.BAD_RESPONSE, "its chunks are malformed")
 
     def ended(self, clean: bool) -> None:
         sink = self._sink

@@ -15,6 +15,7 @@ from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.session import Session
 from gatekeeper.proxy.sides import RequestSink
 from gatekeeper.proxy.transaction import HttpTransaction, wants_the_rest
+from gatekeeper.reasons import Reason
 
 # The body of a refused request is skipped up to this size; a longer one ends the connection.
 _SKIP_BYTES = 64 * KIB
@@ -37,8 +38,8 @@ def write_refusal(refusal: Refusal, method: bytes = b"", stays: bool = False) ->
 
 def refusal_of(error: Malformed) -> Refusal:
     if isinstance(error, TooLong):
-        return Refusal("head_too_large", "its target is too long", status=414)
-    return Refusal("head_too_large" if isinstance(error, TooLarge) else "bad_request")
+        return Refusal(Reason.HEAD_TOO_LARGE, "its target is too long", status=414)
+    return Refusal(Reason.HEAD_TOO_LARGE if isinstance(error, TooLarge) else Reason.BAD_REQUEST)
 
 
 class Http1Server(Session):
@@ -77,7 +78,7 @@ class Http1Server(Session):
 
     def lost(self) -> None:
         if self._trip:
-            self._trip.stop(Refusal("client_closed"))
+            self._trip.stop(Refusal(Reason.CLIENT_CLOSED))
         self.forget()
 
     def congested(self, full: bool) -> None:
@@ -143,7 +144,7 @@ class Http1Server(Session):
         if self._trip and (data or not reader.in_body):
             self._trip.request_body(data, not reader.in_body)
         if reader.broken:
-            self.stop(Refusal("bad_request", "its chunks are malformed"))
+            self.stop(Refusal(Reason.BAD_REQUEST, "its chunks are malformed"))
 
     def _after_end(self) -> None:
         reader = self._reader
@@ -153,7 +154,7 @@ class Http1Server(Session):
         elif reader.until_close:
             self._trip.request_body(b"", True)
         elif reader.in_body:
-            self._trip.stop(Refusal("client_closed"))
+            self._trip.stop(Refusal(Reason.CLIENT_CLOSED))
         else:
             self.deadline = MOVED
 
@@ -233,9 +234,9 @@ class Http1Server(Session):
         if self._trip and self.stream.unsent():
             self.deadline = MOVED  # it may only be reading slowly
         elif self._trip:
-            self._trip.stop(Refusal("client_closed"))
+            self._trip.stop(Refusal(Reason.CLIENT_CLOSED))
         elif self._in_head:
-            self.stop(Refusal("head_timeout"))
+            self.stop(Refusal(Reason.HEAD_TIMEOUT))
         else:
             self.close()
 
@@ -244,9 +245,9 @@ class Http1Server(Session):
             if self._trip:
                 self._request.close = True
                 self._trip.stop(refusal)
-            elif not self.stream.closed and refusal.reason != "shutdown":
+            elif not self.stream.closed and refusal.reason != Reason.SHUTDOWN:
                 self.record(refusal)
-                if self._in_head or refusal.reason in ("bad_request", "head_too_large"):
+                if self._in_head or refusal.reason in (Reason.BAD_REQUEST, Reason.HEAD_TOO_LARGE):
                     self.stream.write(write_refusal(refusal))
         finally:
             self.close(linger=True, whole=not self._until_close)

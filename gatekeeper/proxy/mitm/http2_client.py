@@ -21,6 +21,7 @@ from gatekeeper.proxy.mitm.http2 import (
     split_fields,
 )
 from gatekeeper.proxy.sides import ResponseSink
+from gatekeeper.reasons import Reason
 
 # Room for all of a client's streams, or those that it does not read would starve the others.
 _WINDOW = 256 * STREAM_WINDOW
@@ -34,7 +35,7 @@ def _checked[T](read: Callable[[Headers], T], fields: Headers) -> T:
     try:
         return read(fields)
     except ValueError:
-        raise Refusal("bad_response") from None
+        raise Refusal(Reason.BAD_RESPONSE) from None
 
 
 class _Call(Channel):
@@ -73,7 +74,7 @@ class _Call(Channel):
         pseudo, headers = _checked(split_fields, fields)
         status = pseudo.get(b":status", b"")
         if not (len(pseudo) == 1 and len(status) == 3 and status.isdigit() and status >= b"100"):
-            raise Refusal("bad_response")
+            raise Refusal(Reason.BAD_RESPONSE)
         response = Response(int(status), b"", "2", pack(headers), 0 if ended else None)
         response.trailers_may_follow = not ended
         if self.sink:
@@ -86,13 +87,13 @@ class _Call(Channel):
         if self._left is not None:
             self._left -= len(data)
         if not self._answered or (self._left or 0) < 0:
-            raise Refusal("bad_response")
+            raise Refusal(Reason.BAD_RESPONSE)
         if self.sink and data:
             self.sink.response_body(data, False)
 
     def on_end(self, trailers: Headers | None) -> None:
         if self._left or not self._answered:
-            raise Refusal("upstream_closed")
+            raise Refusal(Reason.UPSTREAM_CLOSED)
         if self.sink:
             self.sink.response_body(
                 b"", True, _checked(pack_trailers, trailers) if trailers else None
@@ -173,7 +174,7 @@ class Http2Client(Peer[_Call]):
             self.close()
 
     def on_violation(self, too_large: bool) -> None:
-        self.crashed(Refusal("bad_response"))
+        self.crashed(Refusal(Reason.BAD_RESPONSE))
 
     def crashed(self, error: Exception) -> None:
         refusal = refusal_for(error)

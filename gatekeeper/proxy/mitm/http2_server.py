@@ -25,6 +25,7 @@ from gatekeeper.proxy.pool import MultiplexedUpstreamPool, UpstreamPool
 from gatekeeper.proxy.session import Session
 from gatekeeper.proxy.sides import RequestSink
 from gatekeeper.proxy.transaction import HttpTransaction
+from gatekeeper.reasons import Reason
 
 _WINDOW = 4 * MIB
 _FRAME_SIZE = 16 * KIB
@@ -74,22 +75,22 @@ class _Call(Channel):
         self._seen += len(data)
         if self.trip and data:
             if self.request.length is not None and self._seen > self.request.length:
-                raise Refusal("bad_request", "its body is longer than it said")
+                raise Refusal(Reason.BAD_REQUEST, "its body is longer than it said")
             self.trip.request_body(data, self._seen == self.request.length)
 
     def on_end(self, trailers: Headers | None) -> None:
         if self.trip:
             if self.request.length not in (None, self._seen):
-                raise Refusal("bad_request", "its body is not as long as it said")
+                raise Refusal(Reason.BAD_REQUEST, "its body is not as long as it said")
             if trailers:
                 try:
                     pack_trailers(trailers)  # only to check them: they go no further
                 except ValueError:
-                    raise Refusal("bad_request", "its trailers are malformed") from None
+                    raise Refusal(Reason.BAD_REQUEST, "its trailers are malformed") from None
             self.trip.request_body(b"", True)
 
     def on_reset(self, code: int) -> None:
-        self.stop(Refusal("client_closed"))
+        self.stop(Refusal(Reason.CLIENT_CLOSED))
 
     def on_congestion(self, full: bool) -> None:
         if self.trip:
@@ -175,7 +176,7 @@ class Http2Server(Peer[_Call], Session):
         try:
             call.request = _request(event.headers, event.stream_ended is not None)
         except ValueError:
-            self.record(refusal := Refusal("bad_request"))
+            self.record(refusal := Refusal(Reason.BAD_REQUEST))
             response, body = refusal.answer()
             if (b":method", b"HEAD") in event.headers:
                 response.length, body = 0, b""
@@ -199,14 +200,14 @@ class Http2Server(Peer[_Call], Session):
             self.close(linger=True)
 
     def on_violation(self, too_large: bool) -> None:
-        self.stop(Refusal("head_too_large" if too_large else "bad_request"))
+        self.stop(Refusal(Reason.HEAD_TOO_LARGE if too_large else Reason.BAD_REQUEST))
 
     def ended(self, clean: bool) -> None:
         self.lost()
 
     def lost(self) -> None:
         self.broken = True
-        self.stop(Refusal("client_closed"))
+        self.stop(Refusal(Reason.CLIENT_CLOSED))
 
     def congested(self, full: bool) -> None:
         # A client that does not read cannot make us queue answers to its pings.
@@ -229,7 +230,7 @@ class Http2Server(Peer[_Call], Session):
 
     def expire(self) -> None:
         if self._in_head and self.h2.in_head:
-            self.stop(Refusal("head_timeout"))
+            self.stop(Refusal(Reason.HEAD_TIMEOUT))
         elif self._in_head or self.busy:  # that block was trailers, and has ended
             self._in_head, self.deadline = False, NEVER if self.busy else MOVED
         else:
@@ -242,7 +243,11 @@ class Http2Server(Peer[_Call], Session):
             self.close()
 
     def stop(self, refusal: Refusal) -> None:
-        if not (self.busy or self.stream.closed or refusal.reason in ("shutdown", "client_closed")):
+        if not (
+            self.busy
+            or self.stream.closed
+            or refusal.reason in (Reason.SHUTDOWN, Reason.CLIENT_CLOSED)
+        ):
             self.record(refusal)
         try:
             for call in list(self.channels.values()):

@@ -1,6 +1,7 @@
 """The one audit event of an exchange that went through addons."""
 
 from gatekeeper.audit.event import Event
+from gatekeeper.reasons import Reason
 
 
 def add_inner(event: Event, inner: Event, dismissed: bool, changed: bool) -> None:
@@ -24,7 +25,7 @@ def add_inner(event: Event, inner: Event, dismissed: bool, changed: bool) -> Non
 def add_author(event: Event, author: str) -> None:
     """The response was this addon's own."""
     if (event.status or 0) >= 400:
-        event.verdict, event.reason, event.rule = "deny", "addon_refused", None
+        event.verdict, event.reason, event.rule = "deny", Reason.ADDON_REFUSED, None
         event.detail = author
     else:
         event.detail = event.detail or f"answered by {author}"

@@ -10,6 +10,7 @@ from gatekeeper.proxy.gate import MOVED, Activity, Gate
 from gatekeeper.proxy.mitm.addons import codings
 from gatekeeper.proxy.mitm.addons.hooks import Hooks, Plan
 from gatekeeper.proxy.mitm.addons.pipe import Pipe
+from gatekeeper.reasons import Reason
 
 
 class Held:
@@ -21,7 +22,7 @@ class Held:
     def check(self, size: int, plan: Plan) -> None:
         if size > self._gate.limits.addon_body_bytes:
             detail = f"{plan.readers[0]}: the body exceeds addon_body_bytes"
-            raise Refusal("addon_cannot_read", detail)
+            raise Refusal(Reason.ADDON_CANNOT_READ, detail)
 
     async def gather(self, hooks: Hooks, plan: Plan, pipe: Pipe, message: http.Message) -> None:
         body = await self._read(hooks, plan, pipe)
@@ -32,7 +33,7 @@ class Held:
             try:
                 size = await asyncio.to_thread(codings.decoded_size, body, coding, limit)
             except codings.Unreadable as error:
-                raise Refusal("addon_cannot_read", f"{plan.readers[0]}: {error}") from None
+                raise Refusal(Reason.ADDON_CANNOT_READ, f"{plan.readers[0]}: {error}") from None
             self.check(size, plan)
             self.charge(size)
         message.raw_content, message.timestamp_end = body, time.time()

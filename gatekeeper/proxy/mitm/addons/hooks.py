@@ -12,6 +12,7 @@ from mitmproxy.flow import Error
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.mitm.addons.loader import Addon, Hook
 from gatekeeper.proxy.mitm.addons.thread import AddonThread, Failure, settle
+from gatekeeper.reasons import Reason
 
 log = logging.getLogger("gatekeeper.addons")
 
@@ -41,14 +42,14 @@ class Hooks:
             return await self._thread.call(self._seconds, work, *arguments)
         except TimeoutError:
             log.error("addon %s was late in %s", name, what)
-            raise Refusal("addon_timeout", f"{name}, in {what}") from None
+            raise Refusal(Reason.ADDON_TIMEOUT, f"{name}, in {what}") from None
         except Failure as failure:
             log.error("addon %s failed in %s: %s", name, what, failure)
-            raise Refusal("addon_failed", f"{name}, in {what}") from None
+            raise Refusal(Reason.ADDON_FAILED, f"{name}, in {what}") from None
 
     def _require_alive(self, addon: Addon) -> None:
         if self.flow.error:
-            raise Refusal("addon_refused", addon.spec.name)
+            raise Refusal(Reason.ADDON_REFUSED, addon.spec.name)
 
     async def _invoke(self, hook: Hook) -> None:
         await settle(hook(self.flow))
@@ -124,4 +125,4 @@ class Hooks:
 
     def _invalid(self) -> Refusal:
         names = ", ".join(dict.fromkeys(addon.spec.name for addon in self._addons))
-        return Refusal("addon_failed", f"{names} left a message that is not valid")
+        return Refusal(Reason.ADDON_FAILED, f"{names} left a message that is not valid")

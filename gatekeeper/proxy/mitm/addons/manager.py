@@ -28,6 +28,7 @@ from gatekeeper.proxy.mitm.addons.thread import AddonThread, Failure
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import ClientSide, RequestSink
 from gatekeeper.proxy.transaction import HttpTransaction
+from gatekeeper.reasons import Reason
 
 _START_SECONDS = 60
 _REMEMBERED_HOSTS = 4096
@@ -138,7 +139,7 @@ class Addons:
         for spec in self._specs:
             if spec.names(host):
                 detail = f"{spec.name} covers a host that would be relayed unread"
-                raise Refusal("addon_cannot_read", detail, rule=site.decision.rule)
+                raise Refusal(Reason.ADDON_CANNOT_READ, detail, rule=site.decision.rule)
         if site.decision.allowed and site.decision.rule:
             self._notice_rule(site.decision.rule, self._say)
 

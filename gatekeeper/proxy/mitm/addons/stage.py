@@ -22,6 +22,7 @@ from gatekeeper.proxy.mitm.addons.thread import AddonThread
 from gatekeeper.proxy.mitm.addons.trips import Leg, Outer
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import ClientSide
+from gatekeeper.reasons import Reason
 
 
 class Stage:
@@ -158,7 +159,7 @@ class Stage:
             self._held.check(head.length or 0, plan)
             await self._held.gather(hooks, plan, self._download, flow.response)
             if self._as_client.unannounced:
-                raise Refusal("upstream_closed", "it ended without TLS's close_notify")
+                raise Refusal(Reason.UPSTREAM_CLOSED, "it ended without TLS's close_notify")
             self._show_trailers(flow.response)
         else:
             await self._stream_response(hooks, plan, head, flow.response)
@@ -210,7 +211,7 @@ class Stage:
         self._show_trailers(message)
         await hooks.run("response")
         if hooks.author != author or hooks.flow.response is not message:
-            raise Refusal("addon_refused", hooks.author)
+            raise Refusal(Reason.ADDON_REFUSED, hooks.author)
         with hooks.reading():
             self._as_client.trailers = _trailers_of(message)
         await self._download.pour(data, not self._as_client.unannounced, self._send_body)
@@ -254,7 +255,7 @@ class Stage:
         """Nobody wants the rest of what it has to say."""
         if self._inner and not self._inner.event:
             self._dismissed = True
-            self._inner.stop(Refusal("client_closed"))
+            self._inner.stop(Refusal(Reason.CLIENT_CLOSED))
 
     # The end.
 
