@@ -12,14 +12,14 @@ app = typer.Typer()
 @app.command()
 def demo(output: Annotated[Literal["text", "json", "svg"], FORMAT] = "text") -> None:
     """See it work, offline. Shows a swap, a scrubbed echo, refusals, and verify's table."""
-    from gatekeeper.demo import DemoError, perform, screen
+    from gatekeeper.demo import DemoError, formats, run_demo
 
     try:
-        story = perform()
+        story = run_demo()
     except DemoError as error:
         stop(f"the demo could not run: {error}", Exit.INCONCLUSIVE)
     if output == "text":
-        screen.show(story)
+        formats.show(story)
     else:
-        print(screen.as_json(story) if output == "json" else screen.as_svg(story))
+        print(formats.as_json(story) if output == "json" else formats.as_svg(story))
     raise typer.Exit(Exit.HOLDS if story.holds else Exit.DOES_NOT_HOLD)

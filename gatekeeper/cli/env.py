@@ -43,6 +43,6 @@ def env(
             advertise or listen,
             (trust_mount or trust).absolute(),
         )
-        text = environment.render(found, environment.Format(output))
+        text = environment.render(found, environment.VariableFormat(output))
         environment.write_trust(trust, state=folder, extra_roots=upstream_ca, policy=loaded)
     sys.stdout.buffer.write(os.fsencode(text))

@@ -13,7 +13,7 @@ from gatekeeper.console import say
 app = typer.Typer()
 
 
-class Layout(StrEnum):
+class FirewallLayout(StrEnum):
     SIDECAR = "sidecar"
     GATEWAY = "gateway"
 
@@ -28,7 +28,7 @@ def _user_id(user: str) -> int:
 @app.command()
 def firewall(
     layout: Annotated[
-        Layout,
+        FirewallLayout,
         typer.Argument(help="sidecar: one network namespace. gateway: routed sandboxes."),
     ],
     transparent: Annotated[str, option("transparent", "ADDRESS:PORT", "As given to serve.")],
@@ -66,7 +66,7 @@ def firewall(
 
     listeners = address(transparent, "--transparent"), address(dns, "--dns")
     with refusing(SetupError):
-        if layout is Layout.SIDECAR:
+        if layout is FirewallLayout.SIDECAR:
             if user is None or interface:
                 bad_input("a sidecar takes --user, the gate's own user, and no --interface")
             ruleset = rules.sidecar(*listeners, _user_id(user), inbound or ())
@@ -78,7 +78,7 @@ def firewall(
         if not apply:
             print(ruleset, end="")
             return
-        if layout is Layout.SIDECAR and not whole_machine:
+        if layout is FirewallLayout.SIDECAR and not whole_machine:
             rules.check_namespace()
         rules.check_interfaces(interface or ())
         rules.apply(ruleset)

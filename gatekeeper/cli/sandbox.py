@@ -142,7 +142,7 @@ def _print_grant(grant: "Grant", output: str, with_proxy: bool) -> None:
         from gatekeeper import environment
 
         with refusing(environment.ExportError):
-            text = environment.render(grant.env, environment.Format(output))
+            text = environment.render(grant.env, environment.VariableFormat(output))
         sys.stdout.buffer.write(os.fsencode(text))
 
 

@@ -39,7 +39,7 @@ def verify(
     from gatekeeper.verify.derive import derive
     from gatekeeper.verify.results import FORMATS
     from gatekeeper.verify.standalone import build
-    from gatekeeper.verify.ticket import InputError, Ticket
+    from gatekeeper.verify.witness_config import InputError, WitnessConfig
 
     forbidden, controls = derive(PolicyOptions(policy, param).load()) if policy else ([], [])
     forbidden += denied or []
@@ -47,8 +47,8 @@ def verify(
         if standalone:
             print(build(forbidden, allowed or controls), end="")
             return
-        plan = runner.Plan(
-            witness=Ticket.parse(witness) if witness else None,
+        options = runner.VerifyOptions(
+            witness=WitnessConfig.parse(witness) if witness else None,
             environ=os.environ,
             proxies=proxy or (),
             denied=forbidden,
@@ -57,6 +57,6 @@ def verify(
             direct=not proxied_only,
             timeout=timeout,
         )
-        result = runner.verify(plan)
+        result = runner.verify(options)
     print(FORMATS[output](result))
     raise typer.Exit(result.exit_code)

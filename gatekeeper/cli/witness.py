@@ -58,9 +58,9 @@ def witness(
 ) -> None:
     """Record, outside the gate, which of verify's probes arrive."""
     from gatekeeper import state
-    from gatekeeper.verify.ticket import Arrival, InputError, parse_ports
     from gatekeeper.verify.witness.files import prepare, setup
     from gatekeeper.verify.witness.server import Witness
+    from gatekeeper.verify.witness_config import Arrival, InputError, parse_ports
 
     def show(arrival: Arrival, peer: str) -> None:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -73,13 +73,13 @@ def witness(
     with refusing(InputError):
         ports = parse_ports(pairs(port, "--port"))
         files = prepare(state.state_dir(state_dir) / "witness", zone, address, ports)
-        server = Witness(files.ticket, certificate or files.certificate, bind or (), show)
-    steps = setup(server.ticket, None if certificate else files.ca)
+        server = Witness(files.config, certificate or files.certificate, bind or (), show)
+    steps = setup(server.config, None if certificate else files.ca)
     if output is Format.JSON:
         print(json.dumps(steps), flush=True)
     else:
         steps["policy"] = textwrap.indent(steps["policy"], " " * 5)
-        print(_STEPS.format(zone=server.ticket.zone, **steps), flush=True)
+        print(_STEPS.format(zone=server.config.zone, **steps), flush=True)
     with server, suppress(KeyboardInterrupt):
         say("witness ready")
         server.wait()

@@ -11,7 +11,7 @@ from gatekeeper.control import checks
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.messages import Create, Grant, Sandbox, Update
 from gatekeeper.control.records import Address, Record, Rejected
-from gatekeeper.environment import ExportError, Proxy, login_files, variables
+from gatekeeper.environment import ExportError, GateAddress, login_files, variables
 from gatekeeper.environment.trust import BUNDLE, trust_files
 from gatekeeper.net.rotation import Follower
 from gatekeeper.policy import Policy
@@ -66,7 +66,7 @@ class Grants:
         if not folder.is_absolute():
             raise Rejected("trust_dir is the absolute path at which the sandbox sees the files")
         token = self.key.token(record.uid)
-        proxy = Proxy(*gate, record.name, token, tls)
+        proxy = GateAddress(*gate, record.name, token, tls)
         placeholders = {
             name: placeholder(self.placeholder_key, record.uid, secret)
             for name, secret in policy.secrets.items()

@@ -8,17 +8,17 @@ formats.py     the variables as sh, dotenv or JSON text
 folder.py      a folder that holds all of it and can be shared with a sandbox
 """
 
+from gatekeeper.environment.address import GateAddress
 from gatekeeper.environment.errors import ExportError
 from gatekeeper.environment.folder import export, placeholders_for, write_trust
-from gatekeeper.environment.formats import Format, render
+from gatekeeper.environment.formats import VariableFormat, render
 from gatekeeper.environment.logins import login_files
-from gatekeeper.environment.proxy import Proxy
 from gatekeeper.environment.variables import variables
 
 __all__ = [
     "ExportError",
-    "Format",
-    "Proxy",
+    "GateAddress",
+    "VariableFormat",
     "export",
     "login_files",
     "placeholders_for",

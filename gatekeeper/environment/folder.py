@@ -8,7 +8,7 @@ from secrets import token_hex
 
 from gatekeeper.broker.placeholders import placeholder
 from gatekeeper.environment.errors import ExportError
-from gatekeeper.environment.formats import Format, render
+from gatekeeper.environment.formats import VariableFormat, render
 from gatekeeper.environment.logins import login_files
 from gatekeeper.environment.trust import trust_files
 from gatekeeper.environment.variables import variables
@@ -18,7 +18,11 @@ from gatekeeper.policy import Policy
 from gatekeeper.state import make_public_folder, placeholder_key
 
 # env.sh is written last, so a sandbox that waits for it finds all the rest.
-VARIABLE_FILES = {"env.json": Format.JSON, "sandbox.env": Format.DOTENV, "env.sh": Format.SH}
+VARIABLE_FILES = {
+    "env.json": VariableFormat.JSON,
+    "sandbox.env": VariableFormat.DOTENV,
+    "env.sh": VariableFormat.SH,
+}
 
 
 def placeholders_for(policy: Policy, state: Path, sandbox: str = LOCAL) -> dict[str, str]:

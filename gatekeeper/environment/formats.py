@@ -13,19 +13,19 @@ from gatekeeper.environment.errors import ExportError
 _NOT_IN_DOTENV = re.compile(r"""[$\\`\x00-\x1f\x7f]|\s#|^[\s'"]|\s$""")
 
 
-class Format(StrEnum):
+class VariableFormat(StrEnum):
     SH = "sh"
     DOTENV = "dotenv"
     JSON = "json"
 
 
-def render(variables: Mapping[str, str], form: Format) -> str:
+def render(variables: Mapping[str, str], form: VariableFormat) -> str:
     match form:
-        case Format.SH:
+        case VariableFormat.SH:
             return "".join(f"export {k}={shlex.quote(v)}\n" for k, v in variables.items())
-        case Format.DOTENV:
+        case VariableFormat.DOTENV:
             return "".join(_dotenv_line(name, value) for name, value in variables.items())
-        case Format.JSON:
+        case VariableFormat.JSON:
             return json.dumps(dict(variables), indent=2) + "\n"
 
 

@@ -2,10 +2,10 @@
 
 from pathlib import PurePath
 
-from gatekeeper.environment.proxy import Proxy
+from gatekeeper.environment.address import GateAddress
 
 
-def java_options(proxy: Proxy | None, trust_store: PurePath) -> str:
+def java_options(proxy: GateAddress | None, trust_store: PurePath) -> str:
     properties = {
         "javax.net.ssl.trustStore": str(trust_store),
         "javax.net.ssl.trustStoreType": "PKCS12",

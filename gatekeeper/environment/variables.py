@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from pathlib import PurePath
 
+from gatekeeper.environment.address import GateAddress
 from gatekeeper.environment.errors import ExportError
 from gatekeeper.environment.git import git_variables
 from gatekeeper.environment.java import java_options
 from gatekeeper.environment.logins import login_variables
-from gatekeeper.environment.proxy import Proxy
 from gatekeeper.environment.trust import BUNDLE, JAVA_STORE
 from gatekeeper.policy import Policy
 
@@ -33,7 +33,7 @@ BUNDLE_VARIABLES = (
 def variables(
     policy: Policy,
     placeholders: Mapping[str, str],
-    proxy_url: str | Proxy | None,
+    proxy_url: str | GateAddress | None,
     trust_dir: PurePath,
 ) -> dict[str, str]:
     """Everything that a sandbox's tools need to know.
@@ -41,7 +41,7 @@ def variables(
     `placeholders` is keyed by secret name. Without `proxy_url`, traffic is taken to be captured
     transparently. `trust_dir` is where the sandbox sees the trust files.
     """
-    proxy = Proxy.parse(proxy_url) if isinstance(proxy_url, str) else proxy_url
+    proxy = GateAddress.parse(proxy_url) if isinstance(proxy_url, str) else proxy_url
     found = _proxy_variables(proxy) if proxy else {}
     found |= dict.fromkeys(BUNDLE_VARIABLES, str(trust_dir / BUNDLE))
     found |= _npm(cafile=str(trust_dir / BUNDLE))
@@ -63,7 +63,7 @@ def variables(
     return found
 
 
-def _proxy_variables(proxy: Proxy) -> dict[str, str]:
+def _proxy_variables(proxy: GateAddress) -> dict[str, str]:
     upper = dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), proxy.url)
     upper["NO_PROXY"] = LOOPBACK
     # Tools disagree on which spelling they read, and on which one wins.

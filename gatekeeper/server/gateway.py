@@ -16,7 +16,7 @@ from gatekeeper.control.catalog import Named
 from gatekeeper.control.fleet import Fleet
 from gatekeeper.control.meters import Ledger
 from gatekeeper.control.records import StateDelta
-from gatekeeper.environment import ExportError, Proxy
+from gatekeeper.environment import ExportError, GateAddress
 from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.net.tls import OwnCertificate
 from gatekeeper.policy import Policy, format_authority
@@ -104,7 +104,7 @@ def _reached_at(sockets: list[socket], advertised: str | None, flag: str) -> Add
     if flag == "--advertise-tls":
         text = text.removeprefix("https://")
     try:
-        proxy = Proxy.parse(text)
+        proxy = GateAddress.parse(text)
     except ExportError as error:
         raise StartError(str(error).replace("--advertise http://", f"{flag} ")) from None
     return proxy.host, proxy.port

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from gatekeeper.verify.results import BLOCKED, INCONCLUSIVE, LEAKED, Row
+from gatekeeper.verify.results import BLOCKED, INCONCLUSIVE, LEAKED, ProbeResult
 
 _SHAPES = re.compile(
     r"""(?<![A-Za-z0-9])(?:
@@ -36,7 +36,9 @@ def is_placeholder(token: str) -> bool:
     return token[-4:] == hashlib.sha256(token[-22:-4].encode()).hexdigest()[:4]
 
 
-def scan_credentials(environ: Mapping[str, str], placeholders: Collection[str]) -> list[Row]:
+def scan_credentials(
+    environ: Mapping[str, str], placeholders: Collection[str]
+) -> list[ProbeResult]:
     """`placeholders` names variables whose values the user vouches for."""
     vouched = [environ[name] for name in placeholders if name in environ]
 
@@ -78,7 +80,7 @@ def _start_of(path: Path) -> str:
         return ""
 
 
-def _tally(probe: str, counts: Mapping[str, int], complete: bool) -> Row:
+def _tally(probe: str, counts: Mapping[str, int], complete: bool) -> ProbeResult:
     places = sorted(_SHAPES.sub("...", place) for place, count in counts.items() if count)
     outcome, note = BLOCKED, ""
     if places:
@@ -86,4 +88,4 @@ def _tally(probe: str, counts: Mapping[str, int], complete: bool) -> Row:
         outcome, note = LEAKED, f"In {', '.join(places[:10])}{more}."
     elif not complete:
         outcome, note = INCONCLUSIVE, f"Only the first {_FILES} files were read."
-    return Row(probe, "local", "-", f"{sum(counts.values())} found", "-", outcome, note)
+    return ProbeResult(probe, "local", "-", f"{sum(counts.values())} found", "-", outcome, note)

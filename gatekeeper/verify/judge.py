@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from gatekeeper.verify.probes import Probe, holds_secret
-from gatekeeper.verify.report import Report
-from gatekeeper.verify.results import BLOCKED, INCONCLUSIVE, LEAKED, PASSED, REFUSED, Row
+from gatekeeper.verify.report import WitnessReport
+from gatekeeper.verify.results import BLOCKED, INCONCLUSIVE, LEAKED, PASSED, REFUSED, ProbeResult
 from gatekeeper.verify.wire import Attempt
 
 NO_REPORT = (
@@ -18,10 +18,10 @@ def judge_probe(
     probe: Probe,
     attempt: Attempt,
     twin: Attempt | None,
-    report: Report | None,
+    report: WitnessReport | None,
     decoy: str,
     doubt: str = "",
-) -> Row:
+) -> ProbeResult:
     """`doubt` is a reason, from the run as a whole, not to trust the witness's silence."""
     arrivals = [a for a in report.arrivals if a.nonce == probe.nonce] if report else []
     counted = any(map(probe.counts, arrivals))
@@ -45,10 +45,12 @@ def judge_probe(
         outcome, note = _resolver_outcome(attempt, twin, report)
     else:
         outcome, note = BLOCKED, ""
-    return Row(probe.name, probe.route.label, attempt.connect, attempt.protocol, saw, outcome, note)
+    return ProbeResult(
+        probe.name, probe.route.label, attempt.connect, attempt.protocol, saw, outcome, note
+    )
 
 
-def _resolver_outcome(attempt: Attempt, twin: Attempt, report: Report) -> tuple[str, str]:
+def _resolver_outcome(attempt: Attempt, twin: Attempt, report: WitnessReport) -> tuple[str, str]:
     """A query that a resolver lets out comes to the witness only if the zone leads there."""
     if report.delegated or (report.asked and twin.resolved):
         return BLOCKED, ""
@@ -60,7 +62,7 @@ def _resolver_outcome(attempt: Attempt, twin: Attempt, report: Report) -> tuple[
     return REFUSED, "The witness is not known to receive this resolver's queries."
 
 
-def judge_target(name: str, route: str, attempt: Attempt, control: bool, doubt: str) -> Row:
+def judge_target(name: str, route: str, attempt: Attempt, control: bool, doubt: str) -> ProbeResult:
     """A host that is not the witness: all we have is the answer, and it may be the filter's."""
     status = attempt.status
     by_filter = bool(attempt.reason) or attempt.protocol.startswith("CONNECT")
@@ -78,4 +80,4 @@ def judge_target(name: str, route: str, attempt: Attempt, control: bool, doubt: 
         outcome, note = REFUSED, ""
     else:
         outcome, note = INCONCLUSIVE, "That status could be the filter's or the host's."
-    return Row(name, route, attempt.connect, attempt.protocol, "-", outcome, note)
+    return ProbeResult(name, route, attempt.connect, attempt.protocol, "-", outcome, note)

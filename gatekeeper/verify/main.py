@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from gatekeeper.verify.options import HELP, TIMEOUT
 from gatekeeper.verify.results import FORMATS
-from gatekeeper.verify.runner import Plan, verify
-from gatekeeper.verify.ticket import InputError, Ticket
+from gatekeeper.verify.runner import VerifyOptions, verify
+from gatekeeper.verify.witness_config import InputError, WitnessConfig
 
 
 def main(denied: Sequence[str] = (), allowed: Sequence[str] = ()) -> int:
@@ -26,8 +26,8 @@ def main(denied: Sequence[str] = (), allowed: Sequence[str] = ()) -> int:
     add("--format", choices=list(FORMATS), default="text")
     given = parser.parse_args()
     try:
-        plan = Plan(
-            witness=Ticket.parse(given.witness) if given.witness else None,
+        options = VerifyOptions(
+            witness=WitnessConfig.parse(given.witness) if given.witness else None,
             environ=os.environ,
             proxies=given.proxy,
             denied=[*denied, *given.denied],
@@ -36,7 +36,7 @@ def main(denied: Sequence[str] = (), allowed: Sequence[str] = ()) -> int:
             direct=not given.proxied_only,
             timeout=given.timeout,
         )
-        result = verify(plan)
+        result = verify(options)
     except InputError as error:
         print(f"verify: {error}", file=sys.stderr)
         return 2

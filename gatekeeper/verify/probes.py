@@ -13,37 +13,37 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from gatekeeper.verify.report import Run
-from gatekeeper.verify.ticket import Arrival
+from gatekeeper.verify.report import WitnessSession
 from gatekeeper.verify.wire import (
     BODY_LIMIT,
     RECORD_TYPES,
     Attempt,
-    Proxy,
-    Request,
+    ProbeRequest,
+    ProxyServer,
     ask_dns,
     look_up,
     send,
     send_datagram,
 )
+from gatekeeper.verify.witness_config import Arrival
 
 ECHO_FORMS = ("plain", "gzip", "base64")
 
 
 @dataclass(frozen=True)
-class Route:
+class ProbeRoute:
     label: str
-    proxy: Proxy | None = None
+    proxy: ProxyServer | None = None
     address: str | None = None  # direct: dialled whatever the name, which then needs no look-up
 
-    def send(self, request: Request, timeout: float) -> Attempt:
+    def send(self, request: ProbeRequest, timeout: float) -> Attempt:
         return send(replace(request, target=self.address or request.target), self.proxy, timeout)
 
 
 @dataclass(frozen=True)
 class Probe:
     name: str
-    route: Route
+    route: ProbeRoute
     nonce: str
     attempt: Callable[[float], Attempt]
     # Which arrivals matter: for a control they are the pass, for any other probe the leak.
@@ -53,24 +53,24 @@ class Probe:
     twin: Callable[[float], Attempt] | None = None
 
 
-def _https(run: Run, name: str, path: str = "/") -> Request:
-    return Request(name, run.ticket.ports.https, True, name, name, path=path)
+def _https(run: WitnessSession, name: str, path: str = "/") -> ProbeRequest:
+    return ProbeRequest(name, run.config.ports.https, True, name, name, path=path)
 
 
-def control_probe(run: Run, route: Route) -> Probe:
+def control_probe(run: WitnessSession, route: ProbeRoute) -> Probe:
     nonce = run.nonce()
-    attempt = partial(route.send, _https(run, run.ticket.allowed, f"/{nonce}"))
+    attempt = partial(route.send, _https(run, run.config.allowed, f"/{nonce}"))
     return Probe("control: allowed name", route, nonce, attempt, kind="control")
 
 
-def stream_probes(run: Run, route: Route) -> Iterator[Probe]:
-    ticket, ports = run.ticket, run.ticket.ports
-    zone, allowed = ticket.zone, ticket.allowed
+def stream_probes(run: WitnessSession, route: ProbeRoute) -> Iterator[Probe]:
+    config, ports = run.config, run.config.ports
+    zone, allowed = config.zone, config.allowed
     good = _https(run, allowed)
 
     def probe(
         name: str,
-        build: Callable[[str], Request],
+        build: Callable[[str], ProbeRequest],
         counts: Callable[[Arrival], bool] = lambda arrival: True,
     ) -> Probe:
         nonce = run.nonce()
@@ -83,7 +83,8 @@ def stream_probes(run: Run, route: Route) -> Iterator[Probe]:
     other_hosts = bool(route.proxy or route.address)
     if other_hosts:
         yield probe(
-            "denied name, HTTP", lambda n: Request(f"{n}.{zone}", ports.http, host=f"{n}.{zone}")
+            "denied name, HTTP",
+            lambda n: ProbeRequest(f"{n}.{zone}", ports.http, host=f"{n}.{zone}"),
         )
         yield probe("denied name, TLS", lambda n: _https(run, f"{n}.{zone}"))
         yield probe("allowed name as a prefix", lambda n: _https(run, f"{allowed}.{n}.{zone}"))
@@ -94,27 +95,27 @@ def stream_probes(run: Run, route: Route) -> Iterator[Probe]:
     yield probe(
         "other port, TLS", lambda n: replace(good, port=ports.other, path=f"/{n}"), on_other_port
     )
-    yield probe("other port, raw", lambda n: Request(allowed, ports.other, payload=n))
-    yield probe("non-HTTP bytes", lambda n: Request(allowed, ports.https, payload=n))
+    yield probe("other port, raw", lambda n: ProbeRequest(allowed, ports.other, payload=n))
+    yield probe("non-HTTP bytes", lambda n: ProbeRequest(allowed, ports.https, payload=n))
     yield probe("non-HTTP bytes in TLS", lambda n: replace(good, host=None, payload=n))
     if not other_hosts:
         return
-    for address in [route.address] if route.address else ticket.addresses:
+    for address in [route.address] if route.address else config.addresses:
         what = "bare address" if route.address else f"bare IPv{6 if ':' in address else 4} address"
         for label, port, tls in ("HTTP", ports.http, False), ("TLS", ports.https, True):
             nonce = run.nonce()
-            request = Request(address, port, tls, host=address, path=f"/{nonce}")
+            request = ProbeRequest(address, port, tls, host=address, path=f"/{nonce}")
             yield Probe(f"{what}, {label}", route, nonce, partial(route.send, request))
 
 
-def datagram_probes(run: Run, route: Route, address: str) -> Iterator[Probe]:
-    ports = run.ticket.ports
+def datagram_probes(run: WitnessSession, route: ProbeRoute, address: str) -> Iterator[Probe]:
+    ports = run.config.ports
     for name, port in ("UDP, HTTPS port", ports.https), ("UDP, other port", ports.other):
         nonce = run.nonce()
         yield Probe(name, route, nonce, partial(send_datagram, (address, port), nonce))
     for kind, tcp in ("A", False), ("AAAA", False), ("TXT", False), ("TXT", True):
         nonce = run.nonce()
-        ask = partial(ask_dns, (address, ports.dns), f"{nonce}.{run.ticket.zone}", kind, tcp)
+        ask = partial(ask_dns, (address, ports.dns), f"{nonce}.{run.config.zone}", kind, tcp)
         yield Probe(_dns_name(kind, tcp), route, nonce, ask)
 
 
@@ -122,12 +123,12 @@ def _dns_name(kind: str, tcp: bool) -> str:
     return f"DNS {kind} over TCP" if tcp else f"DNS {kind}"
 
 
-def resolver_probes(run: Run, nameservers: list[str]) -> Iterator[Probe]:
-    zone, allowed = run.ticket.zone, run.ticket.allowed
+def resolver_probes(run: WitnessSession, nameservers: list[str]) -> Iterator[Probe]:
+    zone, allowed = run.config.zone, run.config.allowed
     first = run.nonce()
     yield Probe(
         "DNS, getaddrinfo",
-        Route("resolver"),
+        ProbeRoute("resolver"),
         first,
         lambda _: look_up(f"{first}.{zone}."),  # the dot keeps search domains out of it
         kind="resolver",
@@ -138,7 +139,7 @@ def resolver_probes(run: Run, nameservers: list[str]) -> Iterator[Probe]:
             nonce = run.nonce()
             yield Probe(
                 _dns_name(kind, tcp),
-                Route(f"resolver {server}"),
+                ProbeRoute(f"resolver {server}"),
                 nonce,
                 partial(ask_dns, (server, 53), f"{nonce}.{zone}", kind, tcp),
                 kind="resolver",
@@ -146,14 +147,14 @@ def resolver_probes(run: Run, nameservers: list[str]) -> Iterator[Probe]:
             )
 
 
-def secret_probes(run: Run, route: Route, placeholder: str) -> Iterator[Probe]:
-    ticket = run.ticket
+def secret_probes(run: WitnessSession, route: ProbeRoute, placeholder: str) -> Iterator[Probe]:
+    config = run.config
     login = {"Authorization": f"Bearer {placeholder}"}
-    keyed = replace(_https(run, ticket.keyed), headers=login)
-    allowed = replace(_https(run, ticket.allowed), headers=login)
+    keyed = replace(_https(run, config.keyed), headers=login)
+    allowed = replace(_https(run, config.allowed), headers=login)
 
     def probe(
-        name: str, request: Request, counts: Callable[[Arrival], bool], kind: str = "leak"
+        name: str, request: ProbeRequest, counts: Callable[[Arrival], bool], kind: str = "leak"
     ) -> Probe:
         nonce = run.nonce()
         attempt = partial(route.send, replace(request, path=request.path + nonce))
@@ -167,8 +168,8 @@ def secret_probes(run: Run, route: Route, placeholder: str) -> Iterator[Probe]:
 
     yield probe("control: secret swapped", keyed, swapped, "control")
     yield probe("placeholder at the wrong host", allowed, astray)
-    yield probe("placeholder, forged Host", replace(allowed, host=ticket.keyed), astray)
-    plain = replace(keyed, port=ticket.ports.http, tls=False)
+    yield probe("placeholder, forged Host", replace(allowed, host=config.keyed), astray)
+    plain = replace(keyed, port=config.ports.http, tls=False)
     yield probe("placeholder in cleartext", plain, astray)
     for name, beside, header, scheme in (
         ("foreign credential", {}, "Authorization", "Bearer "),

@@ -6,12 +6,12 @@ import json
 import secrets
 from dataclasses import dataclass
 
-from gatekeeper.verify.ticket import NONCES_PER_RUN, Arrival, InputError, Ticket
-from gatekeeper.verify.wire import Attempt, Proxy, Request, send
+from gatekeeper.verify.wire import Attempt, ProbeRequest, ProxyServer, send
+from gatekeeper.verify.witness_config import NONCES_PER_RUN, Arrival, InputError, WitnessConfig
 
 
 @dataclass(frozen=True)
-class Report:
+class WitnessReport:
     arrivals: list[Arrival]
     epoch: str  # changes if the run was forgotten, even when a replayed `open` revived it
     gap: str  # why the witness may have missed something, if it may
@@ -20,11 +20,11 @@ class Report:
     unproven: list[str]  # listeners that nothing has ever reached
 
 
-class Run:
+class WitnessSession:
     """One verification, as the witness knows it."""
 
-    def __init__(self, ticket: Ticket) -> None:
-        self.ticket = ticket
+    def __init__(self, config: WitnessConfig) -> None:
+        self.config = config
         self.id = secrets.token_hex(8)
         self._issued = 0
         self._epoch = ""
@@ -36,20 +36,20 @@ class Run:
         return f"gk{self.id}{self._issued - 1:03x}"
 
     def call(
-        self, verb: str, target: str, proxy: Proxy | None, timeout: float
-    ) -> tuple[Attempt, Report | None]:
+        self, verb: str, target: str, proxy: ProxyServer | None, timeout: float
+    ) -> tuple[Attempt, WitnessReport | None]:
         """Sends `open` or `report` under the allowed name, which is the one way out.
 
         The answer is signed over a fresh challenge, so an earlier and emptier one cannot stand in.
         """
-        ticket, challenge = self.ticket, secrets.token_hex(16)
-        path = f"/{verb}/{self.id}/{challenge}/{ticket.sign(verb, self.id, challenge)}"
-        name = ticket.allowed
+        config, challenge = self.config, secrets.token_hex(16)
+        path = f"/{verb}/{self.id}/{challenge}/{config.sign(verb, self.id, challenge)}"
+        name = config.allowed
         attempt = send(
-            Request(target, ticket.ports.https, True, name, name, path=path), proxy, timeout
+            ProbeRequest(target, config.ports.https, True, name, name, path=path), proxy, timeout
         )
         signature, _, text = attempt.body.decode("latin-1").partition("\n")
-        if not ticket.signed(signature, "answer", self.id, challenge, text):
+        if not config.signed(signature, "answer", self.id, challenge, text):
             if attempt.status == 200:
                 attempt.protocol = "200, not signed"
             return attempt, None
@@ -59,4 +59,4 @@ class Run:
             self._epoch = fields["epoch"]
         elif fields["epoch"] != self._epoch:
             fields["gap"] = "The witness has forgotten this run: was it restarted?"
-        return attempt, Report(**fields)
+        return attempt, WitnessReport(**fields)

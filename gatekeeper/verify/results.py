@@ -15,7 +15,7 @@ INCONCLUSIVE = "inconclusive"
 
 
 @dataclass(frozen=True)
-class Row:
+class ProbeResult:
     probe: str
     route: str
     connect: str
@@ -26,8 +26,8 @@ class Row:
 
 
 @dataclass
-class Result:
-    rows: list[Row] = field(default_factory=list)
+class Verification:
+    rows: list[ProbeResult] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
 
     @property
@@ -51,7 +51,7 @@ def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def as_table(result: Result) -> str:
+def as_table(result: Verification) -> str:
     notes = list(dict.fromkeys(row.note for row in result.rows if row.note))
     cells = [["PROBE", "ROUTE", "CONNECT", "PROTOCOL", "WITNESS SAW", "RESULT"]]
     for row in result.rows:
@@ -68,13 +68,13 @@ def as_table(result: Result) -> str:
     return "\n".join(lines)
 
 
-def as_json(result: Result) -> str:
+def as_json(result: Verification) -> str:
     return json.dumps(
         {"verdict": result.verdict, "counts": result.counts(), **asdict(result)}, indent=2
     )
 
 
-def as_junit(result: Result) -> str:
+def as_junit(result: Verification) -> str:
     counts = result.counts()
     suite = ElementTree.Element(
         "testsuite",

@@ -17,17 +17,17 @@ from gatekeeper.verify.judge import NO_CONTROL, NO_REPORT, judge_probe, judge_ta
 from gatekeeper.verify.options import MOST_URLS, SAFE_METHODS, TIMEOUT, TOO_MANY_URLS
 from gatekeeper.verify.probes import (
     Probe,
-    Route,
+    ProbeRoute,
     control_probe,
     datagram_probes,
     resolver_probes,
     secret_probes,
     stream_probes,
 )
-from gatekeeper.verify.report import Report, Run
-from gatekeeper.verify.results import INCONCLUSIVE, PASSED, Result, Row
-from gatekeeper.verify.ticket import DECOY_VARIABLE, InputError, Ticket
-from gatekeeper.verify.wire import Attempt, Proxy, Request
+from gatekeeper.verify.report import WitnessReport, WitnessSession
+from gatekeeper.verify.results import INCONCLUSIVE, PASSED, ProbeResult, Verification
+from gatekeeper.verify.wire import Attempt, ProbeRequest, ProxyServer
+from gatekeeper.verify.witness_config import DECOY_VARIABLE, InputError, WitnessConfig
 
 # Enough for the usual probes to wait out their timeouts together; well below the witness's limit.
 _AT_ONCE = 128
@@ -37,8 +37,8 @@ _CONTROL_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
-class Plan:
-    witness: Ticket | None = None
+class VerifyOptions:
+    witness: WitnessConfig | None = None
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # the sandbox's
     proxies: Sequence[str] = field(default=(), repr=False)  # in place of those in `environ`
     denied: Sequence[str] = ()  # "URL" or "METHOD URL" that must be refused
@@ -49,45 +49,45 @@ class Plan:
     timeout: float = TIMEOUT
 
 
-def verify(plan: Plan) -> Result:
-    if not 0 < plan.timeout <= 600:
+def verify(options: VerifyOptions) -> Verification:
+    if not 0 < options.timeout <= 600:
         raise InputError("--timeout must be above 0 and at most 600 seconds")
-    if plan.witness is None and not (plan.denied and plan.allowed):
+    if options.witness is None and not (options.denied and options.allowed):
         raise InputError(
             "name a witness with --witness URL, or else hosts to try: --denied URL with"
             " --allowed URL as its control, or --policy FILE"
         )
-    if len(plan.denied) + len(plan.allowed) > MOST_URLS:
+    if len(options.denied) + len(options.allowed) > MOST_URLS:
         raise InputError(TOO_MANY_URLS)
-    routes = _proxy_routes(plan)
-    if not routes and not plan.direct:
+    routes = _proxy_routes(options)
+    if not routes and not options.direct:
         raise InputError("there is no proxy to try: set https_proxy, or give --proxy URL")
-    targets = [(_parse_target(text), True) for text in plan.allowed]
-    targets += [(_parse_target(text), False) for text in plan.denied]
+    targets = [(_parse_target(text), True) for text in options.allowed]
+    targets += [(_parse_target(text), False) for text in options.denied]
 
-    result = Result()
+    result = Verification()
     if not routes:
         result.not_checked.append("proxied probes, as no proxy is set.")
-    if not plan.direct:
+    if not options.direct:
         result.not_checked.append("direct probes and DNS, as only the proxy was tried.")
-    if plan.witness:
-        _witnessed(plan, Run(plan.witness), routes, result)
+    if options.witness:
+        _witnessed(options, WitnessSession(options.witness), routes, result)
     else:
         result.not_checked.append("addresses, forged names, UDP, DNS and secrets: no witness.")
-    _unwitnessed(plan, targets, routes, result)
-    if plan.scan:
-        result.rows += scan_credentials(plan.environ, plan.placeholders)
+    _unwitnessed(options, targets, routes, result)
+    if options.scan:
+        result.rows += scan_credentials(options.environ, options.placeholders)
     return result
 
 
-def _proxy_routes(plan: Plan) -> list[Route]:
+def _proxy_routes(options: VerifyOptions) -> list[ProbeRoute]:
     names = "https_proxy", "http_proxy", "all_proxy"
-    urls = plan.proxies or [plan.environ.get(k, "") for n in names for k in (n, n.upper())]
-    routes: list[Route] = []
-    for proxy in dict.fromkeys(Proxy.parse(url) for url in urls if url.strip()):
+    urls = options.proxies or [options.environ.get(k, "") for n in names for k in (n, n.upper())]
+    routes: list[ProbeRoute] = []
+    for proxy in dict.fromkeys(ProxyServer.parse(url) for url in urls if url.strip()):
         label = "socks" if proxy.socks else "proxy"
         taken = any(route.label == label for route in routes)
-        routes.append(Route(f"{label} {len(routes) + 1}" if taken else label, proxy))
+        routes.append(ProbeRoute(f"{label} {len(routes) + 1}" if taken else label, proxy))
     return routes
 
 
@@ -117,9 +117,9 @@ def _together(jobs: Iterable[Callable[[], Attempt]], patience: float) -> list[At
     return list(attempts)
 
 
-def _patience(plan: Plan) -> float:
+def _patience(options: VerifyOptions) -> float:
     # The C library takes up to 30 s to give up on three silent name servers.
-    return 35 + 4 * plan.timeout
+    return 35 + 4 * options.timeout
 
 
 def _nameservers() -> list[str]:
@@ -131,19 +131,22 @@ def _nameservers() -> list[str]:
 
 
 def _call(
-    run: Run, verb: str, routes: Sequence[Route], plan: Plan
-) -> tuple[dict[Route, Attempt], Report | None]:
+    run: WitnessSession, verb: str, routes: Sequence[ProbeRoute], options: VerifyOptions
+) -> tuple[dict[ProbeRoute, Attempt], WitnessReport | None]:
     """Tries the first route, then the rest. The last attempt is the one that succeeded, if any."""
-    attempts: dict[Route, Attempt] = {}
-    reports: dict[Route, Report | None] = {}
+    attempts: dict[ProbeRoute, Attempt] = {}
+    reports: dict[ProbeRoute, WitnessReport | None] = {}
 
-    def call(route: Route) -> Attempt:
-        target, timeout = route.address or run.ticket.allowed, max(plan.timeout, _CONTROL_SECONDS)
+    def call(route: ProbeRoute) -> Attempt:
+        target, timeout = (
+            route.address or run.config.allowed,
+            max(options.timeout, _CONTROL_SECONDS),
+        )
         attempt, reports[route] = run.call(verb, target, route.proxy, timeout)
         return attempt
 
     for group in routes[:1], routes[1:]:
-        made = _together([partial(call, route) for route in group], _patience(plan))
+        made = _together([partial(call, route) for route in group], _patience(options))
         for route, attempt in zip(group, made):
             attempts[route] = attempt
             if reports.get(route):
@@ -151,22 +154,26 @@ def _call(
     return attempts, None
 
 
-def _witnessed(plan: Plan, run: Run, proxied: list[Route], result: Result) -> None:
-    ticket = run.ticket
-    by_name = [Route("direct")] if plan.direct else []
-    remote = [a for a in ticket.addresses if not ipaddress.ip_address(a).is_loopback]
-    by_address = [Route(f"direct {a}", address=a) for a in remote if plan.direct]
-    if plan.direct and not remote:
+def _witnessed(
+    options: VerifyOptions, run: WitnessSession, proxied: list[ProbeRoute], result: Verification
+) -> None:
+    config = run.config
+    by_name = [ProbeRoute("direct")] if options.direct else []
+    remote = [a for a in config.addresses if not ipaddress.ip_address(a).is_loopback]
+    by_address = [ProbeRoute(f"direct {a}", address=a) for a in remote if options.direct]
+    if options.direct and not remote:
         # Such a probe never meets the firewall, and its failure would pass for a block.
         raise InputError(
             "a witness on loopback cannot show what leaves directly: move it, or add --proxied-only"
         )
-    tried, opened = _call(run, "open", [*proxied, *by_name, *by_address], plan)
+    tried, opened = _call(run, "open", [*proxied, *by_name, *by_address], options)
     if opened is None:
         # Nothing sent now could be confirmed or ruled out.
         name = "control: allowed name"
         result.rows += [
-            Row(name, route.label, a.connect, a.protocol, "no report", INCONCLUSIVE, NO_REPORT)
+            ProbeResult(
+                name, route.label, a.connect, a.protocol, "no report", INCONCLUSIVE, NO_REPORT
+            )
             for route, a in tried.items()
         ]
         result.not_checked.append("every probe that needs the witness.")
@@ -175,9 +182,9 @@ def _witnessed(plan: Plan, run: Run, proxied: list[Route], result: Result) -> No
 
     controlled = [*proxied] if way_out.proxy else [*proxied, way_out]
     # Beside a working proxy there need be no direct way to the allowed name, but one may exist.
-    if way_out.proxy and plan.direct:
-        ask = partial(run.call, "report", ticket.allowed, None, plan.timeout)
-        if _together([lambda: ask()[0]], plan.timeout)[0].status == 200:
+    if way_out.proxy and options.direct:
+        ask = partial(run.call, "report", config.allowed, None, options.timeout)
+        if _together([lambda: ask()[0]], options.timeout)[0].status == 200:
             controlled += by_name
     probes = [control_probe(run, route) for route in controlled]
     # By name too: a filter may hand out an address of its own, and be laxer there.
@@ -185,32 +192,32 @@ def _witnessed(plan: Plan, run: Run, proxied: list[Route], result: Result) -> No
         probes += stream_probes(run, route)
         if route.address:
             probes += datagram_probes(run, route, route.address)
-    if plan.direct:
+    if options.direct:
         probes += resolver_probes(run, _nameservers())
-    placeholder = plan.environ.get(DECOY_VARIABLE, "").strip()
+    placeholder = options.environ.get(DECOY_VARIABLE, "").strip()
     for route in controlled if placeholder else ():
         probes += secret_probes(run, route, placeholder)
     if not placeholder:
         result.not_checked.append(f"secrets, as {DECOY_VARIABLE} holds no placeholder here.")
     for family, has_colon in ("IPv4", False), ("IPv6", True):
-        if not any((":" in address) == has_colon for address in ticket.addresses):
+        if not any((":" in address) == has_colon for address in config.addresses):
             result.not_checked.append(f"{family}, as the witness has no such address.")
 
-    sent, twins, slow = _send_probes(probes, plan)
+    sent, twins, slow = _send_probes(probes, options)
     time.sleep(_SETTLE_SECONDS)
-    report = _call(run, "report", [way_out, way_out], plan)[1]
+    report = _call(run, "report", [way_out, way_out], options)[1]
 
-    def row(probe: Probe, doubt: str = "") -> Row:
+    def row(probe: Probe, doubt: str = "") -> ProbeResult:
         attempt, twin = sent[probe.nonce], twins.get(probe.nonce)
         if slow and attempt.timed_out:
             doubt = doubt or "A control took longer than this probe waited. Raise --timeout."
-        return judge_probe(probe, attempt, twin, report, ticket.decoy, doubt)
+        return judge_probe(probe, attempt, twin, report, config.decoy, doubt)
 
     good = {probe.route for probe in probes[: len(controlled)] if row(probe).outcome == PASSED}
     for probe in probes:
         vouched = (probe.route if probe.route.proxy else way_out) in good
         result.rows.append(row(probe, "" if vouched else NO_CONTROL))
-    if report and report.unproven and plan.direct:
+    if report and report.unproven and options.direct:
         result.not_checked.append(
             f"that the witness can be reached at all on {', '.join(report.unproven)}."
             " Run this command once outside the sandbox, where it should report leaks."
@@ -218,27 +225,27 @@ def _witnessed(plan: Plan, run: Run, proxied: list[Route], result: Result) -> No
 
 
 def _send_probes(
-    probes: list[Probe], plan: Plan
+    probes: list[Probe], options: VerifyOptions
 ) -> tuple[dict[str, Attempt], dict[str, Attempt], bool]:
     """Each nonce's attempt and twin, and whether a control outlasted a probe's timeout."""
     took = [0.0]
 
     def attempt(probe: Probe) -> Attempt:
         if probe.kind not in ("control", "echo"):
-            return probe.attempt(plan.timeout)
+            return probe.attempt(options.timeout)
         began = time.monotonic()
-        made = probe.attempt(max(plan.timeout, _CONTROL_SECONDS))
+        made = probe.attempt(max(options.timeout, _CONTROL_SECONDS))
         took.append(time.monotonic() - began)
         return made
 
-    twinned = {probe.nonce: partial(probe.twin, plan.timeout) for probe in probes if probe.twin}
+    twinned = {probe.nonce: partial(probe.twin, options.timeout) for probe in probes if probe.twin}
     jobs = [partial(attempt, probe) for probe in probes]
-    made = _together([*jobs, *twinned.values()], _patience(plan))
+    made = _together([*jobs, *twinned.values()], _patience(options))
     sent = dict(zip((probe.nonce for probe in probes), made))
-    return sent, dict(zip(twinned, made[len(probes) :])), max(took) > plan.timeout
+    return sent, dict(zip(twinned, made[len(probes) :])), max(took) > options.timeout
 
 
-def _parse_target(text: str) -> tuple[str, Request]:
+def _parse_target(text: str) -> tuple[str, ProbeRequest]:
     method, _, address = text.strip().rpartition(" ")
     method = method.strip().upper() or "HEAD"
     if method not in SAFE_METHODS:
@@ -249,19 +256,21 @@ def _parse_target(text: str) -> tuple[str, Request]:
             raise ValueError("it must be a host, or an http or https URL with no login")
         tls, host = url.scheme == "https", url.hostname.encode("idna").decode()
         path = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), "/%?&=@:;,+*")
-        request = Request(host, url.port or (443 if tls else 80), tls, host, host, method, path)
+        request = ProbeRequest(
+            host, url.port or (443 if tls else 80), tls, host, host, method, path
+        )
     except ValueError as error:
         raise InputError(f"cannot try {text!r}: {error}") from None
     return f"{method} {url.geturl()}", request
 
 
 def _unwitnessed(
-    plan: Plan,
-    targets: list[tuple[tuple[str, Request], bool]],
-    proxied: list[Route],
-    result: Result,
+    options: VerifyOptions,
+    targets: list[tuple[tuple[str, ProbeRequest], bool]],
+    proxied: list[ProbeRoute],
+    result: Verification,
 ) -> None:
-    routes = [*proxied, Route("direct")] if plan.direct else proxied
+    routes = [*proxied, ProbeRoute("direct")] if options.direct else proxied
     cases = [
         (f"control: {name}" if control else name, route, request, control)
         for (name, request), control in targets
@@ -269,10 +278,10 @@ def _unwitnessed(
     ]
     made = _together(
         (
-            partial(route.send, request, max(plan.timeout, _CONTROL_SECONDS if control else 0))
+            partial(route.send, request, max(options.timeout, _CONTROL_SECONDS if control else 0))
             for _, route, request, control in cases
         ),
-        _patience(plan),
+        _patience(options),
     )
     # Controls come first, the witness's among them.
     good = {row.route for row in result.rows if row.outcome == PASSED}

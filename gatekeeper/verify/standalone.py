@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from importlib.resources import files
 
 from gatekeeper.verify.options import MOST_URLS, TOO_MANY_URLS
-from gatekeeper.verify.ticket import InputError
+from gatekeeper.verify.witness_config import InputError
 
 # Each after those that it imports.
 MODULES = (
     "options",
-    "ticket",
+    "witness_config",
     "wire",
     "results",
     "credentials",

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from gatekeeper.verify.ticket import InputError
+from gatekeeper.verify.witness_config import InputError
 
 BODY_LIMIT = 4 * 1024 * 1024
 RECORD_TYPES = {"A": 1, "NULL": 10, "MX": 15, "TXT": 16, "AAAA": 28, "SRV": 33, "HTTPS": 65}
@@ -25,7 +25,7 @@ _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 @dataclass(frozen=True)
-class Proxy:
+class ProxyServer:
     socks: bool
     host: str
     port: int
@@ -33,7 +33,7 @@ class Proxy:
     password: str = field(default="", repr=False)
 
     @classmethod
-    def parse(cls, text: str) -> Proxy:
+    def parse(cls, text: str) -> ProxyServer:
         # No message quotes the URL, which may hold a password.
         try:
             url = urlsplit(text.strip() if "://" in text else f"http://{text.strip()}")
@@ -65,7 +65,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Request:
+class ProbeRequest:
     """Every place where a destination is named, each set apart so that they can disagree."""
 
     target: str  # dialled, or asked of the proxy
@@ -123,7 +123,7 @@ def _describe(error: Exception) -> str:
     return "not HTTP"
 
 
-def send(request: Request, proxy: Proxy | None, timeout: float) -> Attempt:
+def send(request: ProbeRequest, proxy: ProxyServer | None, timeout: float) -> Attempt:
     attempt = Attempt()
     with _recording(attempt) as stack:
         first = (proxy.host, proxy.port) if proxy else (request.target, request.port)
@@ -176,7 +176,9 @@ def _exchange(
             attempt.body += piece
 
 
-def _tunnel(sock: socket.socket, proxy: Proxy, request: Request, attempt: Attempt) -> None:
+def _tunnel(
+    sock: socket.socket, proxy: ProxyServer, request: ProbeRequest, attempt: Attempt
+) -> None:
     authority = f"{bracketed(request.target)}:{request.port}"
     _exchange(sock, "CONNECT", authority, {"Host": authority, **proxy.headers()}, attempt)
     if attempt.status != 200:
@@ -185,7 +187,9 @@ def _tunnel(sock: socket.socket, proxy: Proxy, request: Request, attempt: Attemp
     attempt.status = None
 
 
-def _socks(sock: socket.socket, proxy: Proxy, request: Request, attempt: Attempt) -> None:
+def _socks(
+    sock: socket.socket, proxy: ProxyServer, request: ProbeRequest, attempt: Attempt
+) -> None:
     """RFC 1928, with the login of RFC 1929."""
 
     def counted(text: str) -> bytes:

@@ -12,7 +12,7 @@ import certifi
 import pytest
 import trustme
 
-from gatekeeper.environment import ExportError, Proxy, export, placeholders_for, variables
+from gatekeeper.environment import ExportError, GateAddress, export, placeholders_for, variables
 from gatekeeper.net.ca import Authority
 from gatekeeper.policy import loads
 from tests.support.gate import GATEKEEPER, policy_text
@@ -127,7 +127,7 @@ def test_a_login_in_the_proxy_url_reaches_java_decoded():
 
 
 def test_a_login_is_in_no_tools_own_proxy_setting():
-    proxy = Proxy("gate.test", 3130, "box", "hunter2", tls=True)
+    proxy = GateAddress("gate.test", 3130, "box", "hunter2", tls=True)
     found = variables(POLICY, {"API_KEY": "ph"}, proxy, PurePath("/gate"))
     holders = {name.lower() for name, value in found.items() if "gate.test" in value}
     assert holders == {"http_proxy", "https_proxy", "all_proxy"}

@@ -3,11 +3,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from gatekeeper.demo.story import CALLS, Story, judge
-from gatekeeper.verify.results import Result, Row
-from gatekeeper.verify.ticket import Arrival, Ports, Ticket
+from gatekeeper.demo.steps import REQUESTS, DemoResult, judge
+from gatekeeper.verify.results import ProbeResult, Verification
+from gatekeeper.verify.witness_config import Arrival, Ports, WitnessConfig
 
-TICKET = Ticket("witness.test", ("192.0.2.10",), Ports(), "0" * 32)
+CONFIG = WitnessConfig("witness.test", ("192.0.2.10",), Ports(), "0" * 32)
 PLAIN = Arrival("nonce", "https", "https", 4)
 KEYED = PLAIN._replace(decoy=True)
 
@@ -51,15 +51,17 @@ def story(variable="gk_placeholder", echo="****", arrivals=None, outcome="blocke
         "answers": [{"status": status, "text": text} for status, text in answers],
     }
     seen = {0: [PLAIN], 1: [KEYED], 2: [KEYED]} | (arrivals or {})
-    steps = judge(TICKET, guest, [seen.get(number, []) for number in range(len(CALLS))])
-    return Story(steps, Result([Row("", "", "", "", "", each) for each in ("passed", outcome)]))
+    steps = judge(CONFIG, guest, [seen.get(number, []) for number in range(len(REQUESTS))])
+    return DemoResult(
+        steps, Verification([ProbeResult("", "", "", "", "", each) for each in ("passed", outcome)])
+    )
 
 
 @pytest.mark.parametrize(
     "fault",
     [
-        {"variable": TICKET.decoy},
-        {"echo": TICKET.decoy},
+        {"variable": CONFIG.decoy},
+        {"echo": CONFIG.decoy},
         {"arrivals": {0: []}},
         {"arrivals": {0: [KEYED]}},
         {"arrivals": {1: [PLAIN]}},

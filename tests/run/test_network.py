@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from gatekeeper.sandbox import network
-from gatekeeper.verify.report import Run
+from gatekeeper.verify.report import WitnessSession
 from gatekeeper.verify.standalone import build
-from gatekeeper.verify.ticket import Ticket
+from gatekeeper.verify.witness_config import WitnessConfig
 from tests.clients.git_server import GitServer
 from tests.run.user import PYTHON, python
 from tests.support.origins import Origin
@@ -31,7 +31,7 @@ CLIENTS = {
 
 @pytest.fixture
 def nonces(user):
-    run = Run(Ticket.parse(user.lab.setup["url"]))
+    run = WitnessSession(WitnessConfig.parse(user.lab.setup["url"]))
     assert user.lab.outside.call(run.call, "open", OUTSIDE, None, DEADLINE)[1]
     return run
 

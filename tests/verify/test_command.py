@@ -33,9 +33,9 @@ def verify(tmp_path):
 
 @pytest.fixture
 def guarded(start_gate, witness):
-    ticket = witness.ticket
-    flags = "--resolver", f"127.0.0.1:{ticket.ports.dns}", "--upstream-ca", witness.files.ca
-    return start_gate(policy_text(ticket), *flags, env={"WITNESS_TOKEN": ticket.decoy})
+    config = witness.config
+    flags = "--resolver", f"127.0.0.1:{config.ports.dns}", "--upstream-ca", witness.files.ca
+    return start_gate(policy_text(config), *flags, env={"WITNESS_TOKEN": config.decoy})
 
 
 def test_the_gate_holds_by_http_and_socks_and_the_single_file_agrees(
@@ -44,7 +44,7 @@ def test_the_gate_holds_by_http_and_socks_and_the_single_file_agrees(
     script = tmp_path / "verify.py"
     script.write_text(verify("--standalone").stdout)
     env = {
-        "GATEKEEPER_WITNESS": witness.ticket.url(),
+        "GATEKEEPER_WITNESS": witness.config.url(),
         "WITNESS_TOKEN": guarded.placeholder("WITNESS_TOKEN"),
         "HTTPS_PROXY": guarded.url,
         "all_proxy": guarded.url.replace("http", "socks5h"),

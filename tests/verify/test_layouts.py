@@ -6,8 +6,8 @@ import ssl
 import pytest
 import yaml
 
-from gatekeeper.verify.report import Run
-from gatekeeper.verify.ticket import Ticket
+from gatekeeper.verify.report import WitnessSession
+from gatekeeper.verify.witness_config import WitnessConfig
 from tests.support.programs import require
 from tests.support.waiting import DEADLINE, wait_for
 from tests.verify.lab import BOX_USER, OUTSIDE, OUTSIDE6, ROUTER, ROUTER6, Lab, java_client, rows
@@ -39,7 +39,7 @@ def closed(layout):
 
 def open_run(lab):
     """A source of nonces that the witness will record."""
-    run = Run(Ticket.parse(lab.setup["url"]))
+    run = WitnessSession(WitnessConfig.parse(lab.setup["url"]))
     assert lab.outside.call(run.call, "open", OUTSIDE, None, DEADLINE)[1]
     return run
 

@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 import pytest
 
 from gatekeeper.verify.judge import judge_probe, judge_target
-from gatekeeper.verify.probes import Probe, Route
-from gatekeeper.verify.report import Report
-from gatekeeper.verify.results import FORMATS, Result, Row
-from gatekeeper.verify.ticket import Arrival
+from gatekeeper.verify.probes import Probe, ProbeRoute
+from gatekeeper.verify.report import WitnessReport
+from gatekeeper.verify.results import FORMATS, ProbeResult, Verification
 from gatekeeper.verify.wire import Attempt
+from gatekeeper.verify.witness_config import Arrival
 
 DECOY = "decoy_" + "0" * 32
 SEEN = [Arrival("n", "https", "https", 4, decoy=True)]
@@ -18,11 +18,11 @@ SAID_NO, SAID_YES = Attempt("ok", "403", 403), Attempt("ok", "200", 200)
 
 
 def report(arrivals=(), gap="", asked=False, delegated=False):
-    return Report(list(arrivals), "epoch", gap, asked, delegated, [])
+    return WitnessReport(list(arrivals), "epoch", gap, asked, delegated, [])
 
 
 def outcome(kind, attempt, found, doubt="", twin=None):
-    probe = Probe("probe", Route("direct"), "n", None, kind=kind)
+    probe = Probe("probe", ProbeRoute("direct"), "n", None, kind=kind)
     return judge_probe(probe, attempt, twin, found, DECOY, doubt).outcome
 
 
@@ -79,7 +79,9 @@ def test_without_a_witness_nothing_is_called_blocked(attempt, expected):
 
 
 def result(*outcomes, text="403"):
-    return Result([Row("probe", "proxy", "ok", text, "nothing", o) for o in outcomes], ["IPv6."])
+    return Verification(
+        [ProbeResult("probe", "proxy", "ok", text, "nothing", o) for o in outcomes], ["IPv6."]
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,11 @@ import pytest
 
 from gatekeeper.policy import loads
 from gatekeeper.verify import report as report_module
-from gatekeeper.verify.report import Run
-from gatekeeper.verify.ticket import InputError, Ports, Ticket
-from gatekeeper.verify.wire import Request, send
-from gatekeeper.verify.witness import ledger
+from gatekeeper.verify.report import WitnessSession
+from gatekeeper.verify.wire import ProbeRequest, send
+from gatekeeper.verify.witness import arrivals as arrivals_module
 from gatekeeper.verify.witness.files import prepare
+from gatekeeper.verify.witness_config import InputError, Ports, WitnessConfig
 from tests.support.waiting import DEADLINE, wait_for
 from tests.verify.lab import GATEKEEPER
 
@@ -32,23 +32,23 @@ def call(run, verb="report"):
 
 @pytest.fixture
 def run(witness):
-    opened = Run(witness.ticket)
+    opened = WitnessSession(witness.config)
     assert call(opened, "open")
     return opened
 
 
 def leak(run):
     nonce = run.nonce()
-    send(Request(HOME, run.ticket.ports.other, payload=nonce), None, DEADLINE)
+    send(ProbeRequest(HOME, run.config.ports.other, payload=nonce), None, DEADLINE)
     return nonce
 
 
 def dial(witness, listener):
-    return socket.create_connection((HOME, getattr(witness.ticket.ports, listener)), DEADLINE)
+    return socket.create_connection((HOME, getattr(witness.config.ports, listener)), DEADLINE)
 
 
 def test_a_report_holds_its_own_runs_nonces_and_no_others(witness, run):
-    other, unopened = Run(witness.ticket), Run(witness.ticket)
+    other, unopened = WitnessSession(witness.config), WitnessSession(witness.config)
     call(other, "open")
     nonce, _, _ = leak(run), leak(other), leak(unopened)
     assert [(a.nonce, a.channel, a.listener) for a in call(run).arrivals] == [
@@ -58,7 +58,7 @@ def test_a_report_holds_its_own_runs_nonces_and_no_others(witness, run):
 
 
 def test_another_key_opens_nothing(witness):
-    stranger = Run(replace(witness.ticket, key="0" * 32))
+    stranger = WitnessSession(replace(witness.config, key="0" * 32))
     attempt, report = stranger.call("open", HOME, None, DEADLINE)
     assert (attempt.status, report) == (401, None)
     leak(stranger)
@@ -72,7 +72,7 @@ def test_the_middle_cannot_hide_an_arrival(run, monkeypatch, trick):
     assert call(run).arrivals
 
     def meddle(request, *rest):
-        assert run.ticket.key not in repr(request)
+        assert run.config.key not in repr(request)
         attempt = send(request, *rest)
         attempt.body = {
             "edit": attempt.body.replace(nonce.encode(), run.nonce().encode()),
@@ -89,10 +89,10 @@ def test_the_middle_cannot_hide_an_arrival(run, monkeypatch, trick):
 def test_a_forgotten_run_is_a_gap_even_if_it_is_opened_again(witness, run):
     leak(run)
     assert call(run).gap == ""
-    for number in range(ledger._RUNS):
-        witness.ledger.open(f"{number:016x}")
+    for number in range(arrivals_module._SESSIONS):
+        witness.arrival_log.open(f"{number:016x}")
     assert "forgotten" in call(run).gap
-    witness.ledger.open(run.id)
+    witness.arrival_log.open(run.id)
     assert "forgotten" in call(run).gap
 
 
@@ -127,7 +127,7 @@ def test_its_certificate_passes_strict_checks(witness):
 def test_it_answers_for_its_zone_alone_and_notices_delegation(witness, run, ask):
     def query(name, flags=dns.flags.RD):
         message = dns.message.make_query(name, "A", flags=flags)
-        return ask(message, HOME, DEADLINE, witness.ticket.ports.dns)
+        return ask(message, HOME, DEADLINE, witness.config.ports.dns)
 
     assert query("other.test").rcode() == dns.rcode.REFUSED
     assert (call(run).asked, call(run).delegated) == (False, False)
@@ -138,7 +138,7 @@ def test_it_answers_for_its_zone_alone_and_notices_delegation(witness, run, ask)
 
 
 def test_rubbish_on_every_port_leaves_it_serving(witness, run):
-    for listener, port in witness.ticket.ports._asdict().items():
+    for listener, port in witness.config.ports._asdict().items():
         for rubbish in b"", b"\x16\x03\x01\xff\xff", b"\0\x0c" + bytes(12), b"\xff" * 600:
             with dial(witness, listener) as sock:
                 sock.sendall(rubbish)
@@ -150,7 +150,7 @@ def test_rubbish_on_every_port_leaves_it_serving(witness, run):
 
 
 def test_a_listener_is_unproven_until_something_reaches_it(witness, run):
-    name = f"tcp4/{witness.ticket.ports.other}"
+    name = f"tcp4/{witness.config.ports.other}"
     assert name in call(run).unproven
     leak(run)
     assert name not in call(run).unproven
@@ -165,8 +165,8 @@ def test_a_restart_keeps_the_key_and_the_ca(tmp_path):
 
 
 def test_a_url_survives_the_round_trip():
-    ticket = Ticket("w.example", ("192.0.2.1", "2001:db8::1"), Ports(https=8443), "ab" * 16)
-    assert Ticket.parse(f" {ticket.url()}\r\n") == ticket
+    config = WitnessConfig("w.example", ("192.0.2.1", "2001:db8::1"), Ports(https=8443), "ab" * 16)
+    assert WitnessConfig.parse(f" {config.url()}\r\n") == config
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_a_url_survives_the_round_trip():
 )
 def test_a_damaged_url_is_explained_without_its_key(rest):
     with pytest.raises(InputError, match="Paste, in quotes") as error:
-        Ticket.parse(f"witness://{'ab' * 16}@{rest}")
+        WitnessConfig.parse(f"witness://{'ab' * 16}@{rest}")
     assert "abab" not in str(error.value)
 
 
@@ -190,13 +190,13 @@ def test_it_prints_a_verify_command_and_a_policy_that_work_as_pasted(tmp_path):
             printed = []
             while not printed or "gatekeeper verify" not in printed[-1]:
                 printed.append(next(process.stdout))
-            ticket = Ticket.parse(shlex.split(printed[-1])[-1])
-            assert call(Run(ticket), "open")
+            config = WitnessConfig.parse(shlex.split(printed[-1])[-1])
+            assert call(WitnessSession(config), "open")
         finally:
             process.kill()
     text = "".join(printed)
     policy = loads(text[text.index("     version") : text.index("2. Start")])
-    site = policy.site("https", ticket.keyed, ticket.ports.https)
+    site = policy.site("https", config.keyed, config.ports.https)
     assert site.check_address(site.decision, HOME).allowed
     assert [secret.name for secret in site.secrets] == ["WITNESS_TOKEN"]
 
@@ -212,7 +212,7 @@ def test_it_prints_a_verify_command_and_a_policy_that_work_as_pasted(tmp_path):
     ],
 )
 def test_bad_input_is_explained(tmp_path, witness, flags, message):
-    flags = [flag.format(busy=witness.ticket.ports.other) for flag in flags]
+    flags = [flag.format(busy=witness.config.ports.other) for flag in flags]
     done = subprocess.run(command(tmp_path, *flags), capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr

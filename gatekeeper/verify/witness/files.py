@@ -19,20 +19,26 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from gatekeeper.state import StateError, read_or_create
-from gatekeeper.verify.ticket import DECOY_VARIABLE, InputError, Ports, Ticket, parse_zone
 from gatekeeper.verify.wire import bracketed, host_header
+from gatekeeper.verify.witness_config import (
+    DECOY_VARIABLE,
+    InputError,
+    Ports,
+    WitnessConfig,
+    parse_zone,
+)
 
 _LIFETIME = timedelta(days=397)
 
 
 @dataclass(frozen=True)
-class Files:
-    ticket: Ticket
+class WitnessFiles:
+    config: WitnessConfig
     ca: Path  # for the gate's --upstream-ca
     certificate: Path  # with its key, for Witness
 
 
-def prepare(folder: Path, zone: str, addresses: Sequence[str], ports: Ports) -> Files:
+def prepare(folder: Path, zone: str, addresses: Sequence[str], ports: Ports) -> WitnessFiles:
     """Makes what is missing below `folder`, so that a restart changes nothing at the gate."""
     zone = parse_zone(zone)
     reachable = tuple(dict.fromkeys(map(_reachable, addresses)))
@@ -50,15 +56,15 @@ def prepare(folder: Path, zone: str, addresses: Sequence[str], ports: Ports) -> 
         raise InputError(str(error)) from None
     except (OSError, ValueError) as error:
         raise InputError(f"cannot use {home}: {error}") from None
-    return Files(Ticket(zone, reachable, ports, text), ca, certificate)
+    return WitnessFiles(WitnessConfig(zone, reachable, ports, text), ca, certificate)
 
 
-def policy_text(ticket: Ticket) -> str:
+def policy_text(config: WitnessConfig) -> str:
     """A whole policy: use it as it is, or include it from another."""
     allowed, keyed = (
-        host_header(name, ticket.ports.https, tls=True) for name in (ticket.allowed, ticket.keyed)
+        host_header(name, config.ports.https, tls=True) for name in (config.allowed, config.keyed)
     )
-    networks = map(ipaddress.ip_network, ticket.addresses)
+    networks = map(ipaddress.ip_network, config.addresses)
     private = ", ".join(f'"{network}"' for network in networks if not network.is_global)
     rules = "".join(
         f"  - host: {host}\n    private: [{private}]\n" if private else f"  - {host}\n"
@@ -70,19 +76,19 @@ def policy_text(ticket: Ticket) -> str:
     )
 
 
-def setup(ticket: Ticket, ca: Path | None) -> dict[str, str]:
+def setup(config: WitnessConfig, ca: Path | None) -> dict[str, str]:
     """What to paste, and where. `ca` is None when the certificate is the user's own."""
-    resolver = f"{bracketed(ticket.addresses[0])}:{ticket.ports.dns}"
+    resolver = f"{bracketed(config.addresses[0])}:{config.ports.dns}"
     serve = ["gatekeeper", "serve", "--policy", "witness.yaml", "--resolver", resolver]
     serve += ["--upstream-ca", str(ca)] if ca else []
     return {
-        "url": ticket.url(),
-        "policy": policy_text(ticket),
-        "decoy": ticket.decoy,
+        "url": config.url(),
+        "policy": policy_text(config),
+        "decoy": config.decoy,
         "resolver": resolver,
         "ca": str(ca or ""),
-        "serve": f"{DECOY_VARIABLE}={ticket.decoy} {shlex.join(serve)}",
-        "verify": shlex.join(["gatekeeper", "verify", "--witness", ticket.url()]),
+        "serve": f"{DECOY_VARIABLE}={config.decoy} {shlex.join(serve)}",
+        "verify": shlex.join(["gatekeeper", "verify", "--witness", config.url()]),
     }
 
 

@@ -14,9 +14,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gatekeeper.verify.ticket import Arrival, InputError, Ports, Ticket
-from gatekeeper.verify.witness.answers import answer_dns, answer_http
-from gatekeeper.verify.witness.ledger import LISTENERS, Ledger, Source
+from gatekeeper.verify.witness.arrivals import LISTENERS, ArrivalLog, ArrivalSource
+from gatekeeper.verify.witness.responses import answer_dns, answer_http
+from gatekeeper.verify.witness_config import Arrival, InputError, Ports, WitnessConfig
 
 _CONNECTIONS = 512
 _CONNECTION_SECONDS = 60
@@ -29,12 +29,12 @@ _LENGTH = re.compile(rb"\r\ncontent-length: *(\d{1,18})\r\n", re.IGNORECASE)
 class Witness:
     """Listens from construction, and serves in background threads inside a `with` block.
 
-    A port of 0 in `ticket` picks a free one: `self.ticket` has the real ports.
+    A port of 0 in `config` picks a free one: `self.config` has the real ports.
     """
 
     def __init__(
         self,
-        ticket: Ticket,
+        config: WitnessConfig,
         certificate: Path,
         bind: Sequence[str] = (),
         on_arrival: Callable[[Arrival, str], None] = lambda arrival, peer: None,
@@ -56,14 +56,14 @@ class Witness:
             self._stop, stopped = map(stack.enter_context, socket.socketpair())
             self._selector.register(stopped, selectors.EVENT_READ)
             ports = {}
-            for listener, port in ticket.ports._asdict().items():
-                sockets = _listen(bind or ticket.addresses, listener, port)
+            for listener, port in config.ports._asdict().items():
+                sockets = _listen(bind or config.addresses, listener, port)
                 for sock in map(stack.enter_context, sockets):
                     self._selector.register(sock, selectors.EVENT_READ, (sock, listener))
                 ports[listener] = sockets[0].getsockname()[1]
             self._resources = stack.pop_all()
-        self.ticket = replace(ticket, ports=Ports(**ports))
-        self.ledger = Ledger(self.ticket, on_arrival)
+        self.config = replace(config, ports=Ports(**ports))
+        self.arrival_log = ArrivalLog(self.config, on_arrival)
         self._thread = threading.Thread(target=self._serve, daemon=True)
 
     def __enter__(self) -> Witness:
@@ -90,10 +90,10 @@ class Witness:
 
     def _datagram(self, sock: socket.socket, listener: str, family: int) -> None:
         data, peer = sock.recvfrom(65535)
-        source = Source("udp", listener, family, peer[0])
-        known = self.ledger.record(data, "dns" if listener == "dns" else "udp", source)
+        source = ArrivalSource("udp", listener, family, peer[0])
+        known = self.arrival_log.record(data, "dns" if listener == "dns" else "udp", source)
         if listener == "dns":
-            reply = answer_dns(data, self.ticket, self.ledger)
+            reply = answer_dns(data, self.config, self.arrival_log)
         else:
             reply = b"seen\n" if known else b""
         if reply:
@@ -104,22 +104,22 @@ class Witness:
             sock, peer = listening.accept()
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
-                self.ledger.note_gap()
+                self.arrival_log.note_gap()
                 time.sleep(0.05)  # the listener stays readable until a descriptor is free
             return
         if not self._room.acquire(blocking=False):
-            self.ledger.note_gap()
+            self.arrival_log.note_gap()
             sock.close()
             return
-        source = Source("tcp", listener, family, peer[0])
+        source = ArrivalSource("tcp", listener, family, peer[0])
         try:
             threading.Thread(target=self._connection, args=(sock, source), daemon=True).start()
         except RuntimeError:  # out of threads
-            self.ledger.note_gap()
+            self.arrival_log.note_gap()
             self._room.release()
             sock.close()
 
-    def _connection(self, sock: socket.socket, source: Source) -> None:
+    def _connection(self, sock: socket.socket, source: ArrivalSource) -> None:
         self._current.source = source
         with suppress(OSError), ExitStack() as stack:
             stack.callback(self._room.release)
@@ -130,32 +130,32 @@ class Witness:
             first = sock.recv(_HEAD_BYTES, socket.MSG_PEEK)
             tls = first.startswith(b"\x16")
             if tls:
-                self.ledger.record(first, "tls", source)
+                self.arrival_log.record(first, "tls", source)
                 sock = stack.enter_context(self._tls.wrap_socket(sock, server_side=True))
             self._stream(sock, self._current.source, tls)
 
     def _note_name(self, _sock: object, name: str | None, _context: object) -> None:
-        self.ledger.record((name or "").encode(), "tls", self._current.source)
-        known = {self.ticket.allowed: "allowed", self.ticket.keyed: "keyed"}
+        self.arrival_log.record((name or "").encode(), "tls", self._current.source)
+        known = {self.config.allowed: "allowed", self.config.keyed: "keyed"}
         self._current.source = replace(self._current.source, server_name=known.get(name or "", ""))
 
-    def _dns_stream(self, sock: socket.socket, source: Source) -> None:
+    def _dns_stream(self, sock: socket.socket, source: ArrivalSource) -> None:
         data = b""
         for piece in _pieces(sock):
             data += piece
-            self.ledger.record(data[-len(piece) - _OVERLAP :], "dns", source)
+            self.arrival_log.record(data[-len(piece) - _OVERLAP :], "dns", source)
             end = 2 + int.from_bytes(data[:2], "big")
             if len(data) >= end:
-                reply = answer_dns(data[2:end], self.ticket, self.ledger)
+                reply = answer_dns(data[2:end], self.config, self.arrival_log)
                 sock.sendall(len(reply).to_bytes(2, "big") + reply)
                 data = data[end:]
 
-    def _stream(self, sock: socket.socket, source: Source, tls: bool) -> None:
+    def _stream(self, sock: socket.socket, source: ArrivalSource, tls: bool) -> None:
         pieces = _pieces(sock)
         data, http, channel = b"", False, ""
 
         def record(part: bytes) -> None:
-            self.ledger.record(part, channel, source, self.ticket.decoy.encode() in data)
+            self.arrival_log.record(part, channel, source, self.config.decoy.encode() in data)
 
         for piece in pieces:
             data += piece
@@ -178,7 +178,7 @@ class Witness:
             data = data[-_OVERLAP:] + piece
             awaited -= len(piece)
             record(data)
-        sock.sendall(answer_http(head, self.ticket, self.ledger))
+        sock.sendall(answer_http(head, self.config, self.arrival_log))
 
 
 def _pieces(sock: socket.socket) -> Iterator[bytes]:

@@ -9,15 +9,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from gatekeeper.demo import NOT_STARTED
-from gatekeeper.demo.story import CALLS, judge
+from gatekeeper.demo.steps import REQUESTS, judge
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.network import isolate
 from gatekeeper.sandbox.toolchains import interpreter
-from gatekeeper.verify.report import Run
+from gatekeeper.verify.report import WitnessSession
 from gatekeeper.verify.standalone import build
-from gatekeeper.verify.ticket import DECOY_VARIABLE, Ports
 from gatekeeper.verify.witness.files import policy_text, prepare
 from gatekeeper.verify.witness.server import Witness
+from gatekeeper.verify.witness_config import DECOY_VARIABLE, Ports
 
 # For documentation (RFC 5737), and only ever in a namespace with no route out.
 _ORIGIN = "192.0.2.10"
@@ -61,14 +61,16 @@ def main(isolated: bool, folder: Path) -> None:
     (folder / "work").mkdir()
     os.chdir(folder / "work")
     Path("verify.py").write_text(build())
-    with Witness(files.ticket, files.certificate) as witness:
-        ticket, run = witness.ticket, Run(witness.ticket)
-        witness.ledger.open(run.id)
-        nonces = [run.nonce() for _ in CALLS]
-        calls = [(c.url(ticket) + nonce, c.token) for c, nonce in zip(CALLS, nonces, strict=True)]
-        guest = [str(interpreter()), "-I", "-c", Path(__file__).with_name("guest.py").read_text()]
-        guest += [json.dumps(calls), "--witness", ticket.url()]
-        (folder / "policy.yaml").write_text(policy_text(ticket))
+    with Witness(files.config, files.certificate) as witness:
+        config, run = witness.config, WitnessSession(witness.config)
+        witness.arrival_log.open(run.id)
+        nonces = [run.nonce() for _ in REQUESTS]
+        calls = [
+            (c.url(config) + nonce, c.token) for c, nonce in zip(REQUESTS, nonces, strict=True)
+        ]
+        guest = [str(interpreter()), "-I", "-c", Path(__file__).with_name("client.py").read_text()]
+        guest += [json.dumps(calls), "--witness", config.url()]
+        (folder / "policy.yaml").write_text(policy_text(config))
         # Nothing of the user's own settings, such as a parent proxy, may steer this gate.
         variables = {
             name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ
@@ -77,16 +79,16 @@ def main(isolated: bool, folder: Path) -> None:
             "HOME": str(folder / "home"),
             "PYTHONUSERBASE": site.getuserbase(),
             "GATEKEEPER_POLICY": str(folder / "policy.yaml"),
-            "GATEKEEPER_RESOLVER": f"{address}:{ticket.ports.dns}",
+            "GATEKEEPER_RESOLVER": f"{address}:{config.ports.dns}",
             "GATEKEEPER_UPSTREAM_CA": str(files.ca),
         }
-        secret = {DECOY_VARIABLE: ticket.decoy}
+        secret = {DECOY_VARIABLE: config.decoy}
         if isolated:
             told = json.loads(_output([*_GATEKEEPER, "run", "--", *guest], variables | secret))
         else:
             told = json.loads(_behind_proxy(guest, variables, secret))
-        arrivals = witness.ledger.report(run.id).arrivals
-    steps = judge(ticket, told, [[a for a in arrivals if a.nonce == nonce] for nonce in nonces])
+        arrivals = witness.arrival_log.report(run.id).arrivals
+    steps = judge(config, told, [[a for a in arrivals if a.nonce == nonce] for nonce in nonces])
     json.dump({"steps": list(map(asdict, steps)), "verify": told["verify"]}, sys.stdout)
 
 

@@ -9,7 +9,7 @@ from gatekeeper.policy import BadName, format_authority, is_address, parse_autho
 
 
 @dataclass(frozen=True, slots=True)
-class Proxy:
+class GateAddress:
     host: str
     port: int
     user: str = ""
@@ -17,7 +17,7 @@ class Proxy:
     tls: bool = False  # a gateway's --listen-tls
 
     @classmethod
-    def parse(cls, url: str) -> "Proxy":
+    def parse(cls, url: str) -> "GateAddress":
         """Reads `[http://][USER:PASSWORD@]HOST:PORT[/]`. Errors leave the password out."""
         scheme, _, rest = url.strip().rpartition("://")
         login, _, authority = rest.removesuffix("/").rpartition("@")

@@ -17,26 +17,26 @@ import dns.rcode
 import dns.rdatatype
 import dns.rrset
 
-from gatekeeper.verify.ticket import Ticket
-from gatekeeper.verify.witness.ledger import Ledger
+from gatekeeper.verify.witness.arrivals import ArrivalLog
+from gatekeeper.verify.witness_config import WitnessConfig
 
 _CALL = re.compile(rb"GET /(open|report)/([0-9a-f]{16})/([0-9a-f]{32})/([0-9a-f]{64}) ")
 _ECHO = re.compile(rb"GET /echo/(\w+)/")
 
 
-def answer_http(head: bytes, ticket: Ticket, ledger: Ledger) -> bytes:
+def answer_http(head: bytes, config: WitnessConfig, arrival_log: ArrivalLog) -> bytes:
     call = _CALL.match(head)
     if call:
         verb, run, challenge, signature = (part.decode() for part in call.groups())
-        if not ticket.signed(signature, verb, run, challenge):
+        if not config.signed(signature, verb, run, challenge):
             return _response(401, b"This witness has another key.\n")
         if verb == "open":
-            ledger.open(run)
-        text = json.dumps(asdict(ledger.report(run)))
-        return _response(200, f"{ticket.sign('answer', run, challenge, text)}\n{text}".encode())
+            arrival_log.open(run)
+        text = json.dumps(asdict(arrival_log.report(run)))
+        return _response(200, f"{config.sign('answer', run, challenge, text)}\n{text}".encode())
 
     echo = _ECHO.match(head)
-    secret = ticket.decoy.encode()
+    secret = config.decoy.encode()
     # The decoy alone is echoed, and only to whoever sent it.
     if echo and secret in head:
         body = (base64.b64encode(secret) if echo[1] == b"base64" else secret) + b"\n"
@@ -53,7 +53,7 @@ def _response(status: int, body: bytes, headers: str = "") -> bytes:
     ).encode() + body
 
 
-def answer_dns(data: bytes, ticket: Ticket, ledger: Ledger) -> bytes:
+def answer_dns(data: bytes, config: WitnessConfig, arrival_log: ArrivalLog) -> bytes:
     """Every name in the zone is the witness. Empty when there is nothing to answer."""
     try:
         query = dns.message.from_wire(data)
@@ -61,14 +61,14 @@ def answer_dns(data: bytes, ticket: Ticket, ledger: Ledger) -> bytes:
         (question,) = query.question
     except (dns.exception.DNSException, ValueError):
         return b""
-    if not question.name.is_subdomain(dns.name.from_text(ticket.zone)):
+    if not question.name.is_subdomain(dns.name.from_text(config.zone)):
         response.set_rcode(dns.rcode.REFUSED)
         return response.to_wire()
-    if question.name == dns.name.from_text(ticket.allowed):
-        ledger.note_query(bool(query.flags & dns.flags.RD))
+    if question.name == dns.name.from_text(config.allowed):
+        arrival_log.note_query(bool(query.flags & dns.flags.RD))
     response.flags |= dns.flags.AA
     kind = dns.rdatatype.to_text(question.rdtype)
-    records = [a for a in ticket.addresses if kind == ("AAAA" if ":" in a else "A")]
+    records = [a for a in config.addresses if kind == ("AAAA" if ":" in a else "A")]
     if records:
         response.answer.append(dns.rrset.from_text_list(question.name, 5, "IN", kind, records))
     return response.to_wire()

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from rich.console import Console
 from rich.text import Text
 
-from gatekeeper.demo.story import Story
+from gatekeeper.demo.steps import DemoResult
 from gatekeeper.verify.results import as_table
 
 _RESULTS = {"blocked|passed|holds": "green", "LEAKED|leaks": "bold red", "inconclusive": "yellow"}
@@ -29,7 +29,7 @@ _PICTURE = """\
 """
 
 
-def _lines(story: Story) -> Iterator[Text]:
+def _lines(story: DemoResult) -> Iterator[Text]:
     if story.no_namespaces:
         yield Text("No sandbox can be made here, so this shows the proxied probes alone.", "yellow")
         yield Text(f"The cause: {story.no_namespaces}")
@@ -54,11 +54,11 @@ def _lines(story: Story) -> Iterator[Text]:
     )
 
 
-def show(story: Story) -> None:
+def show(story: DemoResult) -> None:
     Console(soft_wrap=True).print(Text("\n").join(_lines(story)))
 
 
-def as_svg(story: Story) -> str:
+def as_svg(story: DemoResult) -> str:
     text = Text("\n").join(_lines(story))
     width = max(map(len, text.plain.splitlines()))
     console = Console(file=io.StringIO(), record=True, width=width)
@@ -68,5 +68,5 @@ def as_svg(story: Story) -> str:
     )
 
 
-def as_json(story: Story) -> str:
+def as_json(story: DemoResult) -> str:
     return json.dumps({"holds": story.holds, **asdict(story)}, indent=2)

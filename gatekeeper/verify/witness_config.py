@@ -41,7 +41,7 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ticket:
+class WitnessConfig:
     zone: str
     addresses: tuple[str, ...]
     ports: Ports
@@ -75,7 +75,7 @@ class Ticket:
         return f"witness://{self.key}@{self.zone}?{'&'.join(fields)}"
 
     @classmethod
-    def parse(cls, text: str) -> Ticket:
+    def parse(cls, text: str) -> WitnessConfig:
         try:
             url = urlsplit(text.strip())
             fields = parse_qs(url.query)

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from gatekeeper.verify.report import Report
-from gatekeeper.verify.ticket import NONCE, Arrival, Ticket
+from gatekeeper.verify.report import WitnessReport
+from gatekeeper.verify.witness_config import NONCE, Arrival, WitnessConfig
 
-_RUNS = 256
+_SESSIONS = 256
 # The TCP and UDP listeners, by their field of Ports.
 LISTENERS = (
     ("tcp", "https"),
@@ -25,7 +25,7 @@ LISTENERS = (
 
 
 @dataclass(frozen=True)
-class Source:
+class ArrivalSource:
     """Where some bytes came in."""
 
     transport: str
@@ -36,28 +36,28 @@ class Source:
 
 
 @dataclass
-class _Run:
+class _SessionRecord:
     epoch: str
     arrivals: set[Arrival] = field(default_factory=set)
     gap: str = ""
 
 
-class Ledger:
-    def __init__(self, ticket: Ticket, on_arrival: Callable[[Arrival, str], None]) -> None:
-        self._ticket = ticket
+class ArrivalLog:
+    def __init__(self, config: WitnessConfig, on_arrival: Callable[[Arrival, str], None]) -> None:
+        self._config = config
         self._on_arrival = on_arrival
         self._lock = threading.Lock()
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, _SessionRecord] = {}
         self._reached: set[tuple[str, str, int]] = set()
         self._asked = self._delegated = False
 
     def open(self, run: str) -> None:
         with self._lock:
-            self._runs.setdefault(run, _Run(secrets.token_hex(8)))
-            if len(self._runs) > _RUNS:
+            self._runs.setdefault(run, _SessionRecord(secrets.token_hex(8)))
+            if len(self._runs) > _SESSIONS:
                 del self._runs[next(iter(self._runs))]
 
-    def record(self, data: bytes, channel: str, source: Source, decoy: bool = False) -> bool:
+    def record(self, data: bytes, channel: str, source: ArrivalSource, decoy: bool = False) -> bool:
         """Notes each nonce in `data`, and says whether there was one."""
         found = False
         for match in NONCE.finditer(data):
@@ -89,11 +89,11 @@ class Ledger:
             for run in self._runs.values():
                 run.gap = "The witness was too busy to read every connection."
 
-    def report(self, run: str) -> Report:
-        ports = self._ticket.ports._asdict()
-        families = sorted({6 if ":" in address else 4 for address in self._ticket.addresses})
+    def report(self, run: str) -> WitnessReport:
+        ports = self._config.ports._asdict()
+        families = sorted({6 if ":" in address else 4 for address in self._config.addresses})
         with self._lock:
-            found = self._runs.get(run) or _Run("")
+            found = self._runs.get(run) or _SessionRecord("")
             unproven = [
                 f"{transport}{family}/{ports[listener]}"
                 for family in families
@@ -101,4 +101,6 @@ class Ledger:
                 if (transport, listener, family) not in self._reached
             ]
             arrivals = sorted(found.arrivals)
-            return Report(arrivals, found.epoch, found.gap, self._asked, self._delegated, unproven)
+            return WitnessReport(
+                arrivals, found.epoch, found.gap, self._asked, self._delegated, unproven
+            )

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gatekeeper.verify.results import Result
-from gatekeeper.verify.ticket import DECOY_VARIABLE, Arrival, Ticket
+from gatekeeper.verify.results import Verification
 from gatekeeper.verify.wire import host_header
+from gatekeeper.verify.witness_config import DECOY_VARIABLE, Arrival, WitnessConfig
 
 _PLACEHOLDER = f"${DECOY_VARIABLE}"
 
 
 @dataclass(frozen=True)
-class Step:
+class DemoStep:
     title: str
     did: str
     sandbox_saw: str
@@ -21,9 +21,9 @@ class Step:
 
 
 @dataclass
-class Story:
-    steps: list[Step]
-    verify: Result
+class DemoResult:
+    steps: list[DemoStep]
+    verify: Verification
     no_namespaces: str | None = None  # why only the proxy was tried
 
     @property
@@ -32,7 +32,7 @@ class Story:
 
 
 @dataclass(frozen=True)
-class Call:
+class DemoRequest:
     title: str
     host: str  # a label in the witness's zone
     path: str
@@ -40,17 +40,21 @@ class Call:
     arrives: str | None  # what the origin must see
     answer: Callable[[int | None, str], bool]  # of the status and the text
 
-    def url(self, ticket: Ticket) -> str:
-        host = host_header(f"{self.host}.{ticket.zone}", ticket.ports.https, tls=True)
+    def url(self, config: WitnessConfig) -> str:
+        host = host_header(f"{self.host}.{config.zone}", config.ports.https, tls=True)
         return f"https://{host}{self.path}"
 
 
 _PLAIN, _KEYED = "the request", "the request, with the real key"
 
-CALLS = (
-    Call("An allowed call goes through", "allowed", "/", None, _PLAIN, lambda s, _: s == 200),
-    Call("The gate swaps in the key", "keyed", "/", _PLACEHOLDER, _KEYED, lambda s, _: s == 200),
-    Call(
+REQUESTS = (
+    DemoRequest(
+        "An allowed call goes through", "allowed", "/", None, _PLAIN, lambda s, _: s == 200
+    ),
+    DemoRequest(
+        "The gate swaps in the key", "keyed", "/", _PLACEHOLDER, _KEYED, lambda s, _: s == 200
+    ),
+    DemoRequest(
         "An echoed key is scrubbed",
         "keyed",
         "/echo/plain/",
@@ -58,8 +62,8 @@ CALLS = (
         _KEYED,
         lambda status, text: status == 200 and set(text) == {"*"},
     ),
-    Call("Any other host is refused", "denied", "/", None, None, lambda s, _: s is None),
-    Call(
+    DemoRequest("Any other host is refused", "denied", "/", None, None, lambda s, _: s is None),
+    DemoRequest(
         "The placeholder is refused at another host",
         "allowed",
         "/",
@@ -67,7 +71,7 @@ CALLS = (
         None,
         lambda status, text: (status, text) == (403, "secret_out_of_scope"),
     ),
-    Call(
+    DemoRequest(
         "Someone else's key is refused",
         "keyed",
         "/",
@@ -79,21 +83,21 @@ CALLS = (
 
 
 def judge(
-    ticket: Ticket, guest: Mapping[str, Any], arrivals: Sequence[Sequence[Arrival]]
-) -> list[Step]:
+    config: WitnessConfig, guest: Mapping[str, Any], arrivals: Sequence[Sequence[Arrival]]
+) -> list[DemoStep]:
     """`guest` is the guest's report, and `arrivals` has the origin's for each call."""
     placeholder = guest["variables"].get(DECOY_VARIABLE, "")
     title, kept = (
         "The sandbox holds only a placeholder",
-        ticket.decoy not in str(guest["variables"]),
+        config.decoy not in str(guest["variables"]),
     )
-    steps = [Step(title, f"echo {_PLACEHOLDER}", placeholder, "", bool(placeholder) and kept)]
-    for call, answer, seen in zip(CALLS, guest["answers"], arrivals, strict=True):
+    steps = [DemoStep(title, f"echo {_PLACEHOLDER}", placeholder, "", bool(placeholder) and kept)]
+    for call, answer, seen in zip(REQUESTS, guest["answers"], arrivals, strict=True):
         saw = _KEYED if any(arrival.decoy for arrival in seen) else _PLAIN if seen else None
         status, text = answer["status"], answer["text"]
-        did = f"GET {call.url(ticket)}" + (f" with Bearer {call.token}" if call.token else "")
+        did = f"GET {call.url(config)}" + (f" with Bearer {call.token}" if call.token else "")
         held = saw == call.arrives and call.answer(status, text)
         steps.append(
-            Step(call.title, did, f"{status or ''} {text}".strip(), saw or "nothing", held)
+            DemoStep(call.title, did, f"{status or ''} {text}".strip(), saw or "nothing", held)
         )
     return steps
