@@ -1,4 +1,4 @@
-"""What one reading of a file allows beyond another."""
+"""Finds the requests that one policy allows and another refuses, faster than a whole `diff`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,37 +18,38 @@ from gatekeeper.policy.targets import (
 )
 from gatekeeper.review.changes import Change
 from gatekeeper.review.diff import diff
-from gatekeeper.translate.twins import Twins
+from gatekeeper.translate.equivalent_names import EquivalentNames
 
-_FEW = 32  # limited rules for one host that are worth trying one by one
+_MAX_LIMITED_RULES = 32  # Past this many for one host, `diff` is faster than trying each.
 
 
-def excess(less: Policy, more: Policy) -> list[Change]:
-    """The requests that only `more` allows. Neither policy has secrets.
+def newly_allowed(less: Policy, more: Policy) -> list[Change]:
+    """Returns the requests that only `more` allows. Neither policy may have secrets.
 
     Most rules come through a translation whole, so `diff` gets only those that may not have.
-    It gets names and ranges apart where it can: together, each name is tried at each range's ports.
+    Names and ranges are compared apart where possible, because `diff` would otherwise try each
+    name on the ports of each range.
     """
-    names, ranges = _by_kind(_contested(less, more))
-    inner = list(filter(_lets_names_in, ranges))
+    names, ranges = _by_kind(_possibly_wider(less, more))
+    inner = list(filter(_grants_private, ranges))
     if inner and any(rule.target.host == ANY_HOST for rule in more.deny):
-        names = _by_kind(more.allow)[0]  # such a range may be open to its exceptions alone
+        names = _by_kind(more.allow)[0]  # The deny's exceptions may resolve into such a range.
     own_names, own_ranges = _by_kind(less.allow)
     hosts = [(host, None) for host in {rule.target.host for rule in names}]
     others = [(host, host) for host in {rule.target.host for rule in own_names}]
     near = {host for _, _, host in overlaps(hosts, others)}
     kept = [rule for rule in own_names if rule.target.host in near]
     if inner or any(rule.private for rule in names):
-        kept += filter(_lets_names_in, own_ranges)
-    twins = Twins(kept, names, less.deny + more.deny)
-    parts = [(twins.without(kept), twins.without(names) + inner)] if names else []
+        kept += filter(_grants_private, own_ranges)
+    equivalent = EquivalentNames(kept, names, less.deny + more.deny)
+    parts = [(equivalent.without(kept), equivalent.without(names) + inner)] if names else []
     parts += [(own_ranges, ranges)] if ranges else []
     found = [
         each
         for before, after in parts
         for change in diff(Policy(before, less.deny), Policy(after, more.deny))
         if change.kind == "allowed"
-        for each in twins.spread(change)
+        for each in equivalent.expand(change)
     ]
     order = {id(rule): number for number, rule in enumerate(more.allow)}
     return sorted(found, key=lambda change: order[id(change.rule)])
@@ -59,13 +60,13 @@ def _by_kind(rules: Sequence[Rule]) -> tuple[list[Rule], list[Rule]]:
     return names, [rule for rule in rules if rule.target.host.kind == "network"]
 
 
-def _lets_names_in(rule: Rule) -> bool:
-    """A name needs no rule for its address, unless that is not public."""
+def _grants_private(rule: Rule) -> bool:
+    """Tells whether the range holds non-public addresses, which it opens to allowed names too."""
     return any(map(rule.target.host.network.overlaps, NON_PUBLIC))
 
 
-def _contested(less: Policy, more: Policy) -> list[Rule]:
-    """The allows of `more`, but for those that `less` plainly has too and denies no part of."""
+def _possibly_wider(less: Policy, more: Policy) -> list[Rule]:
+    """Returns the allows of `more`, leaving out those that `less` plainly allows in full."""
     denied = [(rule.target.host, None) for rule in set(less.deny) - set(more.deny)]
     if any(host.kind == "network" for host, _ in denied):
         return list(more.allow)
@@ -86,15 +87,19 @@ def _contested(less: Policy, more: Policy) -> list[Rule]:
         if host in touched or rule in same or rule.private:
             return host not in touched and rule in same
         open_ports = whole.get((scheme, host), ())
-        if wider := [each for each in limited[scheme, host][:_FEW] if _admits(each, rule)]:
+        if wider := [
+            each
+            for each in limited[scheme, host][:_MAX_LIMITED_RULES]
+            if _plainly_covers(each, rule)
+        ]:
             open_ports = merge_ports(chain(open_ports, *(each.target.ports for each in wider)))
         return shared_ports(open_ports, ports) == ports
 
     return [rule for rule in more.allow if not covered(rule)]
 
 
-def _admits(wide: Rule, narrow: Rule) -> bool:
-    """Whether its limits on requests plainly leave room for the other's. False if in doubt."""
+def _plainly_covers(wide: Rule, narrow: Rule) -> bool:
+    """Tells whether `wide` takes every method and path of `narrow`. In doubt, it says no."""
     if wide.protocol or wide.websocket < narrow.websocket:
         return False
     if wide.methods is not None and not (narrow.methods and narrow.methods <= wide.methods):
@@ -105,7 +110,7 @@ def _admits(wide: Rule, narrow: Rule) -> bool:
     return all(path in wide.paths or f"{path}/".startswith(folders) for path in narrow.paths)
 
 
-def plainest(example: Request, less: Policy, more: Policy) -> Request:
+def simplest_example(example: Request, less: Policy, more: Policy) -> Request:
     """Any example proves a difference, but an ordinary request is easier to read."""
     usual = example._replace(port=DEFAULT_PORT.get(example.scheme, 22))
     if usual == example and not example.websocket:

@@ -1,6 +1,6 @@
-"""From a policy to a vendor's file that allows no more than the policy does.
+"""Turns a policy into a vendor's file that allows no more than the policy does.
 
-What counts is the text that is written: it is read back as an import would, and compared.
+To make sure of that, the written text is read back as an import would read it, and compared.
 """
 
 from collections.abc import Iterator
@@ -12,33 +12,40 @@ from gatekeeper.policy.model import Request, Rule
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.targets import HostPattern
-from gatekeeper.translate.compare import excess, plainest
-from gatekeeper.translate.lower import lower, reach_of
-from gatekeeper.translate.model import Credential, Dialect, Draft, Entry, Loss, Translation
-from gatekeeper.translate.propose import (
+from gatekeeper.translate.candidates import (
     Candidate,
     always_open,
-    as_read,
-    at_most,
-    propose_allows,
-    propose_denies,
+    candidate_allows,
+    candidate_denies,
+    widest_reading,
+    widest_rules,
+)
+from gatekeeper.translate.compare import newly_allowed, simplest_example
+from gatekeeper.translate.convert import acl_to_policy, opened_ports
+from gatekeeper.translate.model import (
+    AclEntry,
+    Dialect,
+    ExportedAcl,
+    Loss,
+    Translation,
+    VendorSecret,
 )
 from gatekeeper.translate.ranges import sample_host, sample_path
-from gatekeeper.translate.source import Source
 from gatekeeper.translate.syntax import fail
+from gatekeeper.translate.vendor_policy import VendorPolicy
 
 
 def export_policy(dialect: Dialect, policy: Policy, *, widen: bool = False) -> Translation:
     """With `widen`, a rule that the dialect cannot state is written as the nearest wider one."""
-    policy, unstated = _statable(dialect, policy)
+    policy, unsupported = _without_unsupported(dialect, policy)
     access = Policy(map(_access_only, policy.allow), policy.deny)
-    candidates = propose_allows(dialect, policy)
-    denies = propose_denies(dialect, policy, widen)
+    candidates = candidate_allows(dialect, policy)
+    denies = candidate_denies(dialect, policy, widen)
     credentials = _credentials(dialect, policy)
-    reasons: dict[str, str] = {}  # why a rule was left out, by its file and line
+    reasons: dict[str, str] = {}  # This maps a rule's file and line to why it was left out.
     while True:
         text = _write(dialect, candidates, denies, credentials)
-        entries = Source(dialect, text, Path("the export")).entries
+        entries = VendorPolicy(dialect, text, Path("the export")).entries
         too_wide = _too_wide(dialect, access, candidates, entries)
         dropped = {
             number: f"left out (--widen takes it): {dialect.title} would also allow {example}"
@@ -56,20 +63,20 @@ def export_policy(dialect: Dialect, policy: Policy, *, widen: bool = False) -> T
         for number, example in too_wide.items()
         for where in [candidates[number].rule.where]
     }
-    least = lower(entries, partial(reach_of, names=dialect.reach)).policy
+    least = acl_to_policy(entries, partial(opened_ports, names=dialect.opens)).policy
     notes = [f"Always open: {statement}" for statement in dialect.always_open]
     if any(each.entry.host.kind == "network" for each in candidates):
         notes.append("Always open: An allowed address can be reached under any name.")
-    if any(entry.allow and entry.doubt for entry in entries):
+    if any(entry.allow and entry.uncertainty for entry in entries):
         notes.append(f"How {dialect.title} matches these hosts is unconfirmed: it may allow less.")
     notes += [f"Store {each.name} as a secret in {dialect.title}." for each in credentials]
     lost = [*_refused(dialect, access, least, reasons), *_secrets(dialect, policy, credentials)]
     lost += _foreign(dialect, policy, least)
-    return Translation(text, [*losses.values(), *unstated, *lost], notes)
+    return Translation(text, [*losses.values(), *unsupported, *lost], notes)
 
 
-def _statable(dialect: Dialect, policy: Policy) -> tuple[Policy, list[Loss]]:
-    """The policy without what no dialect has. The nearest wider rule would be no limit at all."""
+def _without_unsupported(dialect: Dialect, policy: Policy) -> tuple[Policy, list[Loss]]:
+    """Removes the rules that no dialect can state. Even --widen does not write those."""
     allow, deny, losses = [], [*policy.deny], []
     for rule in policy.allow:
         if not (rule.protocol or rule.forward):
@@ -78,7 +85,7 @@ def _statable(dialect: Dialect, policy: Policy) -> tuple[Policy, list[Loss]]:
         key = rule.protocol.name if rule.protocol else "forward"
         message = f"left out: {dialect.title} has nothing like {key}:"
         losses.append(Loss("refused", rule.where, message, str(rule.target)))
-        if rule.forward:  # or a wider rule would open the way round the mirror
+        if rule.forward:  # Without this deny, a wider rule would bypass the mirror.
             deny.append(Rule(rule.target, where=rule.where))
     return Policy(allow, dict.fromkeys(deny), policy.secrets.values()) if losses else policy, losses
 
@@ -95,36 +102,43 @@ def _access_only(rule: Rule) -> Rule:
 
 
 def _write(
-    dialect: Dialect, allows: list[Candidate], denies: list[Entry], credentials: list[Credential]
+    dialect: Dialect,
+    allows: list[Candidate],
+    denies: list[AclEntry],
+    credentials: list[VendorSecret],
 ) -> str:
     if dialect.write is None:
         fail("--to", f"{dialect.title} can only be imported")
     early, late = (
         [each.entry for each in allows if each.early == first] for first in (True, False)
     )
-    return dialect.write(Draft(dialect, list(dict.fromkeys(early + denies + late)), credentials))
+    return dialect.write(
+        ExportedAcl(dialect, list(dict.fromkeys(early + denies + late)), credentials)
+    )
 
 
 def _too_wide(
-    dialect: Dialect, policy: Policy, candidates: list[Candidate], entries: list[Entry]
+    dialect: Dialect, policy: Policy, candidates: list[Candidate], entries: list[AclEntry]
 ) -> dict[int, Request]:
-    """The candidates that may let something through which the policy refuses, with an example."""
-    certain = [entry for entry in entries if entry.allow or not entry.doubt]
+    """Finds the candidates that may allow what the policy refuses, each with an example."""
+    certain = [entry for entry in entries if entry.allow or not entry.uncertainty]
     most = Policy(
-        dict.fromkeys(rule for entry in certain if entry.allow for rule in at_most(dialect, entry)),
-        lower(certain, lambda _: {}).policy.deny,
+        dict.fromkeys(
+            rule for entry in certain if entry.allow for rule in widest_rules(dialect, entry)
+        ),
+        acl_to_policy(certain, lambda _: {}).policy.deny,
     )
     tolerated = (rule for each in candidates for rule in always_open(dialect, each))
     enough = Policy(dict.fromkeys((*policy.allow, *tolerated)), policy.deny)
-    widenings = excess(enough, most)
+    widenings = newly_allowed(enough, most)
     if not widenings:
         return {}
     owners = Policy(
         replace(rule, where=str(number))
         for number, each in enumerate(candidates)
-        for rule in at_most(dialect, as_read(dialect, each.entry))
+        for rule in widest_rules(dialect, widest_reading(dialect, each.entry))
     )
-    blamed: dict[int, Request] = {}
+    causes: dict[int, Request] = {}
     for change in widenings:
         for example in change.examples:
             # A name gets into a private range through the rule for that range.
@@ -134,10 +148,10 @@ def _too_wide(
             rules = owners.decide(direct).rules
             if not rules:
                 fail("the export", f"it would allow {example}, and no rule accounts for that")
-            if unblamed := [n for rule in rules if (n := int(rule.where)) not in blamed]:
+            if new_causes := [n for rule in rules if (n := int(rule.where)) not in causes]:
                 shown = example if example != direct and enough.decide(direct).allowed else direct
-                blamed |= dict.fromkeys(unblamed, plainest(shown, enough, most))
-    return blamed
+                causes |= dict.fromkeys(new_causes, simplest_example(shown, enough, most))
+    return causes
 
 
 def _over_limit(dialect: Dialect, candidates: list[Candidate]) -> dict[int, str]:
@@ -156,7 +170,7 @@ def _refused(
     dialect: Dialect, policy: Policy, least: Policy, reasons: dict[str, str]
 ) -> Iterator[Loss]:
     seen = set()
-    for change in excess(least, policy):
+    for change in newly_allowed(least, policy):
         rule = change.rule
         if (rule.where, rule.target) not in seen:
             seen.add((rule.where, rule.target))
@@ -165,12 +179,15 @@ def _refused(
             )
             reason = reasons.get(rule.where, f"{dialect.title} has no {lacking} this")
             yield Loss(
-                "refused", rule.where, reason, str(plainest(change.examples[0], least, policy))
+                "refused",
+                rule.where,
+                reason,
+                str(simplest_example(change.examples[0], least, policy)),
             )
 
 
-def _credentials(dialect: Dialect, policy: Policy) -> list[Credential]:
-    """The secrets that a platform's own header injection can carry without sending them further."""
+def _credentials(dialect: Dialect, policy: Policy) -> list[VendorSecret]:
+    """Returns the secrets that the platform can inject without sending them any further."""
     found = []
     hosts: set[HostPattern] = set()
     for secret in policy.secrets.values():
@@ -181,11 +198,11 @@ def _credentials(dialect: Dialect, policy: Policy) -> list[Credential]:
         whole = secret.methods is None and secret.paths is None
         if secret.inject and plain and whole and len(hosts | {*own}) <= dialect.max_credentials:
             hosts |= {*own}
-            found.append(Credential(secret.name, own, secret.inject))
+            found.append(VendorSecret(secret.name, own, secret.inject))
     return found
 
 
-def _secrets(dialect: Dialect, policy: Policy, carried: list[Credential]) -> Iterator[Loss]:
+def _secrets(dialect: Dialect, policy: Policy, carried: list[VendorSecret]) -> Iterator[Loss]:
     names = {each.name for each in carried}
     for secret in policy.secrets.values():
         if secret.name in names:
@@ -201,7 +218,7 @@ def _secrets(dialect: Dialect, policy: Policy, carried: list[Credential]) -> Ite
 
 
 def _foreign(dialect: Dialect, policy: Policy, written: Policy) -> Iterator[Loss]:
-    """At a secret's hosts, `_secrets` says the same."""
+    """Reports each lost `foreign_credentials: deny`. `_secrets` covers the hosts of secrets."""
     for rule in (rule for rule in policy.allow if rule.foreign_credentials is False):
         scheme, host, ports = rule.target
         place = Request(scheme or "https", sample_host(host).strip("[]"), ports[0][0])

@@ -1,4 +1,4 @@
-"""From a vendor's file to a policy that allows no more than the file did."""
+"""Turns a vendor's file into a policy that allows no more than the file does."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -16,12 +16,19 @@ from gatekeeper.policy.render import flow
 from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, DEFAULT_PORT, Target
 from gatekeeper.reasons import Reason
 from gatekeeper.review.samples import address_samples
-from gatekeeper.translate.compare import excess, plainest
-from gatekeeper.translate.lower import Lowered, allow_rules, lower, reach_of
-from gatekeeper.translate.model import Credential, Dialect, Entry, Loss, Reach, Translation
+from gatekeeper.translate.compare import newly_allowed, simplest_example
+from gatekeeper.translate.convert import Conversion, acl_to_policy, allow_rules, opened_ports
+from gatekeeper.translate.model import (
+    AclEntry,
+    Dialect,
+    Loss,
+    SchemePorts,
+    Translation,
+    VendorSecret,
+)
 from gatekeeper.translate.ranges import WEB_PORTS, sample_host, sample_path, without_ports
-from gatekeeper.translate.source import Source
 from gatekeeper.translate.syntax import fail
+from gatekeeper.translate.vendor_policy import VendorPolicy
 
 _NAME = "the imported policy"
 
@@ -32,27 +39,31 @@ def import_policy(
     """With `widen`, a rule that may allow less than it seems to is taken at its widest."""
     if role and not dialect.role:
         fail("--role", f"there is nothing to choose in {dialect.title}")
-    source = Source(dialect, text, file, role)
-    entries = [entry for entry in source.entries if not _ungrantable(entry)]
-    losses = source.losses + [
+    vendor = VendorPolicy(dialect, text, file, role)
+    entries = [entry for entry in vendor.entries if not _ungrantable(entry)]
+    losses = vendor.losses + [
         Loss("refused", entry.where, "no rule can allow this address", str(_example(entry)))
-        for entry in source.entries
+        for entry in vendor.entries
         if _ungrantable(entry)
     ]
-    reach = partial(_inspected, dialect)
-    result = narrow = lower([e for e in entries if not (e.allow and e.doubt)], reach)
-    if any(entry.doubt for entry in entries):
-        wide = lower([entry for entry in entries if entry.allow or not entry.doubt], reach)
+    opens = partial(_imported_ports, dialect)
+    result = narrow = acl_to_policy([e for e in entries if not (e.allow and e.uncertainty)], opens)
+    if any(entry.uncertainty for entry in entries):
+        wide = acl_to_policy(
+            [entry for entry in entries if entry.allow or not entry.uncertainty], opens
+        )
         if widen:
-            result = lower(entries, reach)
-            losses += _doubts(narrow.policy, result.policy, entries, widened=True)
-        losses += _doubts(result.policy, wide.policy, entries, widened=False)
+            result = acl_to_policy(entries, opens)
+            losses += _uncertainty_losses(narrow.policy, result.policy, entries, widened=True)
+        losses += _uncertainty_losses(result.policy, wide.policy, entries, widened=False)
     losses += _overruled(result)
-    losses += _beyond_rules(dialect, [e for e in entries if widen or not e.doubt], result.policy)
+    losses += _unsupported_access(
+        dialect, [e for e in entries if widen or not e.uncertainty], result.policy
+    )
 
-    text, kept, failed = _write(dialect, result.policy, source.credentials)
+    text, kept, failed = _write(dialect, result.policy, vendor.credentials)
     notes = [
-        *dict.fromkeys(source.notes),
+        *dict.fromkeys(vendor.notes),
         *dict.fromkeys(
             f"Set {each.name} where the gate runs: no value was copied." for each in kept
         ),
@@ -62,28 +73,28 @@ def import_policy(
     return Translation(text, list(dict.fromkeys(losses + failed)), notes)
 
 
-def _ungrantable(entry: Entry) -> bool:
+def _ungrantable(entry: AclEntry) -> bool:
     single = entry.allow and entry.host.kind == "network" and entry.host.is_single
     return single and classify(entry.host.name).forbidden
 
 
-def _inspected(dialect: Dialect, entry: Entry) -> Reach:
-    """What the gate should open. For a name it is the web, where the gate can look inside."""
-    reach = dict(reach_of(entry, dialect.reach))
+def _imported_ports(dialect: Dialect, entry: AclEntry) -> SchemePorts:
+    """Returns the ports to open. A name gets HTTP and HTTPS, which the gate can inspect."""
+    opens = dict(opened_ports(entry, dialect.opens))
     if entry.scheme is None:
-        for scheme, ports in reach.items():
+        for scheme, ports in opens.items():
             if scheme != "tcp" and ports != ALL_PORTS:
                 other = 80 if scheme == "https" else 443
-                reach[scheme] = without_ports(ports, ((other, other),))
+                opens[scheme] = without_ports(ports, ((other, other),))
     if entry.host.kind != "network":
-        tcp = reach.pop("tcp", ())
+        tcp = opens.pop("tcp", ())
         # Ports that somebody listed are there for a reason, such as a database.
         if entry.host.kind == "name" and tcp != ALL_PORTS:
-            reach["tcp"] = tcp if entry.scheme else without_ports(tcp, WEB_PORTS)
-    return reach
+            opens["tcp"] = tcp if entry.scheme else without_ports(tcp, WEB_PORTS)
+    return opens
 
 
-def _example(entry: Entry) -> Request:
+def _example(entry: AclEntry) -> Request:
     target = Target(None, entry.host, entry.ports or ALL_PORTS)
     port = next(filter(target.has_port, (443, 80)), target.ports[0][0])
     scheme = entry.scheme or ("http" if port == 80 else "https")
@@ -94,30 +105,32 @@ def _example(entry: Entry) -> Request:
     return Request(scheme, entry.sample or sample_host(entry.host).strip("[]"), port, method, path)
 
 
-def _doubts(less: Policy, more: Policy, entries: Sequence[Entry], widened: bool) -> Iterator[Loss]:
-    """What lies between two readings of the file, once for each rule that is to blame."""
-    doubtful = {entry.where: entry for entry in entries if entry.doubt}
-    for change in excess(less, more):
-        blamed = (rule.where for rule in (change.deny, change.rule) if rule)
-        for entry in filter(None, (doubtful.pop(where, None) for where in blamed)):
-            example = plainest(change.examples[0], less, more)
+def _uncertainty_losses(
+    less: Policy, more: Policy, entries: Sequence[AclEntry], widened: bool
+) -> Iterator[Loss]:
+    """Reports each uncertain entry that makes two readings of the file differ."""
+    uncertain = {entry.where: entry for entry in entries if entry.uncertainty}
+    for change in newly_allowed(less, more):
+        causes = (rule.where for rule in (change.deny, change.rule) if rule)
+        for entry in filter(None, (uncertain.pop(where, None) for where in causes)):
+            example = simplest_example(change.examples[0], less, more)
             meant = example._replace(host=entry.sample)
             if entry.sample and entry.allow and not widened and not less.decide(meant).allowed:
                 example = meant
             if widened:
-                yield Loss("widened", entry.where, entry.doubt, str(example))
+                yield Loss("widened", entry.where, entry.uncertainty, str(example))
             else:
                 outcome = "left out (--widen takes it)" if entry.allow else "denied at its widest"
-                yield Loss("refused", entry.where, f"{outcome}: {entry.doubt}", str(example))
+                yield Loss("refused", entry.where, f"{outcome}: {entry.uncertainty}", str(example))
 
 
-def _overruled(result: Lowered) -> Iterator[Loss]:
-    """An allow that came before a deny, where `except:` cannot spare it."""
+def _overruled(result: Conversion) -> Iterator[Loss]:
+    """Reports each allow that came before a deny, and that `except:` cannot exempt from it."""
     example, decide = cache(_example), cache(result.policy.decide)
 
     @cache
-    def alone(allow: Entry) -> Policy:
-        return Policy(allow_rules(allow, reach_of(allow, {example(allow).scheme: ALL_PORTS})))
+    def alone(allow: AclEntry) -> Policy:
+        return Policy(allow_rules(allow, opened_ports(allow, {example(allow).scheme: ALL_PORTS})))
 
     for allow, deny in result.overruled:
         ours, theirs = example(allow), example(deny)
@@ -136,17 +149,19 @@ def _overruled(result: Lowered) -> Iterator[Loss]:
                 break
 
 
-def _beyond_rules(dialect: Dialect, entries: Sequence[Entry], policy: Policy) -> list[Loss]:
-    """What the file allows in ways that the import has no rule for: one example of each way."""
+def _unsupported_access(
+    dialect: Dialect, entries: Sequence[AclEntry], policy: Policy
+) -> list[Loss]:
+    """Reports each kind of access that the file allows and the import leaves out, once."""
     found: dict[str, Loss] = {}
     hosts = (entry.host for entry in entries)
     is_open = any(entry.allow and entry.host == ANY_HOST for entry in entries)
     samples = address_samples(h for h in hosts if h.kind == "network") if is_open else []
-    # Public ones first; the others only where the platform would not have blocked them.
+    # Public addresses come first. The others count only if the platform does not block them.
     addresses = [each for each in samples if not classify(each).non_public]
     addresses += samples if dialect.addresses == "ranges" and not dialect.blocked else []
     for entry in (entry for entry in entries if entry.allow):
-        for message, request in _other_ways(dialect, entry, addresses):
+        for message, request in _other_requests(dialect, entry, addresses):
             reason = "" if message in found else policy.decide(request).reason
             # A deny of names also catches one that the source let through by its address.
             if reason.endswith("_not_allowed") or (request.address and reason == Reason.DENIED):
@@ -154,8 +169,8 @@ def _beyond_rules(dialect: Dialect, entries: Sequence[Entry], policy: Policy) ->
     return list(found.values())
 
 
-def _other_ways(
-    dialect: Dialect, entry: Entry, addresses: list[str]
+def _other_requests(
+    dialect: Dialect, entry: AclEntry, addresses: list[str]
 ) -> Iterator[tuple[str, Request]]:
     usual = _example(entry)
     plain = usual._replace(scheme="http", port=80)
@@ -167,7 +182,7 @@ def _other_ways(
         if entry.host == ANY_HOST and dialect.addresses != "typed" and entry.ports:
             for address in ("203.0.113.1", *addresses):
                 yield '"*" allows names, not bare addresses', request._replace(host=address)
-    tcp = without_ports(reach_of(entry, dialect.reach).get("tcp", ()), WEB_PORTS)
+    tcp = without_ports(opened_ports(entry, dialect.opens).get("tcp", ()), WEB_PORTS)
     if tcp and entry.scheme in (None, "tcp") and not entry.limited:
         port = 22 if Target(None, entry.host, tcp).has_port(22) else tcp[0][0]
         message = "names are open for HTTP and HTTPS only: add a tcp:// rule where you need one"
@@ -175,22 +190,22 @@ def _other_ways(
 
 
 def _write(
-    dialect: Dialect, policy: Policy, credentials: Sequence[Credential]
-) -> tuple[str, list[Credential], list[Loss]]:
-    """The policy's text, with the secrets that load, and a loss for each of the others."""
+    dialect: Dialect, policy: Policy, credentials: Sequence[VendorSecret]
+) -> tuple[str, list[VendorSecret], list[Loss]]:
+    """Returns the policy's text, the secrets that load, and a loss for each other secret."""
     lines = [f"# Imported from {dialect.title}. Review it, and add tests.", "version: 1"]
     for key, rules in (("allow", policy.allow), ("deny", policy.deny)):
         listed = [f"  - {flow(render(rule, deny=key == 'deny'))}" for rule in rules]
         lines += ["", f"{key}:", *listed] if listed else []
 
-    def lost(credential: Credential, cause: str) -> Loss:
+    def lost(credential: VendorSecret, cause: str) -> Loss:
         example = f"GET https://{sample_host(credential.hosts[0])}/"
         return Loss("secret", credential.where, f"left out: {cause}", example)
 
     kept, shadowed = _merge(credentials)
     losses = [lost(each, "a narrower host has headers of its own") for each in shadowed]
     while True:
-        # One secret a line, so that a problem's line says which one the loader turns down.
+        # Each secret has its own line, so that a problem's line tells which one was refused.
         by_line = {f"{_NAME}:{n}": each for n, each in enumerate(kept, len(lines) + 3)}
         secrets = ["", "secrets:", *map(_secret_line, kept)] if kept else []
         text = "\n".join([*lines, *secrets, ""])
@@ -206,13 +221,13 @@ def _write(
             return text, kept, losses
 
 
-def _merge(credentials: Sequence[Credential]) -> tuple[list[Credential], list[Credential]]:
-    """One secret for each name and use; and those that would reach more hosts than before."""
+def _merge(credentials: Sequence[VendorSecret]) -> tuple[list[VendorSecret], list[VendorSecret]]:
+    """Merges secrets of the same name and use. Those that would reach more hosts come second."""
     injected = [(host, (host, each)) for each in credentials if each.inject for host in each.hosts]
     shadowed = {
         each: None for narrower, (host, each), _ in overlaps(injected, injected) if narrower != host
     }
-    merged: dict[Credential, Credential] = {}
+    merged: dict[VendorSecret, VendorSecret] = {}
     uses: dict[str, int] = {}
     for each in credentials:
         use = each._replace(hosts=(), where="")
@@ -226,7 +241,7 @@ def _merge(credentials: Sequence[Credential]) -> tuple[list[Credential], list[Cr
     return list(merged.values()), list(shadowed)
 
 
-def _secret_line(credential: Credential) -> str:
+def _secret_line(credential: VendorSecret) -> str:
     fields = {
         "from": f"env:{credential.name}",
         "hosts": list(map(str, credential.hosts)),

@@ -1,4 +1,4 @@
-"""The terms in which every dialect is described."""
+"""The types that describe a dialect, a vendor's rules and the result of a translation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,27 +8,28 @@ from gatekeeper.policy.secret import Inject
 from gatekeeper.policy.targets import HostPattern, Ports, Scheme
 
 if TYPE_CHECKING:
-    from gatekeeper.translate.source import Source
+    from gatekeeper.translate.vendor_policy import VendorPolicy
 
-type Kind = Literal["name", "subdomains", "domain"]
-type Reach = Mapping[Scheme, Ports]
+type NameKind = Literal["name", "subdomains", "domain"]
+type SchemePorts = Mapping[Scheme, Ports]
 
 
-class Entry(NamedTuple):
+class AclEntry(NamedTuple):
     """One rule of a vendor's policy. In a list of them, the first that matches decides."""
 
     allow: bool
     host: HostPattern
-    ports: Ports | None = None  # None: as far as the platform's rules reach
+    ports: Ports | None = None  # None stands for the ports that the platform opens by default.
     scheme: Scheme | None = None
     methods: frozenset[str] | None = None
     paths: tuple[str, ...] | None = None
-    exceptions: frozenset[HostPattern] = frozenset()  # on a deny
+    exceptions: frozenset[HostPattern] = frozenset()  # Only a deny has exceptions.
     passthrough: bool = False
-    # Why the rule may match less than this. A narrow reading drops such allows, a wide one denies.
-    doubt: str = ""
-    sample: str = ""  # a host that the rule as written is after
-    built_in: bool = False  # a block of addresses that the platform adds by itself
+    # This says why the vendor's rule may match less than this entry does. An import leaves out an
+    # uncertain allow, and keeps an uncertain deny.
+    uncertainty: str = ""
+    sample: str = ""  # This is a host that the vendor's own pattern matches.
+    built_in: bool = False  # The platform adds this deny by itself.
     where: str = ""
 
     @property
@@ -36,8 +37,8 @@ class Entry(NamedTuple):
         return self.methods is not None or self.paths is not None
 
 
-class Credential(NamedTuple):
-    """A secret that a platform adds to requests. Never its value."""
+class VendorSecret(NamedTuple):
+    """A secret that a platform adds to requests. Its value is never kept."""
 
     name: str
     hosts: tuple[HostPattern, ...]
@@ -47,33 +48,36 @@ class Credential(NamedTuple):
     where: str = ""
 
 
-class Spelling(NamedTuple):
-    """What a prefix to a name matches: for certain, and at most."""
+class PrefixMeaning(NamedTuple):
+    """What a prefix such as `*.` matches. The two fields differ where that is unconfirmed."""
 
-    surely: Kind | None
-    at_most: Kind
+    at_least: NameKind | None
+    at_most: NameKind
 
 
 @dataclass(frozen=True)
 class Dialect:
-    title: str
-    read: Callable[["Source"], None]
-    spellings: Mapping[str, Spelling]
-    # The schemes and ports that an allowed name opens: for certain, and at most.
-    reach: Reach
-    reach_at_most: Reach
-    # "single" and "typed" match the address in a request; the ranges also what a name leads to.
-    addresses: Literal["none", "single", "typed", "ipv4", "ranges"] = "none"
-    blocked: tuple[str, ...] = ()  # ranges that stay closed even when allowed
-    role: str = ""  # what --role chooses
+    """One vendor's format: how to read and write it, and what its rules mean."""
 
-    # What an export can write.
-    write: Callable[["Draft"], str] | None = None
-    denies: frozenset[str] = frozenset()  # of "names", "addresses" and "exceptions"
-    ports: frozenset[str] = frozenset()  # of "names" and "addresses"
+    title: str
+    read: Callable[["VendorPolicy"], None]
+    prefixes: Mapping[str, PrefixMeaning]
+    # An allowed name opens the first set of ports for certain, and may open the second.
+    opens: SchemePorts
+    opens_at_most: SchemePorts
+    # "single" and "typed" match only an address that the request itself names. "ipv4" and "ranges"
+    # also match the address that a name resolves to.
+    addresses: Literal["none", "single", "typed", "ipv4", "ranges"] = "none"
+    blocked: tuple[str, ...] = ()  # These ranges stay closed even when a rule allows them.
+    role: str = ""  # This names what --role chooses, if anything.
+
+    # The remaining fields say what an export can write.
+    write: Callable[["ExportedAcl"], str] | None = None
+    denies: frozenset[str] = frozenset()  # It may hold "names", "addresses" and "exceptions".
+    ports: frozenset[str] = frozenset()  # It may hold "names" and "addresses".
     port_ranges: bool = True
     limits: Literal["none", "read-only", "subtrees", "requests"] = "none"
-    star: Literal["none", "names", "everything"] = "none"  # what allowing "*" opens
+    star: Literal["none", "names", "everything"] = "none"  # This is what "*" opens.
     accepts: Callable[[HostPattern], bool] = lambda host: True
     max_entries: int | None = None
     max_credentials: int = 0
@@ -81,21 +85,21 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Draft:
-    """What an export writes. Hosts are of the kinds that the dialect can spell."""
+class ExportedAcl:
+    """The entries that an export writes. The dialect has a pattern for each of their hosts."""
 
     dialect: Dialect
-    entries: Sequence[Entry]
-    credentials: Sequence[Credential] = ()
+    entries: Sequence[AclEntry]
+    credentials: Sequence[VendorSecret] = ()
 
-    def spell(self, host: HostPattern) -> str:
+    def format_host(self, host: HostPattern) -> str:
         if host.kind == "network":
             return str(host.network)
         if host.kind == "any":
             return "*"
         return prefix_for(self.dialect, host.kind) + host.name
 
-    def select(self, allow: bool, addresses: bool | None = None) -> list[Entry]:
+    def select(self, allow: bool, addresses: bool | None = None) -> list[AclEntry]:
         return [
             entry
             for entry in self.entries
@@ -103,15 +107,15 @@ class Draft:
         ]
 
     def hosts(self, allow: bool, addresses: bool | None = None) -> list[str]:
-        return list(dict.fromkeys(self.spell(e.host) for e in self.select(allow, addresses)))
+        return list(dict.fromkeys(self.format_host(e.host) for e in self.select(allow, addresses)))
 
 
-def prefix_for(dialect: Dialect, kind: Kind) -> str:
-    """The prefix that is meant for this kind of pattern, or else the one that covers a domain."""
+def prefix_for(dialect: Dialect, kind: NameKind) -> str:
+    """Returns the dialect's prefix for this kind of pattern, or else its prefix for a domain."""
     usual = {"name": "", "subdomains": "*."}.get(kind)
-    if usual is not None and usual in dialect.spellings:
+    if usual is not None and usual in dialect.prefixes:
         return usual
-    return next(prefix for prefix, meant in dialect.spellings.items() if meant.at_most == "domain")
+    return next(prefix for prefix, meant in dialect.prefixes.items() if meant.at_most == "domain")
 
 
 class Loss(NamedTuple):

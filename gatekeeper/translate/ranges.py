@@ -1,4 +1,4 @@
-"""Ranges of addresses and ports, and examples from within a pattern."""
+"""Subtracts ranges of addresses and ports, and picks examples that match a pattern."""
 
 from collections.abc import Iterable
 from ipaddress import summarize_address_range
@@ -22,7 +22,7 @@ def without_ports(ports: Ports, removed: Ports) -> Ports:
 
 
 def without_networks(host: HostPattern, holes: Iterable[Network]) -> list[HostPattern]:
-    """The ranges that are left of one."""
+    """Returns the ranges that remain of `host` when the holes are removed."""
     whole = host.network
     inside = sorted((int(hole[0]), int(hole[-1])) for hole in holes if whole.overlaps(hole))
     if not inside:
@@ -38,11 +38,11 @@ def without_networks(host: HostPattern, holes: Iterable[Network]) -> list[HostPa
 
 
 def sample_host(host: HostPattern) -> str:
-    """A host that the pattern matches, as a URL has it."""
+    """Returns a host that the pattern matches, written as in a URL."""
     if host.kind == "network":
         network = host.network
         address = str(network[min(1, network.num_addresses - 1)])
-        if network.prefixlen == 0:  # the first addresses are ones that no rule can allow
+        if network.prefixlen == 0:  # No rule can allow the first addresses of this range.
             address = "203.0.113.1" if network.version == 4 else "2001:db8::1"
         return f"[{address}]" if network.version == 6 else address
     return {"name": host.name, "any": "any.example"}.get(host.kind) or f"x.y.{host.name}"

@@ -44,7 +44,7 @@ def _fold(key: str) -> str:
     return key.lower().replace("_", "")
 
 
-class Value:
+class Setting:
     """A part of a document. Keys match in any case, so allowOut is also allow_out."""
 
     def __init__(self, data: Any, file: str, path: str = "") -> None:
@@ -69,33 +69,33 @@ class Value:
             self.fail(f"{what} belongs here")
         return self.data
 
-    def _child(self, key: str, data: Any) -> "Value":
-        return Value(data, self.file, f"{self.path}.{key}" if self.path else key)
+    def _child(self, key: str, data: Any) -> "Setting":
+        return Setting(data, self.file, f"{self.path}.{key}" if self.path else key)
 
-    def pairs(self) -> list[tuple[str, "Value"]]:
+    def pairs(self) -> list[tuple[str, "Setting"]]:
         mapping = self._as(dict, "a mapping") if self else {}
         return [(key, self._child(key, data)) for key, data in mapping.items()]
 
-    def by_host(self) -> Iterator[tuple["Value", "Value"]]:
+    def by_host(self) -> Iterator[tuple["Setting", "Setting"]]:
         """A mapping from hosts. A key is located by number, as it is yet to be checked."""
         for number, (key, value) in enumerate(self.pairs()):
             path = f"{self.path}[{number}]"
-            yield Value(key, self.file, path), Value(value.data, self.file, path)
+            yield Setting(key, self.file, path), Setting(value.data, self.file, path)
 
     @cached_property
-    def _folded(self) -> dict[str, list["Value"]]:
-        found: dict[str, list[Value]] = {}
+    def _folded(self) -> dict[str, list["Setting"]]:
+        found: dict[str, list[Setting]] = {}
         for key, value in self.pairs():
             found.setdefault(_fold(key), []).append(value)
         return found
 
-    def __getitem__(self, key: str) -> "Value":
+    def __getitem__(self, key: str) -> "Setting":
         found = self._folded.get(_fold(key), [])
         if len(found) > 1:
             self.fail(f"{key} is given twice", "Merge the two.")
         return found[0] if found else self._child(key, None)
 
-    def inside(self, *wrappers: str) -> "Value":
+    def inside(self, *wrappers: str) -> "Setting":
         """The policy, whether the file holds it alone or within these keys."""
         value = self
         for key in wrappers:
@@ -103,7 +103,7 @@ class Value:
                 value = inner
         return value
 
-    def only(self, keys: str) -> "Value":
+    def only(self, keys: str) -> "Setting":
         """Refuses other keys: one that is misspelt, or new, may be what closes something."""
         known = _fold(keys).split()
         for key, (value, *_) in self._folded.items():
@@ -111,16 +111,16 @@ class Value:
                 value.fail("this key is not known", f"The keys here: {', '.join(keys.split())}.")
         return self
 
-    def needs(self, keys: str) -> "Value":
+    def needs(self, keys: str) -> "Setting":
         """Refuses a file that says nothing: many platforms would read it as open."""
         if not any(self[key] for key in keys.split()):
             what = f"none of {', '.join(keys.split())} is" if " " in keys else f"{keys!r} is not"
             self.fail(f"{what} here", "Check --from and the file.")
         return self
 
-    def items(self) -> list["Value"]:
+    def items(self) -> list["Setting"]:
         listed = self._as(list, "a list") if self else []
-        return [Value(data, self.file, f"{self.path}[{n}]") for n, data in enumerate(listed)]
+        return [Setting(data, self.file, f"{self.path}[{n}]") for n, data in enumerate(listed)]
 
     def text(self) -> str:
         return str(self.data) if type(self.data) is int else self._as(str, "text").strip()
@@ -150,9 +150,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _parsed(parser: Callable[[str], Any], language: str, text: str, file: str) -> Value:
+def _parsed(parser: Callable[[str], Any], language: str, text: str, file: str) -> Setting:
     try:
-        return Value(parser(text), file)
+        return Setting(parser(text), file)
     except SyntaxError as error:
         fail(f"{file}:{error.lineno or 1}", f"this is not valid {language}")
     except ValueError as error:
@@ -161,11 +161,11 @@ def _parsed(parser: Callable[[str], Any], language: str, text: str, file: str) -
         fail(file, "this nests too deeply")
 
 
-def from_json(text: str, file: str) -> Value:
+def from_json(text: str, file: str) -> Setting:
     return _parsed(lambda text: json.loads(text, object_pairs_hook=_unique), "JSON", text, file)
 
 
-def from_toml(text: str, file: str) -> Value:
+def from_toml(text: str, file: str) -> Setting:
     return _parsed(tomllib.loads, "TOML", text, file)
 
 
@@ -173,7 +173,7 @@ def to_json(data: object) -> str:
     return json.dumps(data, indent=2) + "\n"
 
 
-def from_yaml(text: str, file: str) -> Value:
+def from_yaml(text: str, file: str) -> Setting:
     def plain(node: document.Node) -> Any:
         if isinstance(node.value, dict):
             return {key: plain(item) for key, item in node.value.items()}
@@ -183,7 +183,7 @@ def from_yaml(text: str, file: str) -> Value:
     root = document.parse(text.encode(), file, problems)
     if problems:
         raise PolicyError(problems)
-    return Value(plain(root), file)
+    return Setting(plain(root), file)
 
 
 def _check_size(text: str, file: str) -> None:
@@ -191,7 +191,7 @@ def _check_size(text: str, file: str) -> None:
         fail(file, f"code is read up to {MAX_CODE >> 20} MiB", "Pass the policy alone.")
 
 
-def from_python(text: str, file: str, names: str) -> Value:
+def from_python(text: str, file: str, names: str) -> Setting:
     """What the code gives to these names, as keyword arguments or variables."""
 
     def given(text: str) -> dict[str, Any]:
@@ -225,7 +225,7 @@ def _literal(node: ast.expr | None) -> Any:
     return COMPUTED
 
 
-def from_javascript(text: str, file: str, names: str) -> Value:
+def from_javascript(text: str, file: str, names: str) -> Setting:
     """What the code assigns to these names: true, false, lists of strings, or COMPUTED."""
     _check_size(text, file)
     tokens = [token for token in _JS_TOKEN.findall(text) if not token.startswith(("//", "/*"))]
@@ -240,7 +240,7 @@ def from_javascript(text: str, file: str, names: str) -> Value:
                 end += 1
             assigned = tokens[end : end + 1] == ["="] and name not in found
             found[name] = _js_literal(tokens, end + 1) if assigned else COMPUTED
-    return Value(found, file)
+    return Setting(found, file)
 
 
 def _js_literal(tokens: list[str], at: int) -> Any:

@@ -1,22 +1,22 @@
-"""What each vendor's rules mean. Where that is unconfirmed, there is a least and a most."""
+"""Says what each vendor's rules mean. An unconfirmed meaning has a lower and an upper bound."""
 
 import re
 
 from gatekeeper.policy.targets import ALL_PORTS, SCHEMES, HostPattern, parse_network
 from gatekeeper.translate.dialects import codex, lists, rules, squid, text, vercel
 from gatekeeper.translate.dialects.fields import DOMAIN_WILDCARD
-from gatekeeper.translate.model import Dialect, Reach, Spelling
+from gatekeeper.translate.model import Dialect, PrefixMeaning, SchemePorts
 from gatekeeper.translate.ranges import INTERNAL
 
-_NAME = Spelling("name", "name")
-_DOMAIN = Spelling("domain", "domain")
-_USUAL = {"": _NAME, "*.": Spelling("subdomains", "subdomains")}
-_UNSURE = {"": _NAME, "*.": Spelling(None, "domain")}
+_NAME = PrefixMeaning("name", "name")
+_DOMAIN = PrefixMeaning("domain", "domain")
+_USUAL = {"": _NAME, "*.": PrefixMeaning("subdomains", "subdomains")}
+_UNCONFIRMED = {"": _NAME, "*.": PrefixMeaning(None, "domain")}
 
 _80, _443 = ((80, 80),), ((443, 443),)
-_HTTPS: Reach = {"https": _443}
-_WEB: Reach = {"https": _443, "http": _80}
-_EVERYTHING: Reach = dict.fromkeys(SCHEMES, ALL_PORTS)
+_HTTPS: SchemePorts = {"https": _443}
+_WEB: SchemePorts = {"https": _443, "http": _80}
+_EVERYTHING: SchemePorts = dict.fromkeys(SCHEMES, ALL_PORTS)
 
 _NAMES, _ADDRESSES = frozenset({"names"}), frozenset({"addresses"})
 
@@ -32,7 +32,7 @@ _RAW_PATHS = "Paths are compared as sent: dot segments or a method override may 
 
 
 def _remote(host: HostPattern) -> bool:
-    """Listing localhost opens the loopback addresses, which a policy keeps closed."""
+    """Refuses localhost, because listing it opens loopback, which a policy keeps closed."""
     return host.name.rpartition(".")[2] != "localhost"
 
 
@@ -129,7 +129,7 @@ DIALECTS = {
     "sprites": Dialect(
         "Sprites",
         rules.read_sprites,
-        _UNSURE,
+        _UNCONFIRMED,
         _HTTPS,
         _EVERYTHING,
         write=rules.write_sprites,
@@ -157,7 +157,7 @@ DIALECTS = {
     "runloop": Dialect(
         "Runloop",
         lists.read_runloop,
-        _UNSURE,
+        _UNCONFIRMED,
         _HTTPS,
         _EVERYTHING,
         addresses="ipv4",
@@ -168,7 +168,7 @@ DIALECTS = {
     "northflank": Dialect(
         "Northflank",
         lists.read_northflank,
-        {"": Spelling(None, "domain")},
+        {"": PrefixMeaning(None, "domain")},
         _HTTPS,
         _EVERYTHING,
         addresses="ranges",

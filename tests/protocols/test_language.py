@@ -17,10 +17,10 @@ from gatekeeper.review.diff import diff
 from gatekeeper.review.learn import as_yaml, learn
 from gatekeeper.review.lint import lint
 from gatekeeper.review.traffic import Seen, replay
+from gatekeeper.translate.convert import acl_to_policy, opened_ports
 from gatekeeper.translate.exporter import export_policy
-from gatekeeper.translate.lower import lower, reach_of
-from gatekeeper.translate.source import Source
 from gatekeeper.translate.table import DIALECTS
+from gatekeeper.translate.vendor_policy import VendorPolicy
 
 GIT = "{host: a.test, git: {repos: [o/r], push: [refs/heads/agent/**]}}"
 GRAPHQL = "{host: a.test, graphql: {mutations: [open]}}"
@@ -227,14 +227,14 @@ def test_an_export_leaves_these_rules_out(widen):
 def test_an_export_of_a_read_only_preset_still_fetches():
     dialect = DIALECTS["vercel"]
     exported = export_policy(dialect, build("include: [github-read]"), widen=True)
-    entries = Source(dialect, exported.text, Path("export")).entries
-    least = lower(entries, partial(reach_of, names=dialect.reach)).policy
+    entries = VendorPolicy(dialect, exported.text, Path("export")).entries
+    least = acl_to_policy(entries, partial(opened_ports, names=dialect.opens)).policy
     assert least.decide(parse_request("github.com/acme/app.git fetch")).allowed
 
 
 def test_an_export_opens_no_direct_way_to_a_forwarded_host():
     policy = allowing(FORWARD.replace("a.test", "f.b.example"), "'*.b.example'", "plain.example")
     for dialect in (each for each in DIALECTS.values() if each.write):
-        entries = Source(dialect, export_policy(dialect, policy).text, Path("export")).entries
-        widest = lower(entries, partial(reach_of, names=dialect.reach_at_most)).policy
+        entries = VendorPolicy(dialect, export_policy(dialect, policy).text, Path("export")).entries
+        widest = acl_to_policy(entries, partial(opened_ports, names=dialect.opens_at_most)).policy
         assert not widest.decide(parse_request("f.b.example")).allowed, dialect.title

@@ -1,4 +1,4 @@
-"""Fields that several vendors write alike."""
+"""Reads and writes the fields that several vendors have in common."""
 
 import re
 from typing import Any
@@ -7,43 +7,45 @@ from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.loading.read_rules import parse_method
 from gatekeeper.policy.paths import literal, parse_pattern
 from gatekeeper.policy.targets import ALL_PORTS, Ports, merge_ports, parse_range
-from gatekeeper.translate.model import Entry, Spelling
-from gatekeeper.translate.source import Source
-from gatekeeper.translate.syntax import Value
+from gatekeeper.translate.model import AclEntry, PrefixMeaning
+from gatekeeper.translate.syntax import Setting
+from gatekeeper.translate.vendor_policy import VendorPolicy
 
-DOMAIN_WILDCARD = {"": Spelling("name", "name"), "*.": Spelling("domain", "domain")}
+DOMAIN_WILDCARD = {"": PrefixMeaning("name", "name"), "*.": PrefixMeaning("domain", "domain")}
 
 _HOST_PORT = re.compile(r"(\[[^\]]*\]|[^:]*):([^:]*)")
 
 
-def split_port(value: Value) -> tuple[Value, Ports | None]:
+def split_port(value: Setting) -> tuple[Setting, Ports | None]:
     match = _HOST_PORT.fullmatch(value.text())
     if match is None:
         return value, None
-    host, port = (Value(part, value.file, value.path) for part in match.groups())
+    host, port = (Setting(part, value.file, value.path) for part in match.groups())
     return host, (port.parse(parse_range, "a host, or a host and its port"),)
 
 
-def port_range(first: Value, last: Value) -> tuple[int, int]:
-    both = Value(f"{first.text()}-{last.text()}", first.file, first.path) if last else first
+def port_range(first: Setting, last: Setting) -> tuple[int, int]:
+    both = Setting(f"{first.text()}-{last.text()}", first.file, first.path) if last else first
     return both.parse(parse_range, "a port or a range of ports")
 
 
-def tcp_ports(source: Source, listed: Value, last: str) -> Ports | None:
-    """Ports as Kubernetes lists them. None is all, and () is none over TCP."""
+def tcp_ports(vendor: VendorPolicy, listed: Setting, last: str) -> Ports | None:
+    """Reads ports in the form of Kubernetes. None means all ports, and () means no TCP port."""
     ranges = []
     for item in listed.items():
         item.only(f"port {last} protocol")
         if item["protocol"].word("tcp", "udp", "sctp", default="tcp") != "tcp":
-            source.lose(item, "gatekeeper carries TCP only", "a UDP datagram to this port")
+            vendor.report_loss(item, "gatekeeper carries TCP only", "a UDP datagram to this port")
         elif item["port"] and re.fullmatch(r"[a-z][a-z0-9-]*", item["port"].text().lower()):
-            source.lose(item, "only the cluster knows a named port", "a connection to this port")
+            vendor.report_loss(
+                item, "only the cluster knows a named port", "a connection to this port"
+            )
         else:
             ranges.append(port_range(item["port"], item[last]) if item["port"] else ALL_PORTS[0])
     return merge_ports(ranges) if listed.items() else None
 
 
-def write_tcp_ports(entry: Entry, last: str) -> dict[str, Any]:
+def write_tcp_ports(entry: AclEntry, last: str) -> dict[str, Any]:
     listed = [
         {"port": low, **({last: high} if high > low else {}), "protocol": "TCP"}
         for low, high in entry.ports or ALL_PORTS
@@ -51,14 +53,14 @@ def write_tcp_ports(entry: Entry, last: str) -> dict[str, Any]:
     return {"ports": listed}
 
 
-def read_methods(value: Value) -> frozenset[str] | None:
+def read_methods(value: Setting) -> frozenset[str] | None:
     if not value:
         return None
     return frozenset(item.parse(parse_method, "a method") for item in value.items())
 
 
 def path_pattern(path: str, rest: str = "") -> str | None:
-    """A vendor's literal path, followed by a pattern. None if origins may read it otherwise."""
+    """Joins a vendor's literal path and a pattern. Returns None if the path is ambiguous."""
     try:
         plain = "/".join(map(literal, path.split("/")))
         return None if "%" in path else parse_pattern(plain + rest)
@@ -66,6 +68,6 @@ def path_pattern(path: str, rest: str = "") -> str | None:
         return None
 
 
-def by_specificity(entry: Entry) -> tuple[bool, int]:
+def by_specificity(entry: AclEntry) -> tuple[bool, int]:
     """Sorts exact names first, then wildcards from the longest to "*"."""
     return entry.host.kind != "name", -len(entry.host.name)

@@ -15,10 +15,10 @@ from gatekeeper.policy.targets import (
     parse_range,
     shared_ports,
 )
-from gatekeeper.translate.model import Entry
+from gatekeeper.translate.model import AclEntry
 from gatekeeper.translate.ranges import LINK_LOCAL, LOOPBACK, without_ports
-from gatekeeper.translate.source import Source
-from gatekeeper.translate.syntax import Value, fail, read_text
+from gatekeeper.translate.syntax import Setting, fail, read_text
+from gatekeeper.translate.vendor_policy import VendorPolicy
 
 MAX_FILES = 256
 _WORD = re.compile(r'"[^"]*"|\S+')
@@ -26,7 +26,7 @@ _WORD = re.compile(r'"[^"]*"|\S+')
 
 class _Acl(NamedTuple):
     kind: str
-    values: list[Value]
+    values: list[Setting]
 
 
 def _lines(text: str, file: Path) -> Iterator[tuple[str, list[str]]]:
@@ -54,19 +54,19 @@ def _directives(text: str, file: Path, seen: list[Path]) -> Iterator[tuple[str, 
                 yield from _directives(read_text(path), path, seen)
 
 
-def _values(where: str, words: list[str], folder: Path) -> Iterator[Value]:
+def _values(where: str, words: list[str], folder: Path) -> Iterator[Setting]:
     for word in words:
         if word.startswith('"'):
             path = folder / word.strip('"')
             for line, listed in _lines(read_text(path), path):
-                yield from (Value(item, line) for item in listed)
+                yield from (Setting(item, line) for item in listed)
         elif not word.startswith("-"):
-            yield Value(word, where)
+            yield Setting(word, where)
 
 
-def read(source: Source) -> None:
+def read(vendor: VendorPolicy) -> None:
     def built_in(kind: str, *words: str) -> _Acl:
-        return _Acl(kind, [Value(word, str(source.file)) for word in words])
+        return _Acl(kind, [Setting(word, str(vendor.file)) for word in words])
 
     acls = {
         "all": built_in("all"),
@@ -77,42 +77,44 @@ def read(source: Source) -> None:
         "to_linklocal": built_in("dst", *LINK_LOCAL),
     }
     access = []
-    for where, (directive, *words) in _directives(source.text, source.file, []):
+    for where, (directive, *words) in _directives(vendor.text, vendor.file, []):
         if directive.lower() in ("acl", "http_access") and len(words) < 2:
             fail(where, "this line is not complete")
         if directive.lower() == "acl":
             acl = acls.setdefault(words[0].lower(), _Acl(words[1].lower(), []))
             if acl.kind in ("dstdomain", "dst", "port", "method"):
-                acl.values.extend(_values(where, words[2:], source.file.parent))
+                acl.values.extend(_values(where, words[2:], vendor.file.parent))
         elif directive.lower() == "http_access":
-            access.append((Value(words[0], where), [word.lower() for word in words[1:]]))
+            access.append((Setting(words[0], where), [word.lower() for word in words[1:]]))
         elif directive.lower() in ("ssl_bump", "adapted_http_access", "url_rewrite_program"):
-            source.notes.append(f"{directive.lower()} is not read, and may refuse more.")
+            vendor.notes.append(f"{directive.lower()} is not read, and may refuse more.")
     if not access:
-        fail(str(source.file), "there is no http_access line", "For a bare list, use --from hosts.")
-    for name in (source.role or "").lower().replace(",", " ").split():
+        fail(str(vendor.file), "there is no http_access line", "For a bare list, use --from hosts.")
+    for name in (vendor.role or "").lower().replace(",", " ").split():
         if name not in acls or acls[name].kind != "src":
             fail("--role", f"there is no src ACL {name!r}")
     for action, names in access:
-        source.add(*_entries(source, action, names, acls))
+        vendor.add(*_entries(vendor, action, names, acls))
     last, names = access[-1]
     if last.word("allow", "deny") == "deny" and names != ["all"]:
-        source.allow_rest(last, "Squid allows the rest when its last line is a deny")
+        vendor.allow_everything_else(last, "Squid allows the rest when its last line is a deny")
 
 
-def _entries(source: Source, action: Value, names: list[str], acls: dict[str, _Acl]) -> list[Entry]:
+def _entries(
+    vendor: VendorPolicy, action: Setting, names: list[str], acls: dict[str, _Acl]
+) -> list[AclEntry]:
     allow = action.word("allow", "deny") == "allow"
-    hosts = everywhere = [Entry(allow, ANY_HOST, where=action.where)]
+    hosts = everywhere = [AclEntry(allow, ANY_HOST, where=action.where)]
     ports: Ports = ALL_PORTS
     schemes: tuple[Scheme | None, ...] = (None,)
-    doubt = ""
+    uncertainty = ""
     for word in names:
         name, negated = word.removeprefix("!"), word.startswith("!")
         if name not in acls:
             action.fail("this line names an ACL that is not defined")
         kind, values = acls[name]
-        if kind in ("all", "manager") or (kind == "src" and source.role):
-            holds = kind == "all" or name in (source.role or "").lower().replace(",", " ").split()
+        if kind in ("all", "manager") or (kind == "src" and vendor.role):
+            holds = kind == "all" or name in (vendor.role or "").lower().replace(",", " ").split()
             if holds == negated:
                 return []
         elif kind == "port":
@@ -121,18 +123,20 @@ def _entries(source: Source, action: Value, names: list[str], acls: dict[str, _A
         elif kind == "method" and {v.text().upper() for v in values} == {"CONNECT"}:
             schemes = ("http",) if negated else ("https", "tcp")
         elif kind in ("dstdomain", "dst") and hosts is everywhere and not (negated and allow):
-            hosts = [entry for value in values for entry in source.read_host(value, allow)]
+            hosts = [entry for value in values for entry in vendor.read_host(value, allow)]
             if negated:
-                spared = frozenset(entry.host for entry in hosts if not entry.doubt)
-                hosts = [everywhere[0]._replace(exceptions=spared)]
+                exceptions = frozenset(entry.host for entry in hosts if not entry.uncertainty)
+                hosts = [everywhere[0]._replace(exceptions=exceptions)]
                 if kind == "dst":
-                    doubt = f"gatekeeper cannot spare the names that resolve into {name}"
+                    uncertainty = f"gatekeeper cannot spare the names that resolve into {name}"
         elif kind == "src":
-            doubt = f"this depends on the client: if the sandbox is in {name}, pass --role {name}"
+            uncertainty = (
+                f"this depends on the client: if the sandbox is in {name}, pass --role {name}"
+            )
         else:
-            doubt = f"gatekeeper cannot state the ACL {name} here"
+            uncertainty = f"gatekeeper cannot state the ACL {name} here"
     return [
-        host._replace(ports=ports, scheme=scheme, doubt=host.doubt or doubt)
+        host._replace(ports=ports, scheme=scheme, uncertainty=host.uncertainty or uncertainty)
         for host in hosts
         for scheme in schemes
         if ports

@@ -4,21 +4,21 @@ import re
 
 from gatekeeper.policy.targets import DEFAULT_PORT, Target, parse_scheme
 from gatekeeper.translate.dialects.fields import path_pattern, split_port
-from gatekeeper.translate.model import Draft, Entry, Spelling
-from gatekeeper.translate.source import Source
-from gatekeeper.translate.syntax import Value
+from gatekeeper.translate.model import AclEntry, ExportedAcl, PrefixMeaning
+from gatekeeper.translate.syntax import Setting
+from gatekeeper.translate.vendor_policy import VendorPolicy
 
 _COMMENT = re.compile(r"(?:^|(?<=\s))(?://|;\s).*|#.*")
 _BULLET = re.compile(r"^\s*[-*•]\s+(?=\S)")
 _URL = re.compile(r"([A-Za-z]+)://([^/?]*)([^?]*)(\?.*)?")
 
 
-def _words(source: Source) -> list[Value]:
+def _words(vendor: VendorPolicy) -> list[Setting]:
     found = []
-    for number, line in enumerate(source.text.splitlines(), 1):
+    for number, line in enumerate(vendor.text.splitlines(), 1):
         line = _BULLET.sub("", _COMMENT.sub("", line))
         words = [word.strip("\"'") for word in re.findall(r"[^\s,;]+", line)]
-        values = [Value(word, f"{source.file}:{number}") for word in words if word]
+        values = [Setting(word, f"{vendor.file}:{number}") for word in words if word]
         if len(words) > 1 and words[0] in ("0.0.0.0", "127.0.0.1", "::", "::1"):
             values[0].fail("this is a line of a hosts file, which blocks", "List hosts to allow.")
         # Or the words of a title or a remark would be allowed as hosts.
@@ -33,55 +33,55 @@ def _words(source: Source) -> list[Value]:
     return found
 
 
-def _read_url(source: Source, value: Value, url: re.Match[str]) -> None:
+def _read_url(vendor: VendorPolicy, value: Setting, url: re.Match[str]) -> None:
     """A URL stands for its scheme, its host and everything under its path."""
     written, authority, path, query = url.groups()
     # A password can hold a slash, so only a scope, as in /@team, is taken for part of the path.
     if re.search("[^/]@", value.data) or "@" in authority or query:
         value.fail("this URL has a query or a user name", "Remove it: it may be a secret.")
-    scheme = Value(written, value.file).parse(parse_scheme, "an https, http or tcp URL")
-    host, ports = split_port(Value(authority, value.file))
+    scheme = Setting(written, value.file).parse(parse_scheme, "an https, http or tcp URL")
+    host, ports = split_port(Setting(authority, value.file))
     if scheme == "tcp" and (not ports or path.strip("/")):
         value.fail("tcp:// takes a host and a port")
     pattern = path_pattern(path, "*/**" if path.endswith("/") else "/**") if path[1:] else None
-    source.hosts(
+    vendor.hosts(
         [host],
         True,
-        spellings={**source.dialect.spellings, "": Spelling("name", "name")},
+        prefixes={**vendor.dialect.prefixes, "": PrefixMeaning("name", "name")},
         scheme=scheme,
         ports=ports or ((DEFAULT_PORT[scheme],) * 2,),
         paths=(pattern,) if pattern else None,
-        doubt="origins read this path in several ways" if path[1:] and not pattern else "",
+        uncertainty="origins read this path in several ways" if path[1:] and not pattern else "",
     )
 
 
-def read_hosts(source: Source) -> None:
-    for value in _words(source):
+def read_hosts(vendor: VendorPolicy) -> None:
+    for value in _words(vendor):
         if url := _URL.fullmatch(value.data):
-            _read_url(source, value, url)
+            _read_url(vendor, value, url)
             continue
         if re.search(r"/[^\d]", value.data):
             value.fail("this host has a path but no scheme", "Start it with https://.")
-        host, ports = split_port(Value(value.data.removesuffix("/"), value.file))
+        host, ports = split_port(Setting(value.data.removesuffix("/"), value.file))
         ports = ports or ((443, 443),)
-        source.hosts([host], True, scheme="http" if ports == ((80, 80),) else "https", ports=ports)
+        vendor.hosts([host], True, scheme="http" if ports == ((80, 80),) else "https", ports=ports)
 
 
-def read_copilot(source: Source) -> None:
-    for value in _words(source):
+def read_copilot(vendor: VendorPolicy) -> None:
+    for value in _words(vendor):
         if url := _URL.fullmatch(value.data):
-            _read_url(source, value, url)
+            _read_url(vendor, value, url)
         else:
-            source.hosts([value], True)
-    source.notes.append(
+            vendor.hosts([value], True)
+    vendor.notes.append(
         "Copilot also allows GitHub and its recommended list: add presets for them."
     )
 
 
-def write_copilot(draft: Draft) -> str:
-    def lines(entry: Entry) -> list[str]:
+def write_copilot(acl: ExportedAcl) -> str:
+    def lines(entry: AclEntry) -> list[str]:
         if entry.scheme is None:
-            return [draft.spell(entry.host)]
+            return [acl.format_host(entry.host)]
         return [
             f"{Target(entry.scheme, entry.host, ((port, port),))}{path.removesuffix('**')}"
             for low, high in entry.ports or ()
@@ -89,4 +89,4 @@ def write_copilot(draft: Draft) -> str:
             for path in entry.paths or ("/",)
         ]
 
-    return "".join(dict.fromkeys(f"{line}\n" for entry in draft.entries for line in lines(entry)))
+    return "".join(dict.fromkeys(f"{line}\n" for entry in acl.entries for line in lines(entry)))

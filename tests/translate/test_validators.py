@@ -55,7 +55,7 @@ const errors = Object.entries(JSON.parse(readFileSync(0, "utf8"))).map(([name, t
   [name, texts.map((text) => schemas[name].safeParse(JSON.parse(text)).error?.message ?? null)]);
 console.log(JSON.stringify(Object.fromEntries(errors)));
 """  # noqa: E501
-PYTHON = [TOOLS / "vendors/bin/python", "-I", Path(__file__).with_name("dialect_validators.py")]
+PYTHON = [TOOLS / "vendors/bin/python", "-I", Path(__file__).with_name("vendor_validators.py")]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Names that two policies treat alike, so that comparing one of them does for all."""
+"""Groups the names that two policies treat alike, so that only one of each group is compared."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -9,17 +9,17 @@ from operator import attrgetter
 from gatekeeper.policy.model import Rule
 from gatekeeper.review.changes import Change
 
-_MANNER = attrgetter(
+_RULE_WITHOUT_NAME = attrgetter(
     *("target.host.kind", "target.scheme", "target.ports"),
     *(field.name for field in fields(Rule) if field.compare and field.name != "target"),
 )
-_LONGEST = 200  # a longer name may have no room for a subdomain
+_LONGEST_NAME = 200  # A longer name may have no room for a subdomain.
 
 
-class Twins:
-    """A name's twin has the same allows, for itself and its subdomains, in both lists.
+class EquivalentNames:
+    """Two names are equivalent if they have the same allows as each other in both lists.
 
-    Both have the same rules above them and none below, and no deny names either.
+    They must also have the same parent domains with rules, no subdomain with rules, and no deny.
     """
 
     def __init__(self, less: Sequence[Rule], more: Sequence[Rule], denies: Sequence[Rule]) -> None:
@@ -30,36 +30,38 @@ class Twins:
         alike: dict[Hashable, list[str]] = defaultdict(list)
         for name, rules in self._after.items():
             above = tuple(parent for parent in _parents(name) if parent in named)
-            # The sample for a wildcard is a name with no rules of its own, so those under it stay.
+            # A wildcard is tested with a name that has no rules, so the names under it must stay.
             if (
                 name not in unique
-                and len(name) <= _LONGEST
+                and len(name) <= _LONGEST_NAME
                 and self._after.keys().isdisjoint(above)
             ):
-                manners = (tuple(map(_MANNER, each)) for each in (before.get(name, ()), rules))
-                alike[above, *manners].append(name)
-        self._twins = {first: rest for first, *rest in alike.values()}
-        self._spared = set(chain.from_iterable(self._twins.values()))
+                signatures = (
+                    tuple(map(_RULE_WITHOUT_NAME, each)) for each in (before.get(name, ()), rules)
+                )
+                alike[above, *signatures].append(name)
+        self._equivalents = {first: rest for first, *rest in alike.values()}
+        self._represented = set(chain.from_iterable(self._equivalents.values()))
 
     def without(self, rules: Sequence[Rule]) -> list[Rule]:
-        """The rules, but for those of names that another stands for."""
-        return [rule for rule in rules if rule.target.host.name not in self._spared]
+        """Returns the rules, leaving out those for names that another name represents."""
+        return [rule for rule in rules if rule.target.host.name not in self._represented]
 
-    def spread(self, change: Change) -> Iterator[Change]:
-        """A widening, and the same at each name that its own stood for."""
+    def expand(self, change: Change) -> Iterator[Change]:
+        """Yields the change, and a copy of it for each name that its own name represents."""
         yield change
         name = change.rule.target.host.name
-        if twins := self._twins.get(name):
+        if equivalent := self._equivalents.get(name):
             at = next(n for n, rule in enumerate(self._after[name]) if rule is change.rule)
-            for twin in twins:
+            for other_name in equivalent:
                 examples = [
-                    e._replace(host=e.host.removesuffix(name) + twin) for e in change.examples
+                    e._replace(host=e.host.removesuffix(name) + other_name) for e in change.examples
                 ]
-                yield replace(change, rule=self._after[twin][at], examples=examples)
+                yield replace(change, rule=self._after[other_name][at], examples=examples)
 
 
 def _parents(name: str) -> Iterator[str]:
-    """Up to "", which is the name of "*"."""
+    """Yields each parent domain. The last is "", which is the name in the pattern "*"."""
     while name:
         yield (name := name.partition(".")[2])
 

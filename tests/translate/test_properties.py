@@ -1,4 +1,4 @@
-"""Random policies and vendor files, judged by brute force against dialect_oracle."""
+"""Random policies and vendor files, judged by brute force against oracle.py."""
 
 import json
 import os
@@ -11,11 +11,11 @@ import pytest
 
 from gatekeeper.policy import Policy, PolicyError, Request, loads
 from gatekeeper.review.diff import diff
-from gatekeeper.translate.compare import excess
+from gatekeeper.translate.compare import newly_allowed
 from gatekeeper.translate.exporter import export_policy
 from gatekeeper.translate.importer import import_policy
 from gatekeeper.translate.table import DIALECTS
-from tests.policy.dialect_oracle import numeric, verdict
+from tests.translate.oracle import numeric, verdict
 
 SEEDS = range(int(os.environ.get("DIALECT_SEEDS", "20")))
 NAMES = ["a.com", "x.a.com", "y.x.a.com", "b.com"]
@@ -117,7 +117,7 @@ def test_leaving_shared_rules_out_of_a_comparison_hides_no_widening():
             random.sample(less.allow + other.allow, len(less.allow)),
             random.choice([less.deny, less.deny[1:], other.deny]),
         )
-        found = excess(less, more)
+        found = newly_allowed(less, more)
         assert bool(found) == any(change.kind == "allowed" for change in diff(less, more)), seed
         for example in (example for change in found for example in change.examples):
             assert more.decide(example).allowed, seed
@@ -156,7 +156,7 @@ def test_comparing_one_of_several_alike_names_finds_the_widenings_of_them_all():
     for seed in range(len(SEEDS) * 2):
         random = Random(seed)
         less, more = policy(random), policy(random)
-        found = excess(less, more)
+        found = newly_allowed(less, more)
         assert names_widened(found) >= names_widened(diff(less, more)), seed
         for change in found:
             for example in change.examples:

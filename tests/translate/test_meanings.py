@@ -9,7 +9,7 @@ import pytest
 
 from gatekeeper.policy import PolicyError, loads, parse_request
 from gatekeeper.review.samples import TooComplex
-from gatekeeper.translate.compare import excess
+from gatekeeper.translate.compare import newly_allowed
 from gatekeeper.translate.exporter import export_policy
 from gatekeeper.translate.importer import import_policy
 from gatekeeper.translate.table import DIALECTS
@@ -216,7 +216,7 @@ def test_copilot_takes_a_scopes_path_and_modal_a_name_in_punycode():
 
 def test_a_range_that_only_the_exceptions_of_a_deny_can_reach_is_a_widening():
     more = loads("allow: [a.com, 10.0.0.0/8]\ndeny: [{host: '*', except: [a.com]}]")
-    (change,) = excess(loads("allow: [a.com]"), more)
+    (change,) = newly_allowed(loads("allow: [a.com]"), more)
     assert (change.examples[0].host, change.examples[0].address) == ("a.com", "10.0.0.1")
 
 

@@ -16,9 +16,9 @@ from gatekeeper.policy.targets import (
     parse_host_pattern,
     parse_network,
 )
-from gatekeeper.translate.model import Credential, Dialect, Entry, Loss, Spelling
+from gatekeeper.translate.model import AclEntry, Dialect, Loss, PrefixMeaning, VendorSecret
 from gatekeeper.translate.ranges import sample_host
-from gatekeeper.translate.syntax import Value
+from gatekeeper.translate.syntax import Setting
 
 READ_ONLY = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -26,7 +26,7 @@ _GLOB = re.compile(r"[\w*?.-]{1,253}")
 _AUTH_SCHEME = re.compile(r"(?:bearer|basic|token) ", re.IGNORECASE)
 
 
-class Source:
+class VendorPolicy:
     """A shape reads `text`, and adds entries in the order in which they take precedence."""
 
     def __init__(self, dialect: Dialect, text: str, file: Path, role: str | None = None) -> None:
@@ -34,80 +34,89 @@ class Source:
         self.text = text
         self.file = file
         self.role = role
-        self.entries: list[Entry] = []
-        self.credentials: list[Credential] = []
+        self.entries: list[AclEntry] = []
+        self.credentials: list[VendorSecret] = []
         self.losses: list[Loss] = []
         self.notes: list[str] = []
         for network in dialect.blocked:
-            self.add(Entry(False, parse_network(network), built_in=True, where=str(file)))
+            self.add(AclEntry(False, parse_network(network), built_in=True, where=str(file)))
         dialect.read(self)
 
-    def document(self, parser: Any, *args: str) -> Value:
-        root: Value = parser(self.text, str(self.file), *args)
+    def document(self, parser: Any, *args: str) -> Setting:
+        root: Setting = parser(self.text, str(self.file), *args)
         return root
 
-    def add(self, *entries: Entry) -> None:
+    def add(self, *entries: AclEntry) -> None:
         self.entries += entries
 
-    def hosts(self, values: Iterable[Value], allow: bool, **fields: Any) -> None:
+    def hosts(self, values: Iterable[Setting], allow: bool, **fields: Any) -> None:
         for value in values:
             self.add(*self.read_host(value, allow, **fields))
 
     def read_host(
         self,
-        value: Value,
+        value: Setting,
         allow: bool,
-        spellings: Mapping[str, Spelling] | None = None,
+        prefixes: Mapping[str, PrefixMeaning] | None = None,
         **fields: Any,
-    ) -> list[Entry]:
+    ) -> list[AclEntry]:
         """The entries for a host: what it matches for certain, and what it may match."""
-        spellings = spellings or self.dialect.spellings
-        readings = value.parse(
-            lambda text: self._readings(text, spellings), "a host name, an address or a range"
+        prefixes = prefixes or self.dialect.prefixes
+        interpretations = value.parse(
+            lambda text: self._interpretations(text, prefixes), "a host name, an address or a range"
         )
-        unsure = fields.pop("doubt", "")
+        given_uncertainty = fields.pop("uncertainty", "")
         return [
-            Entry(allow, host, doubt=unsure or doubt, sample=sample, where=value.where, **fields)
-            for host, doubt, sample in readings
+            AclEntry(
+                allow,
+                host,
+                uncertainty=given_uncertainty or uncertainty,
+                sample=sample,
+                where=value.where,
+                **fields,
+            )
+            for host, uncertainty, sample in interpretations
         ]
 
-    def _readings(
-        self, text: str, spellings: Mapping[str, Spelling]
+    def _interpretations(
+        self, text: str, prefixes: Mapping[str, PrefixMeaning]
     ) -> list[tuple[HostPattern, str, str]]:
         title = self.dialect.title
         if text == "*":
-            known = "*." in spellings
+            known = "*." in prefixes
             return [(ANY_HOST, "" if known else f"* is not a wildcard in {title}", "")]
         prefix = next((each for each in ("**.", "*.", ".") if text.startswith(each)), "")
         name = text.removeprefix(prefix)
         if "*" in name or "?" in name:
-            return [(_around_glob(text), "gatekeeper has no such wildcard", _fill(text))]
+            return [
+                (_enclosing_pattern(text), "gatekeeper has no such wildcard", _glob_example(text))
+            ]
         host = _host(name)
         if host.kind == "network" and not prefix:
-            return [(host, "" if takes_address(self.dialect, host) else _unread(title), "")]
+            return [(host, "" if takes_address(self.dialect, host) else _unknown_form(title), "")]
         if host.kind != "name":
             raise Invalid("not a name")
-        if prefix not in spellings:
-            return [(parse_host_pattern(text.removeprefix("**")), _unread(title), "")]
-        surely, at_most = spellings[prefix]
-        found = [(host._replace(kind=surely), "", "")] if surely else []
-        if surely != at_most:
-            doubt = f"which names {title} matches with {prefix}{host} is unconfirmed"
-            found.append((host._replace(kind=at_most), doubt, ""))
+        if prefix not in prefixes:
+            return [(parse_host_pattern(text.removeprefix("**")), _unknown_form(title), "")]
+        at_least, at_most = prefixes[prefix]
+        found = [(host._replace(kind=at_least), "", "")] if at_least else []
+        if at_least != at_most:
+            uncertainty = f"which names {title} matches with {prefix}{host} is unconfirmed"
+            found.append((host._replace(kind=at_most), uncertainty, ""))
         return found
 
-    def allow_rest(self, value: Value, why: str) -> None:
-        self.add(Entry(True, ANY_HOST, ALL_PORTS, where=value.where))
+    def allow_everything_else(self, value: Setting, why: str) -> None:
+        self.add(AclEntry(True, ANY_HOST, ALL_PORTS, where=value.where))
         self.notes.append(f'{why}, so the policy allows "*". Narrow it.')
 
-    def lose(self, value: Value, message: str, example: str) -> None:
+    def report_loss(self, value: Setting, message: str, example: str) -> None:
         self.losses.append(Loss("refused", value.where, message, example))
 
-    def lose_secret(self, value: Value, host: HostPattern, message: str) -> None:
+    def report_lost_secret(self, value: Setting, host: HostPattern, message: str) -> None:
         example = f"GET https://{sample_host(host)}/"
         self.losses.append(Loss("secret", value.where, message, example))
 
-    def headers(self, host: Value, headers: Value, reference: str = "", **limits: Any) -> None:
+    def headers(self, host: Setting, headers: Setting, reference: str = "", **limits: Any) -> None:
         """Headers that the platform sets. Each becomes a secret, and its value is left behind.
 
         `reference` matches a value that names a stored secret, with that name as its group.
@@ -121,21 +130,23 @@ class Source:
 
     def credential(
         self,
-        value: Value,
+        value: Setting,
         name: str,
-        hosts: list[Entry],
+        hosts: list[AclEntry],
         header: str = "",
         prefix: str = "",
         **limits: Any,
     ) -> None:
-        if any(entry.doubt for entry in hosts) or prefix != _scheme(prefix):
-            self.lose_secret(value, hosts[0].host, "declare this secret by hand")
+        if any(entry.uncertainty for entry in hosts) or prefix != _scheme(prefix):
+            self.report_lost_secret(value, hosts[0].host, "declare this secret by hand")
             return
         variable = re.sub(r"\W", "_", name, flags=re.ASCII)
         variable = variable if NAME.fullmatch(variable) else f"_{variable}"
         inject = Inject(header.lower(), prefix + "{secret}") if header else None
         patterns = tuple(entry.host for entry in hosts)
-        self.credentials.append(Credential(variable, patterns, inject, where=value.where, **limits))
+        self.credentials.append(
+            VendorSecret(variable, patterns, inject, where=value.where, **limits)
+        )
 
 
 def _scheme(text: str) -> str:
@@ -144,7 +155,7 @@ def _scheme(text: str) -> str:
     return match[0] if match else ""
 
 
-def _unread(title: str) -> str:
+def _unknown_form(title: str) -> str:
     return f"{title} is not known to read this form"
 
 
@@ -157,11 +168,11 @@ def _host(text: str) -> HostPattern:
         raise Invalid("not a range") from None
 
 
-def _fill(glob: str) -> str:
+def _glob_example(glob: str) -> str:
     return parse_host_pattern(re.sub(r"\*+|\?", "x", glob.removeprefix("."))).name
 
 
-def _around_glob(glob: str) -> HostPattern:
+def _enclosing_pattern(glob: str) -> HostPattern:
     """The smallest pattern of ours that holds all that a glob can match."""
     if not _GLOB.fullmatch(glob):
         raise Invalid("not a glob")
