@@ -23,7 +23,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     sandbox: str | None
     client: str
     protocol: Protocol
-    verdict: Verdict
+    verdict: Verdict | Literal["pending"]  # An open exchange is pending until its request leaves.
     reason: str
     rule: str | None
     policy: str | None
@@ -32,7 +32,7 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     method: str | None = None  # for DNS, the record type
     path: str | None = None
     status: int | None = None
-    secrets: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()  # These were used, or an attempt was made to use them.
     labels: dict[str, str] | None = None
     bytes_sent: Size | None = None  # from the sandbox
     bytes_received: Size | None = None
@@ -41,12 +41,16 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     flagged: bool = False  # looks like an attempt to misuse a credential
     scrubbed: bool = False  # the response held a secret
     detail: str | None = None
-    count: Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)] = (
-        1  # above 1: a summary of that many refusals
-    )
+    count: Size = 1  # It is 0 for an exchange that is still open, and above 1 for a summary.
     actions: tuple[str, ...] = ()  # what it does in git, GraphQL or MCP
     forwarded_to: str | None = None  # the mirror that stands in for `host`
     id: str | None = None  # The recorder fills this in. Logs of earlier releases have none.
+    secrets_sent: tuple[str, ...] | None = None  # It is set whenever `secrets` is.
+
+    @property
+    def secrets_that_left(self) -> tuple[str, ...]:
+        """Logs of earlier releases have no `secrets_sent`, and name only the secrets that left."""
+        return self.secrets if self.secrets_sent is None else self.secrets_sent
 
 
 def _id_sequence() -> Callable[[], str]:

@@ -20,7 +20,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _COUNTERS: dict[str, tuple[str, str, list[str]]] = {
     "decisions": ("decisions", "Decisions made.", ["protocol", "verdict", "reason"]),
     "bytes": ("bytes", "Bytes that sandboxes sent and received.", ["protocol", "direction"]),
-    "secrets": ("secret_uses", "Requests that involved a secret.", ["secret", "verdict"]),
+    "secrets": ("secret_uses", "Requests that involved a secret.", ["secret", "verdict", "sent"]),
     "flagged": ("flagged", "Apparent attempts to misuse a credential.", []),
     "scrubbed": ("scrubbed", "Responses that held a secret.", []),
     "summed": ("audit_summed", "Events logged in a summary, not on a line of their own.", []),

@@ -15,7 +15,7 @@ from gatekeeper.reasons import Reason
 LINE_BYTES = 4096
 
 _FIELD_WIDTHS = (1024, 256, 64, 16)
-_COLOURS = {"allow": 32, "deny": 31, "would_deny": 33, "error": 35}
+_COLOURS = {"allow": 32, "deny": 31, "would_deny": 33, "error": 35, "open": 36}
 _PADDED = {verdict: verdict.ljust(5) for verdict in _COLOURS}
 _COLOURED = {name: f"\x1b[{code}m{_PADDED[name]}\x1b[0m" for name, code in _COLOURS.items()}
 _DEL = 0x7F  # the one ASCII control that JSON leaves unescaped
@@ -79,7 +79,7 @@ def _clock(second: int, dated: bool) -> str:
 
 def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> bytes:
     """For people: `12:00:01 deny  GET https://example.com/x  403  host_not_allowed`."""
-    verdict = (_COLOURED if colour else _PADDED)[event.verdict]
+    verdict = (_COLOURED if colour else _PADDED)[event.verdict if event.count else "open"]
     line = f"{_clock(int(event.time.timestamp()), dated)} {verdict} {destination(event)}"
     if event.actions:
         line += f" {_shown(' '.join(event.actions), 120)}"
@@ -96,12 +96,21 @@ def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> byt
     if event.scrubbed:
         line += "  scrubbed"
     if event.secrets:
-        line += f"  [{_shown(' '.join(event.secrets), 120)}]"
+        line += _secrets(event)
     if event.sandbox != "local":
         line += f"  from {_shown(event.sandbox or event.client, 64)}"
     if event.detail:
         line += f"  ({_shown(event.detail, 240)})"
     return f"{line}\n".encode()
+
+
+def _secrets(event: Event) -> str:
+    sent = event.secrets_that_left
+    unsent = [name for name in event.secrets if name not in sent]
+    # Beside any other verdict, a reader would assume that nothing had left.
+    sent_note = "" if event.verdict == "allow" else " sent"
+    groups = ((sent, sent_note), (unsent, " not sent"))
+    return "".join(f"  [{_shown(' '.join(names), 120)}{note}]" for names, note in groups if names)
 
 
 def destination(event: Event) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.reader import STDIN, AuditError, LogFile, naming
+from gatekeeper.audit.unfinished import each_once
 
 POLL_SECONDS = 0.1
 _TRIES = 100
@@ -50,7 +51,12 @@ class Logs:
             return _identity(path) in self._files
 
     def in_any_order(self) -> Iterator[Event]:
-        return chain.from_iterable(file.events() for file in self._files.values())
+        """Each exchange comes once: as its final event, or else as its last line while open."""
+        streams = (file.events() for file in self._files.values())
+        started = [(first, rest) for rest in streams if (first := next(rest, None))]
+        # An exchange's lines can lie in two rotated files, which may be named in either order.
+        started.sort(key=lambda pair: pair[0].time)
+        return each_once(chain.from_iterable(chain([first], rest) for first, rest in started))
 
     def in_time_order(self) -> Iterable[Event]:
         """Files are interleaved by time. Each keeps its own order."""

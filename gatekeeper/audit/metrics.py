@@ -54,6 +54,8 @@ class Metrics:
             self._counters[series] = 0
 
     def count(self, event: Event) -> None:
+        if not event.count:
+            return  # An open exchange is counted when it ends.
         tally = self._tallies[event.protocol, event.verdict, event.reason]
         tally.events += event.count
         tally.sent += event.bytes_sent or 0
@@ -62,9 +64,9 @@ class Metrics:
             tally.duration_ms += duration
             tally.buckets[bisect_left(BUCKETS_MS, duration)] += 1
         for name in event.secrets:
-            if name not in self._secret_names:
-                name = self._admit(name)
-            self._counters["secrets", name, event.verdict] += event.count
+            label = name if name in self._secret_names else self._admit(name)
+            sent = "true" if event.secrets_sent is None or name in event.secrets_sent else "false"
+            self._counters["secrets", label, event.verdict, sent] += event.count
         if event.flagged:
             self._counters["flagged",] += event.count
         if event.scrubbed:

@@ -35,4 +35,5 @@ def read_traffic(logs: Sequence[Path], rotated: bool) -> Iterator[tuple["Seen", 
 
     with refusing(AuditError), closing(Logs(logs, rotated)) as opened:
         for event in opened.in_any_order():
-            yield seen(event), event.count
+            if event.verdict != "pending":
+                yield seen(event), event.count or 1  # An unfinished exchange did happen.

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Literal
 
 from gatekeeper.audit.event import Event, Protocol
+from gatekeeper.exchange.attempts import secrets_in_head
 from gatekeeper.exchange.message import Request
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
@@ -75,9 +76,16 @@ class Caller:
         return scheme, host, port
 
     def event(
-        self, refusal: Refusal | None, rule: str | None = None, waived: Refusal | None = None
+        self,
+        refusal: Refusal | None,
+        rule: str | None = None,
+        waived: Refusal | None = None,
+        head: bytes = b"",
     ) -> Event:
-        """The event for this connection: refused, or else allowed by `rule`."""
+        """The event for this connection: refused, or else allowed by `rule`.
+
+        `head` is what has arrived of a request that was refused before it could be judged.
+        """
         sandbox = self.sandbox
         event = Event(
             datetime.now(UTC),
@@ -92,6 +100,8 @@ class Caller:
             self.port,
         )
         event.labels = sandbox.labels if sandbox else None
+        if sandbox and head and (names := secrets_in_head(sandbox.keyring, head)):
+            event.secrets, event.secrets_sent = names, ()
         return conclude(event, refusal, waived)
 
 

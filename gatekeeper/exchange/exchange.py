@@ -12,6 +12,7 @@ from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.exchange import heads, mirror, shield, sigv4
+from gatekeeper.exchange.attempts import secrets_in, secrets_in_head
 from gatekeeper.exchange.bodies import FormField, form_fields
 from gatekeeper.exchange.caller import Caller, conclude
 from gatekeeper.exchange.credentials import is_name_alone, overrides, pairs
@@ -59,7 +60,7 @@ def forget_remembered() -> None:
 
 class Exchange:
     __slots__ = (
-        *("_answer", "_left", "_reading", "_reads", "_signing", "_whole"),
+        *("_answer", "_in_body", "_left", "_reading", "_reads", "_signing", "_whole"),
         *("_limits", "_methods", "_needles", "_notes", "_observe", "_path", "_scrubbed"),
         *("_started", "_waived", "_wallet", "caller", "decision", "holds", "received", "request"),
         *("sandbox", "scrubber", "sent", "site", "status", "swapper", "used"),
@@ -89,6 +90,7 @@ class Exchange:
         self._needles: SecretMatcher | None = None
         self._waived: Refusal | None = None
         self._scrubbed = self._left = False
+        self._in_body: tuple[str, ...] = ()  # the secrets that a refused body names
         self.decision = _UNDECIDED
         self.holds = False  # the body must go through `read_start` and `read_body` first
         self.scrubber: shield.BodyScrubber | None = None  # if set, the response's body must too
@@ -209,6 +211,13 @@ class Exchange:
         return not self._whole
 
     def read_body(self, body: bytes) -> None:
+        try:
+            self._judge_body(body)
+        except Refusal:
+            self._in_body = secrets_in(self.sandbox.keyring, body)
+            raise
+
+    def _judge_body(self, body: bytes) -> None:
         if self._reading and self._reading.feed(body, True):
             self._decide()
         if not (body and self._reads):
@@ -358,11 +367,24 @@ class Exchange:
             False,
             self._scrubbed or (self.scrubber is not None and self.scrubber.found),
         )
+        if not self._left:
+            event.secrets = self._attempted_secrets()
+            event.secrets_sent = () if event.secrets else None
+        elif event.secrets:
+            event.secrets_sent = event.secrets
         if self._reading:
             event.actions = self._reading.logged
         if self._path and self.site.forward:
             event.forwarded_to = str(self.site.forward)
         return conclude(event, refusal, self._waived) if refusal or self._waived else event
+
+    def _attempted_secrets(self) -> tuple[str, ...]:
+        """Name the secrets of a request that has not left."""
+        request = self.request
+        in_head = secrets_in_head(self.sandbox.keyring, request.target + request.fields)
+        # An injected secret has no placeholder, and is at stake only in an allowed request.
+        planned = self._wallet.used if self._wallet and self.decision.allowed else ()
+        return tuple(dict.fromkeys((*in_head, *self._in_body, *planned)))
 
 
 def _sources(site: Site) -> set[tuple[str, str]]:

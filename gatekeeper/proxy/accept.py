@@ -292,7 +292,8 @@ class ClientConnection(Activity):
         try:
             if refusal:
                 stream.write(self.explain(refusal))
-                self.gate.recorder.record(self.caller.event(refusal))
+                head = self.inbox.data[: self.gate.limits.head_bytes]
+                self.gate.recorder.record(self.caller.event(refusal, head=head))
         finally:
             stream.close(linger=linger and refusal is not None)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.console import say
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 NEVER = math.inf
 MOVED = -math.inf  # as a deadline: the next sweep sets one, from the errand's patience
 _LONGEST_TICK = 0.5
+OPEN_LINE_SECONDS = 1.0
 
 
 class Activity:
@@ -45,6 +47,10 @@ class Activity:
 
     deadline: float
     sandbox: Sandbox | None
+    open_line_at = NEVER
+
+    def log_open(self) -> None:
+        """Logs that it is still open."""
 
     def patience(self) -> float:
         """How long it may now be still."""
@@ -65,6 +71,12 @@ class Activity:
 
     def crashed(self, error: Exception) -> None:
         self.stop(refusal_for(error))
+
+
+def open_line(event: Event, event_id: str | None) -> Event:
+    event.id, event.count = event_id or new_event_id(), 0
+    event.bytes_sent = event.bytes_received = event.duration_ms = None
+    return event
 
 
 def review(activity: Activity) -> None:
@@ -182,6 +194,10 @@ class Gate:
             await asyncio.sleep(max(0.01, min(_LONGEST_TICK, shortest / 4)))
             now = time.monotonic()
             self._each([e for e in self.activities if e.deadline < now], _overdue)
+            for activity in [e for e in self.activities if e.open_line_at < now + _LONGEST_TICK]:
+                delay, activity.open_line_at = activity.open_line_at - now, NEVER
+                loop = asyncio.get_running_loop()
+                loop.call_later(delay, self._each, [activity], lambda each: each.log_open())
 
     def _activities_of(self, sandboxes: Iterable[Sandbox]) -> list[Activity]:
         forget_remembered()

@@ -16,7 +16,7 @@ from gatekeeper.limits import KIB, MIB
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.stream import reset_on_close
 from gatekeeper.policy import Site
-from gatekeeper.proxy.gate import MOVED, Activity, Gate, refusal_for
+from gatekeeper.proxy.gate import MOVED, OPEN_LINE_SECONDS, Activity, Gate, open_line, refusal_for
 from gatekeeper.quota import Meter
 from gatekeeper.reasons import Reason
 
@@ -191,6 +191,8 @@ class Relay(Activity):
         self._gate, self._caller, self._site = gate, caller, site
         self._address, self._waived, self._sockets = address, waived, sockets
         self._started = monotonic()
+        self.open_line_at = self._started + OPEN_LINE_SECONDS
+        self._event_id: str | None = None
         client, origin = sockets
         meter = self.sandbox.meter if self.sandbox else None
         run = _Run()
@@ -224,6 +226,11 @@ class Relay(Activity):
 
     def patience(self) -> float:
         return self._gate.limits.idle_timeout
+
+    def log_open(self) -> None:
+        event = open_line(self._caller.event(None, self._site.decision.rule, self._waived), None)
+        self._event_id = event.id
+        self._gate.recorder.record(event)
 
     def expire(self) -> None:
         self.stop(Refusal(Reason.IDLE_TIMEOUT))
@@ -260,6 +267,7 @@ class Relay(Activity):
                 reset_on_close(sock, False)
             sock.close()
         event = self._caller.event(refusal, self._site.decision.rule, self._waived)
+        event.id = self._event_id
         event.bytes_sent, event.bytes_received = self._up.count, self._down.count
         event.duration_ms = round((monotonic() - self._started) * 1000, 2)
         del self._up, self._down  # with their pipes, and whatever those still hold

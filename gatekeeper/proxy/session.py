@@ -40,9 +40,9 @@ class Session(Activity):
 
         asyncio.get_running_loop().call_soon(take)
 
-    def record(self, refusal: Refusal) -> None:
+    def record(self, refusal: Refusal, head: bytes = b"") -> None:
         """Logs a refusal that no trip will."""
-        self.gate.recorder.record(self.caller.event(refusal))
+        self.gate.recorder.record(self.caller.event(refusal, head=head))
 
     def forget(self) -> None:
         self.gate.activities.discard(self)

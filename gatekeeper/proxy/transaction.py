@@ -14,7 +14,7 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.aside import aside
-from gatekeeper.proxy.gate import MOVED, Activity, review
+from gatekeeper.proxy.gate import MOVED, OPEN_LINE_SECONDS, Activity, open_line, review
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.sides import ClientSide, OriginSide
 from gatekeeper.reasons import Reason
@@ -34,6 +34,7 @@ class HttpTransaction(Activity):
         *("_charged", "_client", "_client_full", "_exchange", "_gate", "_held", "_interim"),
         *("_origin", "_origins", "_over", "_queue", "_queued", "_request_done", "_response_done"),
         *("_refusal", "_retried", "_task", "_waiting_for", "_wire"),
+        *("_response_length", "event_id", "open_line_at"),
     )
 
     _wire: Request
@@ -46,6 +47,9 @@ class HttpTransaction(Activity):
         sandbox = self.sandbox = caller.sandbox
         assert sandbox is not None
         self.deadline = MOVED
+        self.open_line_at = monotonic() + OPEN_LINE_SECONDS
+        self.event_id: str | None = None
+        self._response_length: int | None = None
         self._origins = origins
         self._client = client
         self._exchange = Exchange(caller, sandbox, request, gate.limits, gate.observe)
@@ -104,7 +108,10 @@ class HttpTransaction(Activity):
             if self._queued > _QUEUE_BYTES:
                 self._queue = None
             if swapper := self._exchange.swapper:
+                used = len(swapper.used)
                 data = swapper.feed(data)
+                if self.event_id and len(swapper.used) > used:
+                    self.log_open()
                 self._charge(swapper.messages.held)
             origin.send_body(data, last)
             self.deadline = MOVED
@@ -204,6 +211,8 @@ class HttpTransaction(Activity):
     def _send(self, origin: OriginSide) -> None:
         self._origin = origin
         self._exchange.left()
+        if self.event_id:
+            self.log_open()
         self.deadline = MOVED
         origin.send_head(self._wire, self)
         if self._wire.length != 0 and (self._queue or self._request_done):
@@ -226,7 +235,7 @@ class HttpTransaction(Activity):
         else:
             if self._charged:
                 self._charge(0)
-            exchange.status = response.status
+            exchange.status, self._response_length = response.status, response.length
             if response.status == 101:
                 self._request_done = False
             self._client.send_head(response)
@@ -334,7 +343,9 @@ class HttpTransaction(Activity):
             # It has done its part, and the origin is still taking the end.
             self.deadline = monotonic() + min(_TAIL_SECONDS, self.patience())
             return
-        if self._response_done or (gone and exchange.status == 101):
+        # In HTTP/2 the end of a response can follow its last byte, and need not be waited for.
+        has_all = exchange.status == 101 or exchange.received == self._response_length
+        if self._response_done or (gone and has_all):
             # Only an upload that the origin had already answered, or a WebSocket, was left.
             self._end(None if gone else refusal)
             client.cut(at_once=not self._response_done)
@@ -367,7 +378,16 @@ class HttpTransaction(Activity):
         origin, self._origin = self._origin, None
         if origin is not None:
             origin.release()
-        self._record(self._exchange.event(self._refusal or refusal))
+        event = self._exchange.event(self._refusal or refusal)
+        event.id = self.event_id
+        self._record(event)
+
+    def log_open(self) -> None:
+        event = open_line(self._exchange.event(None), self.event_id)
+        if self._origin is None:
+            event.verdict = event.reason = "pending"
+        self.event_id = event.id
+        self._gate.recorder.record(event)
 
     def _record(self, event: Event) -> None:
         self._gate.recorder.record(event)

@@ -41,9 +41,12 @@ class Summary:
         self.warnings: list[str] = []
 
     def add(self, event: Event) -> None:
-        if event.verdict == "allow" or event.reason in _ROUTINE:
+        if event.verdict == "allow" or event.reason in _ROUTINE or not event.count:
             return
-        key = _describe(event), event.reason
+        what = _describe(event)
+        if event.verdict == "deny" and event.secrets_that_left:
+            what += f" after {', '.join(event.secrets_that_left)} had been sent"
+        key = what, event.reason
         if key not in self._entries:
             if len(self._entries) == _KEPT:
                 self._unlisted += event.count

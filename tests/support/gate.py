@@ -243,13 +243,17 @@ class Gate:
             self._audit_start = self.audit_file.read_bytes().rfind(b"\n") + 1
 
     def events(self, at_least=0, **fields):
-        """The events that have these fields, once there are `at_least` of them."""
+        """The events that have these fields, once there are `at_least` of them.
+
+        The lines of open exchanges are left out, unless `count=0` asks for them.
+        """
 
         def matching():
             with suppress(FileNotFoundError), open(self.audit_file, "rb") as file:
                 file.seek(self._audit_start)
                 events = map(json.loads, file.read().split(b"\n")[:-1])
                 events = (e for e in events if datetime.fromisoformat(e["time"]) >= self._since)
+                events = (e for e in events if e.get("count") != 0 or fields.get("count") == 0)
                 return [e for e in events if all(e.get(k) == v for k, v in fields.items())]
             return []
 

@@ -23,6 +23,9 @@ class Row(msgspec.Struct, gc=False):
     error: int = 0
     flagged: int = 0
     scrubbed: int = 0
+    sent: int = 0  # The three figures from here on are only for the rows of secrets.
+    not_sent: int = 0
+    cut_off: int = 0
     bytes_sent: int = 0
     bytes_received: int = 0
     samples: dict[Hashable, list[Event]] | None = None
@@ -45,7 +48,7 @@ class Ranking:
         return len(self._rows)
 
     def add(self, key: Hashable, event: Event) -> Row:
-        row, count = self._rows.get(key), event.count
+        row, count = self._rows.get(key), event.count or 1  # An unfinished exchange counts too.
         if row is None:
             if len(self._rows) == CAPACITY:
                 self._forget_the_rare()
@@ -54,7 +57,7 @@ class Ranking:
             row.most += count
             if event.time >= row.last.time:
                 row.last = event
-        if not self._itemised:
+        if not (self._itemised and event.count):
             return row
         if event.verdict == "allow":
             row.allow += count

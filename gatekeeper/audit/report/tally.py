@@ -15,10 +15,15 @@ Fields = dict[str, Any]
 
 def tally(events: Iterable[Event], top: int) -> Fields:
     timeline = Timeline()
-    refused, reasons, attempts = (Ranking() for _ in range(3))
+    refused, reasons, attempts, unfinished = (Ranking() for _ in range(4))
     allowed, sandboxes, secrets = (Ranking(itemised=True) for _ in range(3))
     flagged = scrubbed = sent = received = 0
     for event in events:
+        for name in event.secrets:
+            _count_secret(secrets.add((name, event.host), event), name, event)
+        if not event.count:
+            unfinished.add((event.sandbox, destination(event), event.secrets_that_left), event)
+            continue
         timeline.add(event)
         sandboxes.add(event.sandbox, event)
         sent += event.bytes_sent or 0
@@ -29,8 +34,6 @@ def tally(events: Iterable[Event], top: int) -> Fields:
                 sample(refused.add(event.host, event), event)
         elif event.protocol != "dns":
             allowed.add(event.host, event)
-        for name in event.secrets:
-            secrets.add((name, event.host), event)
         if event.scrubbed:
             scrubbed += event.count
         if event.flagged:
@@ -52,11 +55,27 @@ def tally(events: Iterable[Event], top: int) -> Fields:
         "bytes_received": received,
         "flagged_attempts": table(attempts, _attempt),
         "refused_hosts": table(refused, lambda row: {"host": row.key} | advise(row)),
+        "unfinished": table(unfinished, _unfinished),
         "secrets": table(secrets, _secret),
         "allowed_hosts": table(allowed, lambda row: {"host": row.key} | _bytes(row)),
         "sandboxes": table(sandboxes, _sandbox),
         "reasons": table(reasons, lambda row: {"verdict": row.key[0], "reason": row.key[1]}),
     }
+
+
+def _count_secret(row: Row, name: str, event: Event) -> None:
+    count = event.count or 1
+    if name not in event.secrets_that_left:
+        row.not_sent += count
+        return
+    row.sent += count
+    if event.verdict in ("deny", "error"):
+        row.cut_off += count
+
+
+def _unfinished(row: Row) -> Fields:
+    sandbox, request, secrets_sent = row.key
+    return {"sandbox": sandbox, "request": request, "secrets_sent": secrets_sent}
 
 
 def _attempt(row: Row) -> Fields:
@@ -73,7 +92,8 @@ def _attempt(row: Row) -> Fields:
 
 def _secret(row: Row) -> Fields:
     name, host = row.key
-    return {"secret": name, "host": host, "scrubbed": row.scrubbed} | _verdicts(row)
+    uses = {"sent": row.sent, "cut_off": row.cut_off, "not_sent": row.not_sent}
+    return {"secret": name, "host": host, "scrubbed": row.scrubbed} | uses | _verdicts(row)
 
 
 def _sandbox(row: Row) -> Fields:

@@ -45,7 +45,7 @@ class Reader:
             if len(buffer) >= self._limit:
                 raise TooLarge if buffer.find(b"\n", 0, self._limit) >= 0 else TooLong
             return None
-        head, self.buffer, self._seen = buffer[:end], buffer[end:], 0
+        head = buffer[:end]
         line = first_line(head)
         if line is None:
             raise Malformed
@@ -53,6 +53,7 @@ class Reader:
         if fields != self._checked:
             self._check(head, is_request)
             self._checked = fields if is_request else b""  # a response's are new each time
+        self.buffer, self._seen = buffer[end:], 0  # A malformed head stays, for the log.
         return line, fields
 
     def request(self) -> Request | None:

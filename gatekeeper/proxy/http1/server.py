@@ -246,7 +246,7 @@ class Http1Server(Session):
                 self._request.close = True
                 self._trip.stop(refusal)
             elif not self.stream.closed and refusal.reason != Reason.SHUTDOWN:
-                self.record(refusal)
+                self.record(refusal, self._reader.buffer[: self.gate.limits.head_bytes])
                 if self._in_head or refusal.reason in (Reason.BAD_REQUEST, Reason.HEAD_TOO_LARGE):
                     self.stream.write(write_refusal(refusal))
         finally:

@@ -176,7 +176,8 @@ class Http2Server(Peer[_Call], Session):
         try:
             call.request = _request(event.headers, event.stream_ended is not None)
         except ValueError:
-            self.record(refusal := Refusal(Reason.BAD_REQUEST))
+            refusal = Refusal(Reason.BAD_REQUEST)
+            self.record(refusal, b"\n".join(value for _, value in event.headers))
             response, body = refusal.answer()
             if (b":method", b"HEAD") in event.headers:
                 response.length, body = 0, b""

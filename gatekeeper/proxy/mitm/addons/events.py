@@ -19,6 +19,7 @@ def add_inner(event: Event, inner: Event, dismissed: bool, changed: bool) -> Non
     event.method, event.path = inner.method, inner.path
     event.actions, event.forwarded_to = inner.actions, inner.forwarded_to
     event.secrets, event.scrubbed = inner.secrets, inner.scrubbed
+    event.secrets_sent = inner.secrets_sent
     event.detail = event.detail or note
 
 

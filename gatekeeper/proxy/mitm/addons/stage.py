@@ -122,6 +122,9 @@ class Stage:
         self._changed = moved or (asked.method, asked.target) != (request.method, request.target)
         inner = Leg(self._origins, caller, self._as_client, request, self._inner_ended)
         self._inner = inner
+        inner.open_line_at, inner.event_id = self.outer.open_line_at, self.outer.event_id
+        inner.open_line_at = min(inner.open_line_at, time.monotonic() + 1)
+        self.outer.replaced = True
         inner.start()
         if body is None:
             self._spawn(self._stream, hooks, plan, self._upload, inner.request_body)
@@ -293,6 +296,7 @@ class Stage:
             events.add_inner(event, self._inner.event, self._dismissed, self._changed)
         if hooks and hooks.author and not self.outer.refusal:
             events.add_author(event, hooks.author)
+        event.id = self._inner.event_id if self._inner else event.id
         gate.recorder.record(event)
         if hooks:
             hooks.flow.live = False

@@ -48,6 +48,14 @@ class Leg(HttpTransaction):
 class Outer(Leg):
     """Judges the request as the sandbox sent it. Its origin is the stage."""
 
+    replaced = False
+
+    def log_open(self) -> None:
+        if not self.replaced:
+            origin, self._origin = self._origin, None
+            super().log_open()
+            self._origin = origin
+
     def __init__(
         self,
         origins: UpstreamPool,
@@ -78,6 +86,12 @@ class _Unsealed(Exchange):
     def left(self) -> None:
         """No secret has, and the inner trip answers for what is still to be sealed."""
         self._left = True
+
+    def event(self, refusal: Refusal | None) -> Event:
+        event = super().event(refusal)
+        event.secrets = self._attempted_secrets()
+        event.secrets_sent = () if event.secrets else None
+        return event
 
 
 class _Unmetered:
