@@ -195,7 +195,8 @@ class Gate:
             now = time.monotonic()
             self._each([e for e in self.activities if e.deadline < now], _overdue)
             for activity in [e for e in self.activities if e.open_line_at < now + _LONGEST_TICK]:
-                delay, activity.open_line_at = activity.open_line_at - now, NEVER
+                delay = activity.open_line_at - now
+                activity.open_line_at = NEVER  # type: ignore[misc]
                 loop = asyncio.get_running_loop()
                 loop.call_later(delay, self._each, [activity], lambda each: each.log_open())
 
