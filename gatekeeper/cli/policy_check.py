@@ -12,7 +12,7 @@ from gatekeeper.cli.policy_options import Params
 from gatekeeper.cli.policy_shared import Files, counted, read_query
 from gatekeeper.policy import PolicyError, Problem, load
 from gatekeeper.policy.errors import printable
-from gatekeeper.review.testing import Outcome, run_tests
+from gatekeeper.review.testing import ExpectationResult, run_tests
 
 if TYPE_CHECKING:
     from gatekeeper.review.lint import Finding
@@ -96,7 +96,7 @@ def _sarif(found: dict["Finding", Path]) -> dict[str, Any]:
     }
 
 
-type _Suite = tuple[Path, list[Outcome], list[Problem]]
+type _Suite = tuple[Path, list[ExpectationResult], list[Problem]]
 
 
 def test(

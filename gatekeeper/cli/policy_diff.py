@@ -17,7 +17,7 @@ from gatekeeper.policy.errors import printable
 from gatekeeper.policy.render import entry, flow
 
 if TYPE_CHECKING:
-    from gatekeeper.review.changes import Change
+    from gatekeeper.review.changes import PolicyChange
     from gatekeeper.review.traffic import Replay
 
 SHOWN_EXAMPLES = 5
@@ -93,13 +93,13 @@ def _load(old: Path, new: Path, base: str | None, given: dict[str, str]) -> tupl
     return load_at(base, old, given), after
 
 
-def _examples(change: "Change") -> list[str]:
+def _examples(change: "PolicyChange") -> list[str]:
     if change.kind.startswith("dns_"):
         return [f"DNS {change.detail} {example.host}" for example in change.examples]
     return list(map(str, change.examples))
 
 
-def _described(change: "Change") -> dict[str, Any]:
+def _described(change: "PolicyChange") -> dict[str, Any]:
     def rule(rule: Rule, deny: bool = False) -> dict[str, Any]:
         return {"where": rule.where, "entry": entry(rule, deny)}
 
@@ -123,14 +123,14 @@ def _described_replay(past: "Replay") -> dict[str, Any]:
     return {"events": past.events, "unjudged": past.unjudged, **totals, **lists}
 
 
-def _sections(changes: list["Change"]) -> Iterator[_Section]:
+def _sections(changes: list["PolicyChange"]) -> Iterator[_Section]:
     from gatekeeper.review.changes import KINDS
 
     for kind, group in groupby(changes, lambda change: change.kind):
         yield KINDS[kind][1], [(_title(change), _shortened(_examples(change))) for change in group]
 
 
-def _title(change: "Change") -> str:
+def _title(change: "PolicyChange") -> str:
     if change.secret and change.detail:
         return f"{change.secret}: {change.detail}"
     if change.kind in ("destination_changed", "unwatched"):

@@ -11,7 +11,7 @@ from gatekeeper.cli.options import refusing
 from gatekeeper.policy import Policy, Request
 
 if TYPE_CHECKING:
-    from gatekeeper.review.traffic import Seen
+    from gatekeeper.review.traffic import LoggedEvent
 
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The policy file.")]
@@ -28,7 +28,7 @@ def read_query(policy: Policy, request: Request, secret: str | None = None) -> R
     return read(policy, request, secret)
 
 
-def read_traffic(logs: Sequence[Path], rotated: bool) -> Iterator[tuple["Seen", int]]:
+def read_traffic(logs: Sequence[Path], rotated: bool) -> Iterator[tuple["LoggedEvent", int]]:
     from gatekeeper.audit.logs import Logs
     from gatekeeper.audit.reader import AuditError
     from gatekeeper.audit.traffic import seen

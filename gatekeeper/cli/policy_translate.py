@@ -43,11 +43,11 @@ def init(
         ),
     ] = None,
 ) -> None:
-    """Write a starter policy for the registries that you use."""
-    from gatekeeper.review.starter import starter
-    from gatekeeper.review.starter_settings import Machine
+    """Write a initial_policy policy for the registries that you use."""
+    from gatekeeper.review.init import initial_policy
+    from gatekeeper.review.registry_settings import Machine
 
-    text, notes = starter(Machine(os.environ, Path.home(), Path("/"), project))
+    text, notes = initial_policy(Machine(os.environ, Path.home(), Path("/"), project))
     if file is None:
         print(text, end="")
     else:

@@ -155,6 +155,19 @@ def implied(method: str, path: str) -> Actions:
     return (MCP_HANDSHAKE,) if method in ("GET", "DELETE") else ()
 
 
+def likely_protocol(method: str, path: str) -> str | None:
+    """Names the protocol of a usual endpoint at which only the body says what a request does."""
+    for reading in readings(path) or ():
+        text = "/" + "/".join(reading).rstrip("/").lower()
+        if method in METHODS["graphql"] and text.endswith(("/graphql", "/graphql.json", "/gql")):
+            return "graphql"
+        if method == "POST" and text.endswith("/mcp"):
+            return "mcp"
+        if method == "POST" and text.endswith((PUSHING, LFS_BATCH)):
+            return "git"
+    return None
+
+
 def granting(actions: Actions, path: str) -> Protocol | None:
     """The narrowest limit that permits the actions, if one can name them."""
     name = protocol_of(actions[0]) if actions else None

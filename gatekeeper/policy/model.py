@@ -1,6 +1,6 @@
 """The values that a policy is made of, and the one it answers with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -19,8 +19,8 @@ class Rule:
     target: Target
     methods: frozenset[str] | None = None  # None is no limit, here and for paths
     paths: tuple[str, ...] | None = None
+    websocket: bool = True  # On a deny of POST, False leaves WebSockets out.
     # On an allow only.
-    websocket: bool = True
     passthrough: bool = False
     http2: bool = False
     foreign_credentials: bool | None = None  # None: refused only at a secret's hosts
@@ -41,6 +41,15 @@ class Rule:
     @property
     def opaque(self) -> bool:
         return self.passthrough or self.target.scheme == "tcp"
+
+    def denies(self, methods: Set[str], websocket: bool) -> bool:
+        """Tells whether this deny rule matches a request on one of its paths.
+
+        A WebSocket opens with GET but then uploads as a POST does, so it counts as both.
+        """
+        if self.methods is None or not self.methods.isdisjoint(methods):
+            return True
+        return websocket and self.websocket and "POST" in self.methods
 
     def admits_foreign(self, at_secrets_host: bool) -> bool:
         stated = self.foreign_credentials
@@ -107,7 +116,7 @@ class Decision:
     rule: str | None = None  # "file:line" of the deciding rule, or the nearest
     rules: tuple[Rule, ...] = ()  # every allow rule that permits all of the request
     message: str = ""
-    write_fix: Callable[[], str] | None = field(default=None, compare=False)
+    write_fix: Callable[[], str | None] | None = field(default=None, compare=False)
     foreign_ok: bool = False
     method_bound: bool = False  # another method could change the verdict
     lacking: Actions = ()  # those that the nearest rule does not permit

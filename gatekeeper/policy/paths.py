@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
-from itertools import islice
 from urllib.parse import quote, unquote
 
 from gatekeeper.policy.errors import Invalid
@@ -17,6 +16,7 @@ MAX_READINGS = 256
 MAX_READING_CHARS = 128 * 1024  # all readings together
 MAX_PATTERN_SEGMENTS = 64
 _LONGEST_OFFER = 2048
+_MOST_READINGS_OFFERED = 16
 
 type Reading = list[str]
 # The literal pieces around a segment's stars: "a*b" is ("a", "b"). None stands for "**".
@@ -24,6 +24,7 @@ type Segment = tuple[str, ...] | None
 
 _UNUSUAL = re.compile(r"[%;\\#?\0]|/[/.]")
 _AMBIGUOUS = re.compile(r"[;\\#?\x00-\x1f\x7f]|//|/\.\.?(?:/|$)|%[0-9a-fA-F]{2}")
+_UNNAMEABLE = re.compile(r"[/%;\\#?\x00-\x1f\x7f]+")
 _PLAIN_PATTERN = re.compile(r"(?:/(?:\*\*|\*|[\w@~-][\w@~.-]*+))++", re.ASCII)
 # Taken for literals, these would make a deny that matches nothing.
 _SEVERAL = re.compile(r"[\s,]/|\s-/|,$")
@@ -161,24 +162,31 @@ def fits(pieces: Sequence[str], segment: str) -> bool:
     return True
 
 
-def narrowest_pattern(path: str) -> str:
-    """The pattern that lets this path pass and as little else as it can."""
+def narrowest_patterns(path: str) -> tuple[str, ...]:
+    """Returns the patterns that let this path pass, and as little else as possible.
+
+    The result is empty if the path is too long or too ambiguous to name.
+    """
     found = readings(path)
-    if not found:
-        return "/**"
+    if not found or len(path) > _LONGEST_OFFER or len(found) > _MOST_READINGS_OFFERED:
+        return ()
     plain = "*" not in path and _PLAIN_PATTERN.fullmatch(path)
-    exact = path if plain else "/" + "/".join(map(literal, found[0]))
-    if len(exact) <= _LONGEST_OFFER:
-        with suppress(Invalid):
-            return parse_pattern(exact)
-    prefix = ""
-    for first, *others in islice(zip(*found, strict=False), MAX_PATTERN_SEGMENTS - 1):
-        longer = f"{prefix}/{literal(first)}"
-        nameable = first and not _AMBIGUOUS.search("/" + first) and len(longer) <= _LONGEST_OFFER
-        if not nameable or "/" in first or any(other != first for other in others):
-            break
-        prefix = longer
-    return prefix + "/**"
+    with suppress(Invalid):
+        return (parse_pattern(path if plain else "/" + "/".join(map(literal, found[0]))),)
+    with suppress(Invalid):
+        return tuple(sorted({parse_pattern(_reading_pattern(reading)) for reading in found}))
+    return ()
+
+
+def _reading_pattern(reading: Reading) -> str:
+    """Writes one reading as a pattern, with a star wherever a pattern may not hold its text."""
+    segments = []
+    for number, segment in enumerate(reading, 1):
+        if segment in (".", "..") or (not segment and number < len(reading)):
+            segments.append(f"{segment}*")
+        else:
+            segments.append("*".join(map(literal, _UNNAMEABLE.split(segment))))
+    return "/" + "/".join(segments)
 
 
 class State:

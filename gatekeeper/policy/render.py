@@ -5,10 +5,19 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from gatekeeper.policy.actions import FETCH, KEYS, METHODS, Protocol, granting
+from gatekeeper.policy.actions import (
+    FETCH,
+    GIT_HANDSHAKE,
+    KEYS,
+    METHODS,
+    OTHER,
+    Protocol,
+    granting,
+    likely_protocol,
+)
 from gatekeeper.policy.model import Request, Rule
 from gatekeeper.policy.names import is_address
-from gatekeeper.policy.paths import narrowest_pattern
+from gatekeeper.policy.paths import narrowest_patterns
 from gatekeeper.policy.targets import ALL_PORTS, DEFAULT_PORT, HostPattern, Target, format_range
 
 METHOD = re.compile(r"(?!ANY$|ALL$)[A-Z][A-Z0-9_-]{0,31}")
@@ -47,7 +56,7 @@ def entry(rule: Rule, deny: bool = False) -> str | dict[str, Any]:
             del given["methods"]
         if protocol.name == "git":
             del given["paths"]
-    if not deny and rule.websocket != (rule.methods is None):
+    if rule.websocket != (deny or rule.methods is None):
         given["websocket"] = rule.websocket
     return {"host": host, **given} if given else host
 
@@ -79,26 +88,35 @@ def exact_host(host: str) -> HostPattern:
     return HostPattern("network" if is_address(host) else "name", host)
 
 
-def smallest_rule(request: Request, overrides: tuple[str, ...] = ()) -> Rule:
-    """The narrowest allow rule that permits the request."""
-    target = Target(request.scheme, exact_host(request.host), ((request.port, request.port),))
+def exact_target(request: Request) -> Target:
+    return Target(request.scheme, exact_host(request.host), ((request.port, request.port),))
+
+
+def smallest_rule(request: Request) -> Rule | None:
+    """Returns the narrowest allow rule for a request, or None if any would allow far more.
+
+    At a git, GraphQL or MCP endpoint, a rule for the method and path would allow every action. So
+    if the request's actions are not known, the rule grants none: it only makes the gate read them.
+    """
     private = (exact_host(request.address),) if request.address else ()
+    rule = Rule(exact_target(request), private=private)
     if request.method is None:
-        return Rule(target, private=private)
-    methods = frozenset((request.method, *overrides, *(["GET"] if request.websocket else [])))
-    nameable = all(map(METHOD.fullmatch, methods))
-    pattern = narrowest_pattern(request.path)
-    protocol = granting(request.actions, request.path)
-    if protocol and "*" not in pattern and not request.websocket:
-        paths, allowed = protocol.paths or (pattern,), METHODS[protocol.name]
-        if methods <= allowed:
-            rule = Rule(target, allowed, paths, websocket=False, protocol=protocol)
-            return replace(rule, foreign_credentials=request.foreign or None, private=private)
-    return Rule(
-        target,
-        methods=methods if nameable else None,
-        paths=None if pattern == "/**" else (pattern,),
-        websocket=request.websocket or not nameable,
-        foreign_credentials=request.foreign or None,
-        private=private,
-    )
+        return rule
+    methods = frozenset((*request.methods, *(["GET"] if request.websocket else [])))
+    paths = narrowest_patterns(request.path)
+    if not paths or not all(map(METHOD.fullmatch, methods)):
+        return None
+    rule = replace(rule, foreign_credentials=request.foreign or None, websocket=request.websocket)
+    likely = None if request.websocket else likely_protocol(request.method, request.path)
+    if not likely and request.actions in ((), (OTHER,)):
+        return replace(rule, methods=methods, paths=paths)
+    if request.actions or likely == "git":
+        protocol = granting(request.actions or (GIT_HANDSHAKE,), request.path)
+    else:
+        protocol = Protocol(likely or "", ())
+    if not protocol or request.overrides or request.websocket or "*" in "".join(paths):
+        return None
+    if not methods <= METHODS[protocol.name]:
+        return None
+    paths = protocol.paths or paths
+    return replace(rule, methods=METHODS[protocol.name], paths=paths, protocol=protocol)

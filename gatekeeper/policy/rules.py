@@ -94,7 +94,7 @@ class Rules:
     ) -> Verdict:
         allows, denies = on_path
         for rule in denies:
-            if rule.methods is None or not rule.methods.isdisjoint(methods):
+            if rule.denies(methods, websocket):
                 return Verdict(Reason.DENIED, rule)
         if not self.allow:
             return Verdict(Reason.HOST_NOT_ALLOWED, self.nearest)

@@ -10,7 +10,7 @@ from gatekeeper.policy.forward import Forward
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import readings
-from gatekeeper.policy.render import entry, exact_host, flow, smallest_rule
+from gatekeeper.policy.render import entry, exact_host, exact_target, flow, smallest_rule
 from gatekeeper.policy.rules import NO_HITS, Hits, Rules, Verdict
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.targets import Scheme
@@ -126,7 +126,7 @@ class Site:
         self, methods: tuple[str, ...], path: str, websocket: bool, foreign: bool, actions: Actions
     ) -> Decision:
         """Judges a request together with what it does. To `decide`, it does nothing known."""
-        if not self.rules.protocols or (self.forward and not self.forward.keeps(path)):
+        if not (self.rules.protocols or actions) or (self.forward and not self.forward.keeps(path)):
             return self.decide(methods, path, websocket, foreign)
         methods = tuple(map(str.upper, methods))
         place = (self.scheme, self.host, self.port)
@@ -159,6 +159,8 @@ class Site:
         if rule and reason == Reason.DENIED:
             unjudged = rule.paths and readings(request.path) is None
             what = "A path with too many readings at" if unjudged else "This request to"
+            if not rule.denies(set(methods), websocket=False):
+                what = "A WebSocket counts as a POST, so this one to"
             return _denied(reason, rule, f"{what} {self.url}")
         if rule is None or not site.allowed:
             write = self._fix(request, methods, rule)
@@ -172,9 +174,9 @@ class Site:
             message = f"No rule allows {what} at {self.url}."
             if reason == Reason.FOREIGN_CREDENTIAL and not self.secrets:
                 message += " To use a key of your own, bind a secret to this host."
-            # Where no rule of the protocol can name it, the only fix would lift the limit.
-            limited = reason == Reason.ACTION_NOT_ALLOWED or request.actions not in ((), (OTHER,))
-            fix = None if limited and not _nameable(request) else self._fix(request, methods, rule)
+            # If the actions are unknown, the only rule that would allow them lifts the limit.
+            unknown = reason == Reason.ACTION_NOT_ALLOWED and request.actions in ((), (OTHER,))
+            fix = None if unknown else self._fix(request, methods, rule)
             return Decision(False, reason, rule.where, (), message, fix, lacking=lacking)
         admitting = [each for each in permits if self.admits_foreign(each)]
         granted = {grant for each in permits if not each.methods for grant in each.private}
@@ -191,13 +193,21 @@ class Site:
 
     def _fix(
         self, request: Request, methods: tuple[str, ...], nearest: Rule | None
-    ) -> Callable[[], str]:
+    ) -> Callable[[], str | None]:
         """Options never combine across rules, so it repeats how the nearest reaches the host."""
         forward = self.rules.forward
         private = nearest.private if nearest and nearest.forward == forward else ()
-        return lambda: flow(
-            entry(replace(smallest_rule(request, methods), forward=forward, private=private))
-        )
+
+        def write() -> str | None:
+            if sum(map(len, request.actions)) > _LONGEST_ACTIONS:
+                return None
+            if not (rule := smallest_rule(request._replace(overrides=methods[1:]))):
+                return None
+            line = flow(entry(replace(rule, forward=forward, private=private)))
+            unread = rule.protocol and not request.actions
+            return f"{line}  # and then the action that the next refusal names" if unread else line
+
+        return write
 
     def check_address(self, decision: Decision, address: str) -> Decision:
         """May what `decision` permits go to this address? If so, the answer is `decision`."""
@@ -215,7 +225,7 @@ class Site:
             return _forbidden(address)
         if rule and reason == Reason.DENIED_ADDRESS:
             return _denied(reason, rule, f"The address {address} of {self.url}")
-        bare = smallest_rule(Request(self.scheme, self.host, self.port))
+        bare = Rule(exact_target(Request(self.scheme, self.host, self.port)))
         nearest = decision.rules[0] if decision.rules else bare
         private = tuple(map(exact_host, classify(address).non_public))
         target = nearest.target if nearest.forward else bare.target
@@ -274,11 +284,6 @@ def _refused_actions(lacking: Actions, protocol: str) -> str:
         return f"anything but readable {protocol} for this path"
     more = f" and {len(lacking) - 3:,} more" if len(lacking) > 3 else ""
     return ", ".join(printable(action[:200]) for action in lacking[:3]) + more
-
-
-def _nameable(request: Request) -> bool:
-    short = sum(map(len, request.actions)) <= _LONGEST_ACTIONS
-    return short and smallest_rule(request).protocol is not None
 
 
 def _denied(reason: Reason, rule: Rule, what: str) -> Decision:

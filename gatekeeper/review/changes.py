@@ -31,7 +31,7 @@ KINDS = {
     "inspected": (False, "Now inspected"),
     "dns_removed": (False, "DNS queries no longer sent upstream"),
 }
-# For each kind of fact, the change of gaining it and that of losing it.
+# For each kind of permission, the change of gaining it and that of losing it.
 _CHANGES: dict[str, tuple[str | None, str | None]] = {
     "request": ("allowed", "refused"),
     "secret": ("secret_added", "secret_removed"),
@@ -44,7 +44,7 @@ _CHANGES: dict[str, tuple[str | None, str | None]] = {
 
 
 @dataclass
-class Change:
+class PolicyChange:
     kind: str  # a key of KINDS
     # The allow that permits the examples: the new policy's for a widening, else the old one's.
     rule: Rule
@@ -58,7 +58,7 @@ class Change:
         return KINDS[self.kind][0]
 
 
-class Fact(NamedTuple):
+class Permission(NamedTuple):
     """One thing that a policy grants a request."""
 
     kind: Literal[
@@ -68,17 +68,17 @@ class Fact(NamedTuple):
     detail: str = ""
 
 
-class Outcome(NamedTuple):
-    facts: frozenset[Fact]  # empty when it is refused
+class RequestGrants(NamedTuple):
+    permissions: frozenset[Permission]  # empty when it is refused
     verdict: Verdict
     address_rule: Rule | None = None  # the one that grants or denies what the name resolves to
 
 
-_REQUEST = Fact("request")
-_NOTHING: frozenset[Fact] = frozenset()
+_REQUEST = Permission("request")
+_NOTHING: frozenset[Permission] = frozenset()
 
 
-class View:
+class UrlRules:
     """One policy's word on one URL."""
 
     def __init__(self, site: Site, path: str) -> None:
@@ -87,10 +87,11 @@ class View:
         self.secrets = [secret for secret in site.secrets if secret.covers((), site.base + path)]
         self._literal = site.literal
         self._watched = {
-            Fact("watched", "", f"{place} at {site.url}") for place in also_watched(site.secrets)
+            Permission("watched", "", f"{place} at {site.url}")
+            for place in also_watched(site.secrets)
         }
         self._granted = frozenset(
-            [_REQUEST, Fact("destination", "", str(site.forward or site.url))]
+            [_REQUEST, Permission("destination", "", str(site.forward or site.url))]
         )
 
     @property
@@ -98,80 +99,87 @@ class View:
         limits: list[Rule | Secret] = [*self.allows, *self.denies, *self.secrets]
         return [limit.methods for limit in limits if limit.methods]
 
-    def same_as(self, other: "View") -> bool:
+    def same_as(self, other: "UrlRules") -> bool:
         return self.on_path == other.on_path and self.site.secrets == other.site.secrets
 
-    def outcome(
+    def judge(
         self,
         method: str | None,
         websocket: bool,
         foreign: bool,
         address: str | None,
         actions: Actions,
-    ) -> Outcome:
+    ) -> RequestGrants:
         site = self.site
         methods = {method} if method else set()
         foreign = foreign and site.refuses_foreign
         bound = bool(site.secrets)
         verdict = site.rules.judge(self.on_path, methods, websocket, foreign, actions, bound)
         if not verdict.permits:
-            return Outcome(_NOTHING, verdict)
+            return RequestGrants(_NOTHING, verdict)
         address_rule = None
         if resolved := self._literal or address:
             reached = site.judge_address(resolved, verdict.permits)
             address_rule = reached.rule if address else None
             if reached.reason != Reason.ALLOWED:
-                return Outcome(_NOTHING, reached, address_rule)
-        facts = self._granted | {Fact("passthrough")} if site.passthrough else self._granted
+                return RequestGrants(_NOTHING, reached, address_rule)
+        permissions = (
+            self._granted | {Permission("passthrough")} if site.passthrough else self._granted
+        )
         if self._watched and not any(map(site.admits_foreign, verdict.permits)):
-            facts |= self._watched
+            permissions |= self._watched
         for secret in self.secrets:
             if method and secret.takes((method,)):
-                facts = facts.union(_facts(secret))
-        return Outcome(facts, verdict, address_rule)
+                permissions = permissions.union(_secret_permissions(secret))
+        return RequestGrants(permissions, verdict, address_rule)
 
 
-def _facts(secret: Secret) -> Iterator[Fact]:
-    yield Fact("secret", secret.name)
-    yield Fact("source", secret.name, secret.source)
+def _secret_permissions(secret: Secret) -> Iterator[Permission]:
+    yield Permission("secret", secret.name)
+    yield Permission("source", secret.name, secret.source)
     for position in secret.positions or ("the default headers",):
-        yield Fact("position", secret.name, str(position))
+        yield Permission("position", secret.name, str(position))
     if secret.inject:
-        yield Fact("position", secret.name, "injected as {}: {}".format(*secret.inject))
+        yield Permission("position", secret.name, "injected as {}: {}".format(*secret.inject))
 
 
-class Changes:
+class ChangeCollector:
     def __init__(self, old: Policy, new: Policy) -> None:
         self._old, self._new = old, new
-        self._found: dict[Hashable, tuple[Change, set[Hashable]]] = {}
+        self._found: dict[Hashable, tuple[PolicyChange, set[Hashable]]] = {}
 
-    def add(self, fact: Fact, request: Request, was: Outcome, now: Outcome) -> None:
-        gained = fact in now.facts
+    def add(
+        self, permission: Permission, request: Request, was: RequestGrants, now: RequestGrants
+    ) -> None:
+        gained = permission in now.permissions
         granting, other = (now, was) if gained else (was, now)
-        kind = _CHANGES[fact.kind][not gained]
+        kind = _CHANGES[permission.kind][not gained]
         # How a request or a secret travels is news only if it travels under both policies.
-        whole = Fact("secret", fact.secret) if fact.secret else _REQUEST
-        if kind is None or (fact != whole and whole not in other.facts):
+        whole = Permission("secret", permission.secret) if permission.secret else _REQUEST
+        if kind is None or (permission != whole and whole not in other.permissions):
             return
         deny = other.verdict.rule if other.verdict.reason.startswith(Reason.DENIED) else None
         rules = granting.verdict.permits
         by_address = (
-            request.address and not other.facts and other.verdict.reason.endswith("address")
+            request.address and not other.permissions and other.verdict.reason.endswith("address")
         )
         if by_address and not deny:
             granted_by = granting.address_rule
             rules = (granted_by,) if granted_by else tuple(rule for rule in rules if rule.private)
-        secret = (self._new if gained else self._old).secrets.get(fact.secret)
+        secret = (self._new if gained else self._old).secrets.get(permission.secret)
         for rule in rules:
             # One denied range, or one new source, bears on many rules alike.
-            alike = (by_address and deny) or fact != whole
-            key = (kind, fact, id(deny), None if alike else id(rule))
+            alike = (by_address and deny) or permission != whole
+            key = (kind, permission, id(deny), None if alike else id(rule))
             if key not in self._found:
-                self._found[key] = Change(kind, rule, deny, fact.secret, fact.detail), set()
+                self._found[key] = (
+                    PolicyChange(kind, rule, deny, permission.secret, permission.detail),
+                    set(),
+                )
             change, shown = self._found[key]
-            traits = {request.address} if alike else set(_traits(request, rule, deny, secret))
-            if not traits <= shown:
-                shown |= traits
+            features = {request.address} if alike else set(_features(request, rule, deny, secret))
+            if not features <= shown:
+                shown |= features
                 change.examples.append(request)
 
     def compare_dns(self, name: str) -> None:
@@ -180,17 +188,17 @@ class Changes:
             for record in sorted(has.forwarded_types(name) - lacks.forwarded_types(name)):
                 rule = next(rule for rule in has.rules_for(name)[0] if record in rule.dns)
                 example = Request(rule.target.scheme or "https", name, rule.target.ports[0][0])
-                change = Change(kind, rule, detail=record, examples=[example])
+                change = PolicyChange(kind, rule, detail=record, examples=[example])
                 self._found[kind, name, record] = change, set()
 
-    def listed(self) -> list[Change]:
+    def listed(self) -> list[PolicyChange]:
         kinds = {kind: number for number, kind in enumerate(KINDS)}
         rules = {id(rule): n for n, rule in enumerate(self._new.allow + self._old.allow)}
         found = (change for change, _ in self._found.values())
         return sorted(found, key=lambda change: (kinds[change.kind], rules[id(change.rule)]))
 
 
-def _traits(
+def _features(
     request: Request, rule: Rule, deny: Rule | None, secret: Secret | None
 ) -> Iterator[Hashable]:
     """An example is worth showing if it is the first with one of these."""

@@ -18,16 +18,16 @@ from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import HostPattern
 from gatekeeper.review.action_samples import action_samples
-from gatekeeper.review.changes import Change, Changes, View
-from gatekeeper.review.resolutions import Resolutions
+from gatekeeper.review.changes import ChangeCollector, PolicyChange, UrlRules
+from gatekeeper.review.resolved_addresses import ResolvedAddresses
 from gatekeeper.review.samples import TooComplex, name_sample, path_samples, port_samples
 
 _USUAL_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 
 
-def diff(old: Policy, new: Policy) -> list[Change]:
+def diff(old: Policy, new: Policy) -> list[PolicyChange]:
     """What changes, the widenings first. Raises TooComplex rather than guess."""
-    return _Comparison(old, new).run()
+    return _PolicyComparison(old, new).run()
 
 
 class _Variant(NamedTuple):
@@ -44,10 +44,10 @@ class _Variant(NamedTuple):
         return product({self.websocket, False}, {self.foreign, False}, {self.address, None}, fewer)
 
 
-class _Comparison:
+class _PolicyComparison:
     def __init__(self, old: Policy, new: Policy) -> None:
         self.policies = (old, new)
-        self.changes = Changes(old, new)
+        self.changes = ChangeCollector(old, new)
         self.patterns = HostIndex[None]()
         before, after = _entries(old), _entries(new)
         for pattern in chain(after, before):
@@ -55,13 +55,15 @@ class _Comparison:
         self.changed = {key for key in self.patterns.values if before.get(key) != after.get(key)}
         # What holds for a mirror bears on the host that leads to it.
         self.changed |= {rule.target.host for rule in old.allow + new.allow if rule.forward}
-        self.resolutions = Resolutions(old, new, self.patterns.values, self.changed)
+        self.resolved_addresses = ResolvedAddresses(old, new, self.patterns.values, self.changed)
         self.path_samples = cache(path_samples)
 
-    def run(self) -> list[Change]:
+    def run(self) -> list[PolicyChange]:
         for host in self.hosts():
             # A rule for an address bears on every name, since any name may resolve to it.
-            if self.resolutions.differ or not self.changed.isdisjoint(self.patterns.matching(host)):
+            if self.resolved_addresses.differ or not self.changed.isdisjoint(
+                self.patterns.matching(host)
+            ):
                 try:
                     self.compare_host(host)
                 except TooComplex as error:
@@ -79,7 +81,7 @@ class _Comparison:
                 pattern = HostPattern("subdomains", next(top for top in tops if top not in taken))
             yield from name_sample(pattern, taken)
         if len(named) < len(self.patterns.values):
-            yield from self.resolutions.addresses
+            yield from self.resolved_addresses.addresses
 
     def compare_host(self, host: str) -> None:
         (old_allow, old_deny), (new_allow, new_deny) = (p.rules_for(host) for p in self.policies)
@@ -92,7 +94,9 @@ class _Comparison:
         places = {
             (scheme or "https", port): None
             for scheme, ranges in dict.fromkeys((r.target.scheme, r.target.ports) for r in allow)
-            for (low, high), edges in product(ranges, (own_edges, self.resolutions.port_edges))
+            for (low, high), edges in product(
+                ranges, (own_edges, self.resolved_addresses.port_edges)
+            )
             for port in edges[bisect_left(edges, low) : bisect_right(edges, high)]
         }
         for scheme, port in places:
@@ -102,14 +106,14 @@ class _Comparison:
 
     def compare_site(self, old: Site, new: Site) -> None:
         foreign = (False, True) if old.guarded or new.guarded else (False,)
-        addresses = (None, *self.resolutions.worth_trying(old, new))
+        addresses = (None, *self.resolved_addresses.worth_trying(old, new))
         variants = [_Variant(*each) for each in product((False, True), foreign, addresses)]
         plain = variants[: len(variants) // 2]
         for path in self.paths(old, new):
-            before, after = View(old, path), View(new, path)
+            before, after = UrlRules(old, path), UrlRules(new, path)
             if not (before.allows or after.allows):
                 continue
-            if before.same_as(after) and not self.resolutions.differ:
+            if before.same_as(after) and not self.resolved_addresses.differ:
                 continue
             limits = [rule.protocol for rule in after.allows + before.allows if rule.protocol]
             for method in _methods(before, after):
@@ -129,7 +133,7 @@ class _Comparison:
             patterns += site.forward.below(bound) if site.forward else bound
         exact = tuple(dict.fromkeys(patterns))
         loose = tuple(
-            (path, (site is old, rule.methods))
+            (path, (site is old, rule.methods, rule.websocket))
             for site in (old, new)
             for rule in site.rules.deny
             for path in rule.paths or ()
@@ -138,7 +142,10 @@ class _Comparison:
             return ["/"]
         # Only where a changed entry matches can the verdict change.
         focus = frozenset(["/**"])
-        if not self.resolutions.differ and (old.secrets, old.forward) == (new.secrets, new.forward):
+        if not self.resolved_addresses.differ and (old.secrets, old.forward) == (
+            new.secrets,
+            new.forward,
+        ):
             changed = set(old.rules.allow).symmetric_difference(new.rules.allow)
             changed |= set(old.rules.deny).symmetric_difference(new.rules.deny)
             if all(rule.paths for rule in changed):
@@ -146,30 +153,30 @@ class _Comparison:
         return self.path_samples(exact, loose, focus)
 
     def compare_request(
-        self, before: View, after: View, method: str | None, variants: list[_Variant]
+        self, before: UrlRules, after: UrlRules, method: str | None, variants: list[_Variant]
     ) -> None:
         site = before.site
         reported: set[Hashable] = set()
         pending, unread = variants[::-1], variants[0].actions
         while pending:
             variant = pending.pop()
-            was, now = before.outcome(method, *variant), after.outcome(method, *variant)
-            if was.facts == now.facts:
+            was, now = before.judge(method, *variant), after.judge(method, *variant)
+            if was.permissions == now.permissions:
                 continue
-            for fact in sorted(was.facts ^ now.facts):
+            for permission in sorted(was.permissions ^ now.permissions):
                 # Of a host that is newly allowed, it goes without saying that WebSockets are too.
-                change = (fact, fact in now.facts)
+                change = (permission, permission in now.permissions)
                 if any((change, plainer) in reported for plainer in variant.plainer(unread)):
                     continue
                 reported.add((change, variant))
                 request = Request(site.scheme, site.host, site.port, method, before.path, *variant)
-                self.changes.add(fact, request, was, now)
-                if variant.address and fact.kind == "request":
-                    alike = self.resolutions.take_alike(site, after.site, variant.address)
+                self.changes.add(permission, request, was, now)
+                if variant.address and permission.kind == "request":
+                    alike = self.resolved_addresses.take_alike(site, after.site, variant.address)
                     pending += (variant._replace(address=address) for address in alike)
 
 
-def _methods(before: View, after: View) -> list[str | None]:
+def _methods(before: UrlRules, after: UrlRules) -> list[str | None]:
     """Every method that a rule names, and one that none does. GET also opens WebSockets."""
     if before.site.scheme == "tcp":
         return [None]

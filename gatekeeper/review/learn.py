@@ -10,12 +10,12 @@ from gatekeeper.policy.addresses import classify
 from gatekeeper.policy.errors import printable
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address
-from gatekeeper.policy.paths import narrowest_pattern
+from gatekeeper.policy.paths import MAX_PATTERN_SEGMENTS
 from gatekeeper.policy.policy import Policy
-from gatekeeper.policy.render import METHOD, entry, flow, smallest_rule
+from gatekeeper.policy.render import entry, exact_target, flow, smallest_rule
 from gatekeeper.policy.targets import Target
 from gatekeeper.reasons import Reason
-from gatekeeper.review.traffic import Seen
+from gatekeeper.review.traffic import LoggedEvent
 
 MAX_NOTES = 50  # shown in the proposal's text
 
@@ -37,8 +37,29 @@ class Proposal(NamedTuple):
     events: int
 
 
+class _PathSet:
+    """At most `limit` patterns. Past that, the deepest paths are replaced by their folders."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._depth = MAX_PATTERN_SEGMENTS
+        self.patterns: set[str] = set()
+
+    def add(self, patterns: Iterable[str]) -> None:
+        self.patterns.update(map(self._shortened, patterns))
+        while len(self.patterns) > self._limit and self._depth:
+            self._depth -= 1
+            self.patterns = set(map(self._shortened, self.patterns))
+
+    def _shortened(self, pattern: str) -> str:
+        segments = pattern.split("/")
+        if len(segments) <= self._depth + 1:
+            return pattern
+        return "/".join([*segments[: self._depth + 1], "**"])
+
+
 @dataclass
-class _Use:
+class _OriginTraffic:
     """What was asked of one scheme, host and port."""
 
     times: int = 0
@@ -47,41 +68,43 @@ class _Use:
     guessed: bool = False  # nor even its first bytes
     passthrough: bool = False  # because the policy said so
     secrets: set[str] = field(default_factory=set)
-    # By method and whether it is a WebSocket. None: more than can be listed.
-    paths: dict[tuple[str, bool], set[str] | None] = field(default_factory=dict)
+    # The key is the method, and whether the request opens a WebSocket.
+    paths: dict[tuple[str, bool], _PathSet] = field(default_factory=dict)
     # For each repository or endpoint, a rule that grants nothing and what it has to grant.
     grants: dict[Rule, set[str]] = field(default_factory=dict)
 
 
-def learn(traffic: Iterable[tuple[Seen, int]], base: Policy | None, max_paths: int) -> Proposal:
+def learn(
+    traffic: Iterable[tuple[LoggedEvent, int]], base: Policy | None, max_paths: int
+) -> Proposal:
     """Rules for the traffic, or for the part of it that `base` does not allow."""
-    uses: dict[Request, _Use] = defaultdict(_Use)
+    uses: dict[Request, _OriginTraffic] = defaultdict(_OriginTraffic)
     left_out: Counter[tuple[str, str]] = Counter()
     looked_up: Counter[str] = Counter()
     events = 0
-    for seen, times in traffic:
+    for event, times in traffic:
         events += times
-        request = seen.request
+        request = event.request
         if request is None:
-            if seen.protocol != "dns" or not seen.name:
+            if event.protocol != "dns" or not event.name:
                 left_out["events", "they name no valid destination"] += times
-            elif seen.verdict != "allow":
-                looked_up[seen.name] += times
+            elif event.verdict != "allow":
+                looked_up[event.name] += times
             continue
         bare = Request(request.scheme, request.host, request.port)
         decision = base.decide(request) if base else None
-        if cause := _objection(seen, request):
+        if cause := _why_not_proposed(event, request):
             left_out[bare.url, cause] += times
         elif decision and not decision.allowed and decision.reason not in _UNLISTED:
             left_out[bare.url, f"the policy refuses it as {decision.reason}"] += times
         elif not (decision and decision.allowed):
-            pattern = narrowest_pattern(request.path)
-            if request.method and ("*" in pattern or not METHOD.fullmatch(request.method)):
-                left_out[bare.url, "a path or method that no exact rule can name"] += times
-            elif _limited(request, decision) and not smallest_rule(request).protocol:
+            rule = smallest_rule(request)
+            if _has_actions(request, decision) and not (rule and rule.protocol):
                 left_out[bare.url, "an action that is unknown, or that no rule can name"] += times
+            elif rule is None or "*" in "".join(rule.paths or ()):
+                left_out[bare.url, "a path or method that no exact rule can name"] += times
             else:
-                _note(uses[bare], seen, times, request, pattern, max_paths)
+                _record(uses[bare], event, times, request, rule, max_paths)
     hosts = {place.host for place in uses}
     for name, times in looked_up.items():
         if name not in hosts and not (base and base.lookup(name).allowed):
@@ -89,13 +112,13 @@ def learn(traffic: Iterable[tuple[Seen, int]], base: Policy | None, max_paths: i
     ordered = sorted(
         uses, key=lambda place: (place.host.split(".")[::-1], place.scheme, place.port)
     )
-    rules = [rule for at in ordered for rule in _propose(smallest_rule(at).target, uses[at])]
+    rules = [rule for at in ordered for rule in _propose(exact_target(at), uses[at])]
     if base:
         rules = [each._replace(rule=_forwarded(each.rule, base)) for each in rules]
     return Proposal(rules, left_out, events)
 
 
-def _limited(request: Request, decision: Decision | None) -> bool:
+def _has_actions(request: Request, decision: Decision | None) -> bool:
     """Whether a rule without a protocol would allow far more than was asked."""
     by_policy = decision is not None and decision.reason == Reason.ACTION_NOT_ALLOWED
     return by_policy or request.actions not in ((), (OTHER,))
@@ -107,43 +130,45 @@ def _forwarded(rule: Rule, base: Policy) -> Rule:
     return replace(rule, forward=base.site(scheme or "https", host.name, ports[0][0]).forward)
 
 
-def _objection(seen: Seen, request: Request) -> str | None:
+def _why_not_proposed(event: LoggedEvent, request: Request) -> str | None:
     kind = classify(request.host) if is_address(request.host) else None
-    if seen.reason == Reason.FORBIDDEN_ADDRESS or (kind and kind.forbidden):
+    if event.reason == Reason.FORBIDDEN_ADDRESS or (kind and kind.forbidden):
         return "an address that no rule can allow"
-    if seen.reason == Reason.PRIVATE_ADDRESS or (kind and kind.non_public):
+    if event.reason == Reason.PRIVATE_ADDRESS or (kind and kind.non_public):
         return _PRIVATE
-    if seen.flagged:
-        return f"flagged as {seen.reason}"
-    if seen.verdict in ("deny", "would_deny") and seen.reason not in _UNLISTED:
-        return f"refused as {seen.reason}"
-    if seen.reason == Reason.RESOLVE_FAILED:
+    if event.flagged:
+        return f"flagged as {event.reason}"
+    if event.verdict in ("deny", "would_deny") and event.reason not in _UNLISTED:
+        return f"refused as {event.reason}"
+    if event.reason == Reason.RESOLVE_FAILED:
         return "the name did not resolve"
     return None
 
 
-def _note(use: _Use, seen: Seen, times: int, request: Request, pattern: str, most: int) -> None:
+def _record(
+    use: _OriginTraffic,
+    event: LoggedEvent,
+    times: int,
+    request: Request,
+    rule: Rule,
+    max_paths: int,
+) -> None:
     use.times += times
-    use.refused += times * (seen.verdict == "deny")
-    use.secrets.update(seen.secrets)
+    use.refused += times * (event.verdict == "deny")
+    use.secrets.update(event.secrets)
     if request.method is None:
         use.unread = True
-        use.passthrough |= seen.protocol == "tls" and seen.verdict == "allow"
-        use.guessed |= seen.protocol in ("connect", "socks5")
-        return
-    if request.actions and (protocol := (rule := smallest_rule(request)).protocol):
+        use.passthrough |= event.protocol == "tls" and event.verdict == "allow"
+        use.guessed |= event.protocol in ("connect", "socks5")
+    elif protocol := rule.protocol:
         bare = replace(rule, protocol=protocol._replace(grants=()))
         use.grants.setdefault(bare, set()).update(protocol.grants)
-        return
-    key = (request.method, request.websocket)
-    paths = use.paths.setdefault(key, set())
-    if paths is not None:
-        paths.add(pattern)
-        if len(paths) > most:
-            use.paths[key] = None
+    else:
+        paths = use.paths.setdefault((request.method, request.websocket), _PathSet(max_paths))
+        paths.add(rule.paths or ())
 
 
-def _propose(target: Target, use: _Use) -> Iterator[Proposed]:
+def _propose(target: Target, use: _OriginTraffic) -> Iterator[Proposed]:
     comment = f"Seen {_times(use.times)}" + (
         f", refused {_times(use.refused)}." if use.refused else "."
     )
@@ -151,7 +176,9 @@ def _propose(target: Target, use: _Use) -> Iterator[Proposed]:
         comment += f" Used {', '.join(sorted(use.secrets))[:200]}: declare that under secrets:."
     for rule, grants in use.grants.items():
         protocol = rule.protocol and rule.protocol._replace(grants=tuple(sorted(grants)))
-        yield Proposed(replace(rule, protocol=protocol), comment)
+        if not grants:
+            comment += " No action was logged, so none is allowed. Run under this and learn again."
+        yield Proposed(replace(rule, protocol=protocol), comment.strip())
         comment = ""
     # Once a later run shows the requests, an earlier unread connection no longer widens the rule.
     if use.unread and not (use.paths or use.grants):
@@ -162,15 +189,19 @@ def _propose(target: Target, use: _Use) -> Iterator[Proposed]:
             comment += "" if use.passthrough else " To narrow it, run under this and learn again."
         yield Proposed(Rule(target, passthrough=use.passthrough), comment)
         return
-    groups: dict[tuple[tuple[str, ...] | None, bool], set[str]] = defaultdict(set)
+    groups: dict[tuple[tuple[str, ...], bool], set[str]] = defaultdict(set)
+    websockets = use.paths.get(("GET", True))
     for (method, websocket), paths in sorted(use.paths.items()):
-        covered = method == "GET" and not websocket and use.paths.get(("GET", True), ()) is None
+        covered = method == "GET" and not websocket and websockets and "/**" in websockets.patterns
         if not covered:
-            groups[None if paths is None else tuple(sorted(paths)), websocket].add(method)
+            groups[tuple(sorted(paths.patterns)), websocket].add(method)
     for (patterns, websocket), methods in groups.items():
         named = frozenset(methods | {"GET"} if websocket else methods)
-        many = " Too many paths to list, so all are allowed." if patterns is None else ""
-        yield Proposed(Rule(target, named, patterns, websocket), (comment + many).strip())
+        if any(pattern.endswith("/**") for pattern in patterns):
+            what = "all" if "/**" in patterns else "their folders"
+            comment += f" Too many paths to list, so {what} are allowed."
+        rule = Rule(target, named, None if "/**" in patterns else patterns, websocket)
+        yield Proposed(rule, comment.strip())
         comment = ""
 
 

@@ -13,10 +13,10 @@ from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.suffixes import public_suffix_under
 from gatekeeper.policy.targets import ANY_HOST, Target, shared_ports
-from gatekeeper.review.forges import push_bypasses
-from gatekeeper.review.habits import narrow_deny
+from gatekeeper.review.ineffective_limits import ineffective_limits
+from gatekeeper.review.narrow_denies import narrow_deny
+from gatekeeper.review.push_bypasses import push_bypasses
 from gatekeeper.review.samples import name_sample
-from gatekeeper.review.voids import void_limits
 
 CODES = {
     "invalid": "The policy does not load",
@@ -59,11 +59,11 @@ class Finding(NamedTuple):
 def lint(policy: Policy) -> list[Finding]:
     """Errors first. Raises TooComplex where `diff` would."""
     found = [
-        *_void_limits(policy),
+        *_ineffective_limits(policy),
         *_wide_hosts(policy),
-        *_unseen(policy),
+        *_unprotected_traffic(policy),
         *_addresses(policy),
-        *_slips(policy),
+        *_likely_mistakes(policy),
         *_secrets(policy),
         *_model_apis(policy),
         *(Finding("warning", "push-bypass", problem) for problem in push_bypasses(policy)),
@@ -75,8 +75,8 @@ def _warning(code: str, where: str, cause: str, fix: str) -> Finding:
     return Finding("warning", code, Problem(where, cause, fix))
 
 
-def _void_limits(policy: Policy) -> Iterator[Finding]:
-    for void in void_limits(policy):
+def _ineffective_limits(policy: Policy) -> Iterator[Finding]:
+    for void in ineffective_limits(policy):
         # Where two presets meet on one mirror, there is nothing for the user to mend.
         presets = all(each.where.startswith("preset:") for each in (void.rule, *void.others))
         problem = Problem(void.rule.where, void.cause, "Narrow that rule, or remove this one.")
@@ -100,7 +100,7 @@ def _wide_hosts(policy: Policy) -> Iterator[Finding]:
             yield _warning("shared-storage", rule.where, cause, fix)
 
 
-def _unseen(policy: Policy) -> Iterator[Finding]:
+def _unprotected_traffic(policy: Policy) -> Iterator[Finding]:
     for rule in policy.allow:
         if rule.passthrough:
             cause = f"unseen requests to {rule.target} may name any other site at its address"
@@ -126,7 +126,7 @@ def _addresses(policy: Policy) -> Iterator[Finding]:
             yield _warning("broad-range", rule.where, cause, "Narrow it, or deny those ranges.")
 
 
-def _slips(policy: Policy) -> Iterator[Finding]:
+def _likely_mistakes(policy: Policy) -> Iterator[Finding]:
     limits: list[Rule | Secret] = [*policy.allow, *policy.deny, *policy.secrets.values()]
     for limit in limits:
         for method in sorted(limit.methods - _METHODS) if limit.methods else ():

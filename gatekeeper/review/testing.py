@@ -9,7 +9,7 @@ from gatekeeper.policy.policy import Policy
 from gatekeeper.reasons import Reason
 
 
-class Outcome(NamedTuple):
+class ExpectationResult(NamedTuple):
     test: Expectation
     passed: bool
     detail: str  # what the policy says
@@ -18,19 +18,19 @@ class Outcome(NamedTuple):
 type QueryReader = Callable[[Policy, Request, str | None], Request]
 
 
-def run_tests(policy: Policy, read_query: QueryReader | None = None) -> list[Outcome]:
+def run_tests(policy: Policy, read_query: QueryReader | None = None) -> list[ExpectationResult]:
     """The gate's readers lie outside this package. Without one, a test with a query fails."""
     return [_run(policy, test, read_query) for test in policy.tests]
 
 
-def _run(policy: Policy, test: Expectation, read_query: QueryReader | None) -> Outcome:
+def _run(policy: Policy, test: Expectation, read_query: QueryReader | None) -> ExpectationResult:
     if test.request.query:
         if read_query is None:
-            return Outcome(test, False, "its query was not read")
+            return ExpectationResult(test, False, "its query was not read")
         try:
             test = test._replace(request=read_query(policy, test.request, test.secret))
         except Invalid as error:
-            return Outcome(test, False, str(error))
+            return ExpectationResult(test, False, str(error))
     decision = policy.decide(test.request)
     reason, message, where = decision.reason, decision.message, decision.rule
     if decision.allowed and test.secret:
@@ -39,4 +39,6 @@ def _run(policy: Policy, test: Expectation, read_query: QueryReader | None) -> O
             reason, where = Reason.SECRET_OUT_OF_SCOPE, secret.where
             message = f"The request is allowed, but {secret.name} may not go with it."
     passed = (reason == Reason.ALLOWED) == test.allowed and test.reason in (None, reason)
-    return Outcome(test, passed, f"{reason}: {message}" + (f" ({where})" if where else ""))
+    return ExpectationResult(
+        test, passed, f"{reason}: {message}" + (f" ({where})" if where else "")
+    )

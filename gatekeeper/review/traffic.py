@@ -16,7 +16,7 @@ from gatekeeper.reasons import Reason
 _SCHEMES: dict[str, Scheme] = {"http": "http", "tcp": "tcp"}
 
 
-class Seen(NamedTuple):
+class LoggedEvent(NamedTuple):
     """One audit event, as far as a policy is concerned. Every text in it is the sandbox's."""
 
     protocol: str
@@ -65,23 +65,23 @@ class Replay:
     refused: Counter[str] = field(default_factory=Counter)
 
 
-def replay(old: Policy, new: Policy, traffic: Iterable[tuple[Seen, int]]) -> Replay:
+def replay(old: Policy, new: Policy, traffic: Iterable[tuple[LoggedEvent, int]]) -> Replay:
     """`traffic` is events, each with the number of times that it happened."""
 
     @lru_cache(65536)
-    def judge(seen: Seen) -> tuple[bool, bool, str] | None:
-        if seen.protocol == "dns" and (name := seen.name):
+    def judge(event: LoggedEvent) -> tuple[bool, bool, str] | None:
+        if event.protocol == "dns" and (name := event.name):
             return old.lookup(name).allowed, new.lookup(name).allowed, f"DNS {name}"
-        if (request := seen.request) is None:
+        if (request := event.request) is None:
             return None
-        was, now = (_passes(policy, request, seen.secrets) for policy in (old, new))
-        carrying = f" with {', '.join(seen.secrets)}" if seen.secrets else ""
+        was, now = (_passes(policy, request, event.secrets) for policy in (old, new))
+        carrying = f" with {', '.join(event.secrets)}" if event.secrets else ""
         return was, now, f"{request}{carrying}" if was != now else ""
 
     result = Replay()
-    for seen, times in traffic:
+    for event, times in traffic:
         result.events += times
-        if (judged := judge(seen)) is None:
+        if (judged := judge(event)) is None:
             result.unjudged += times
         elif judged[0] != judged[1]:
             (result.allowed if judged[1] else result.refused)[judged[2]] += times

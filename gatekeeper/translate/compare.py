@@ -16,14 +16,14 @@ from gatekeeper.policy.targets import (
     merge_ports,
     shared_ports,
 )
-from gatekeeper.review.changes import Change
+from gatekeeper.review.changes import PolicyChange
 from gatekeeper.review.diff import diff
 from gatekeeper.translate.equivalent_names import EquivalentNames
 
 _MAX_LIMITED_RULES = 32  # Past this many for one host, `diff` is faster than trying each.
 
 
-def newly_allowed(less: Policy, more: Policy) -> list[Change]:
+def newly_allowed(less: Policy, more: Policy) -> list[PolicyChange]:
     """Returns the requests that only `more` allows. Neither policy may have secrets.
 
     Most rules come through a translation whole, so `diff` gets only those that may not have.

@@ -7,7 +7,7 @@ from itertools import chain
 from operator import attrgetter
 
 from gatekeeper.policy.model import Rule
-from gatekeeper.review.changes import Change
+from gatekeeper.review.changes import PolicyChange
 
 _RULE_WITHOUT_NAME = attrgetter(
     *("target.host.kind", "target.scheme", "target.ports"),
@@ -47,7 +47,7 @@ class EquivalentNames:
         """Returns the rules, leaving out those for names that another name represents."""
         return [rule for rule in rules if rule.target.host.name not in self._represented]
 
-    def expand(self, change: Change) -> Iterator[Change]:
+    def expand(self, change: PolicyChange) -> Iterator[PolicyChange]:
         """Yields the change, and a copy of it for each name that its own name represents."""
         yield change
         name = change.rule.target.host.name

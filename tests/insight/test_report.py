@@ -93,9 +93,10 @@ def test_the_proposed_rules_let_a_real_gates_refusals_pass_and_no_more(make_gate
     # The origin is on loopback, which only `private:` opens.
     rules = [rule.removesuffix("}") + ", private: [127.0.0.0/8]}" for rule in row["rules"]]
     gate.load(f"version: 1\nallow: [{', '.join(rules)}]\n")
-    assert {gate.open(site).request(*each).status for each in asked} == {200}
+    assert {gate.open(site).request(*each).status for each in asked[:6]} == {200}
     assert gate.open(site).request("POST", "/c").status == 403
-    assert len(site.requests) == len(asked)
+    assert gate.open(site).request("PUT", "/other").status == 403
+    assert len(site.requests) == 6 and "a sample" in row["notes"][0]
 
 
 def test_past_its_capacity_a_table_keeps_the_frequent_and_bounds_its_error(monkeypatch):

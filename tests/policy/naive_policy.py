@@ -7,6 +7,7 @@ import json
 from fnmatch import fnmatchcase
 from functools import cache
 from ipaddress import ip_address, ip_network
+from itertools import product
 from random import Random
 
 from hypothesis import strategies as st
@@ -85,8 +86,9 @@ def grants(document, request):
         for name, secret in document.get("secrets", {}).items()
         if any(_at({"host": host}, request, request.host, False) for host in secret["hosts"])
     }
-    for rule in deny:
-        if _at(rule, request, request.host, True) and _within_limits(rule, request, loose=True):
+    readings = [request, request._replace(method="POST")] if request.websocket else [request]
+    for rule, reading in product(deny, readings):
+        if _at(rule, request, request.host, True) and _within_limits(rule, reading, loose=True):
             return set()
     here = [rule for rule in allow if _at(rule, request, request.host, False)]
     opaque = [rule for rule in here if "tls" in rule]

@@ -120,10 +120,10 @@ def test_a_form_is_read_for_an_override_only_where_the_method_matters():
     assert not bound("partner.test")
 
 
-def test_a_hostile_method_stays_text_in_the_message_and_fix():
+def test_a_hostile_method_stays_text_in_the_message_and_gets_no_fix():
     refusal = POLICY.site("https", "api.test", 443).decide(("GET", "X\n], tls: x"), "/live")
     assert refusal.message.isprintable()
-    assert "tls" not in refusal.fix
+    assert refusal.fix is None
 
 
 def test_only_a_rule_that_opts_out_permits_a_foreign_credential():

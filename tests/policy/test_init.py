@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from gatekeeper.cli.policy import app
 from gatekeeper.policy import load, loads
-from gatekeeper.review.starter import starter
-from gatekeeper.review.starter_settings import Machine
+from gatekeeper.review.init import initial_policy
+from gatekeeper.review.registry_settings import Machine
 from gatekeeper.review.testing import run_tests
 from tests.support.programs import require
 
@@ -52,7 +52,7 @@ def init(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(text.encode())
             (tmp_path / name).chmod(0o755)
-        text, notes = starter(Machine(env, tmp_path / "home", tmp_path, project))
+        text, notes = initial_policy(Machine(env, tmp_path / "home", tmp_path, project))
         outcomes = run_tests(loads(text))
         assert outcomes
         assert all(outcome.passed for outcome in outcomes)

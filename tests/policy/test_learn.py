@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gatekeeper.policy import loads, parse_request
 from gatekeeper.review.learn import as_yaml, learn
-from gatekeeper.review.traffic import Seen
+from gatekeeper.review.traffic import LoggedEvent
 from tests.clients.registry import WHEEL, python_index, serving
 from tests.clients.sandbox import Sandbox
 from tests.support.gate import GATEKEEPER
@@ -15,7 +15,7 @@ from tests.support.gate import GATEKEEPER
 
 def seen(text, **fields):
     request = parse_request(text)
-    event = Seen(request.scheme, "would_deny", "host_not_allowed", *request[1:6])
+    event = LoggedEvent(request.scheme, "would_deny", "host_not_allowed", *request[1:6])
     return event._replace(**fields)
 
 

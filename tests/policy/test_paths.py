@@ -147,9 +147,12 @@ def test_no_kind_of_origin_reads_a_passed_path_as_one_outside_the_rule(path):
 
 
 @given(hostile_paths | st.text().map("/".__add__))
-def test_the_offered_fix_lets_any_path_pass(path):
-    fix = site("/elsewhere").decide(("GET",), path).fix
-    assert passes(loads(f"allow: [{fix}]").site("https", "a.test", 443), path)
+def test_an_offered_fix_lets_its_path_pass_and_opens_no_subtree(path):
+    if fix := site("/elsewhere").decide(("GET",), path).fix:
+        assert passes(loads(f"allow: [{fix}]").site("https", "a.test", 443), path)
+        assert "paths" in fix and "**" not in fix
+    else:
+        assert not 0 < len(readings(path) or ()) <= 16 or path.count("/") > 30
 
 
 @given(

@@ -16,7 +16,7 @@ from gatekeeper.policy.render import entry, flow
 from gatekeeper.review.diff import diff
 from gatekeeper.review.learn import as_yaml, learn
 from gatekeeper.review.lint import lint
-from gatekeeper.review.traffic import Seen, replay
+from gatekeeper.review.traffic import LoggedEvent, replay
 from gatekeeper.translate.convert import acl_to_policy, opened_ports
 from gatekeeper.translate.exporter import export_policy
 from gatekeeper.translate.table import DIALECTS
@@ -183,7 +183,7 @@ def test_diff_takes_any_change_of_destination_for_a_widening():
 def test_learn_and_replay_use_the_logged_actions():
     def seen(path, *actions):
         place = ("a.test", 443, "POST", path)
-        return Seen("https", "would_deny", "action_not_allowed", *place, actions=actions), 1
+        return LoggedEvent("https", "would_deny", "action_not_allowed", *place, actions=actions), 1
 
     base = allowing(GIT, GRAPHQL, MCP)
     wanted = [seen("/o/r.git/git-receive-pack", "push:refs/heads/a"), seen("/mcp", "tool:put")]

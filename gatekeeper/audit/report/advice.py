@@ -8,9 +8,9 @@ from gatekeeper.audit.traffic import seen
 from gatekeeper.policy.render import entry, flow
 from gatekeeper.reasons import Reason
 from gatekeeper.review.learn import learn
-from gatekeeper.review.traffic import Seen
+from gatekeeper.review.traffic import LoggedEvent
 
-PATHS = 3  # past this many for one method, the rule names none
+PATHS = 3  # A sample with more requests of one kind than this may be incomplete.
 KINDS = 8  # of refusal at one host
 LONGEST_PATH = 250  # the log may have cut a longer one
 
@@ -25,7 +25,7 @@ def sample(row: Row, event: Event) -> None:
             row.samples[kind] = [event]
     elif len(events) <= PATHS:
         for other in events:
-            if other.path == event.path:
+            if (other.path, other.actions) == (event.path, event.actions):
                 return
         events.append(event)
 
@@ -35,19 +35,21 @@ def advise(row: Row) -> dict[str, Any]:
     events = [event for events in kinds for event in events]
     traffic = [seen(event) for event in events if len(event.path or "") <= LONGEST_PATH]
     notes = ["A path is too long to show in a rule."] if len(traffic) < len(events) else []
-    if len(kinds) > KINDS:
-        notes.append("Refused in more ways than these; `gatekeeper policy learn` covers them all.")
+    if len(kinds) > KINDS or any(len(events) > PATHS for events in kinds):
+        notes.append("This is a sample of the refusals; `gatekeeper policy learn` covers them all.")
     lookups = [each for each in traffic if _is_lookup(each)]
     traffic = [each for each in traffic if not _is_lookup(each)]
     if lookups and not traffic:
         # Behind transparent capture, a name that does not resolve is never connected to.
         traffic = [lookups[0]._replace(protocol="connect", port=443)]
         notes.append("Only looked up, so HTTPS on port 443 is a guess.")
-    proposal = learn(((each, 1) for each in traffic), None, PATHS)
+    proposal = learn(((each, 1) for each in traffic), None, max_paths=len(traffic))
     if proposal.rules and any(
         e.protocol in ("connect", "socks5") and e.port != 443 for e in events
     ):
         notes.append("Taken for HTTPS: for another protocol, write tcp://.")
+    if any(rule.protocol and not rule.protocol.grants for rule, _ in proposal.rules):
+        notes.append("With this rule, the next refusal names the action to add.")
     denies = sorted(
         {e.rule for e in events if e.rule and e.reason in (Reason.DENIED, Reason.DENIED_ADDRESS)}
     )
@@ -63,5 +65,5 @@ def advise(row: Row) -> dict[str, Any]:
     }
 
 
-def _is_lookup(event: Seen) -> bool:
+def _is_lookup(event: LoggedEvent) -> bool:
     return event.protocol == "dns" and event.reason == Reason.HOST_NOT_ALLOWED

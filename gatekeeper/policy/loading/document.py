@@ -40,7 +40,7 @@ class Node:
         self.plain = plain  # text without quotes
 
 
-class _Stop(Exception):
+class _FatalProblem(Exception):
     """Reading cannot go on. Its arguments are the line, the cause and the fix."""
 
 
@@ -48,8 +48,8 @@ def parse(data: bytes, name: str, problems: list[Problem]) -> Node:
     """Adds what can be read past to `problems`, and raises PolicyError for the rest."""
     parser = yaml.CSafeLoader(data)
     try:
-        return _Builder(parser, data, name, problems).document()
-    except _Stop as stop:
+        return _TreeBuilder(parser, data, name, problems).document()
+    except _FatalProblem as stop:
         line, cause, fix = stop.args
         raise PolicyError([Problem(f"{name}:{line}", cause, fix)]) from None
     except yaml.MarkedYAMLError as error:
@@ -62,7 +62,7 @@ def parse(data: bytes, name: str, problems: list[Problem]) -> Node:
         parser.dispose()
 
 
-class _Builder:
+class _TreeBuilder:
     def __init__(self, parser: Any, data: bytes, name: str, problems: list[Problem]) -> None:
         self._next = parser.get_event
         self._data = data
@@ -79,7 +79,9 @@ class _Builder:
                 if root.value is None:
                     root = node
                 elif node.value is not None:
-                    raise _Stop(node.line, "a second YAML document starts here", "Use include:.")
+                    raise _FatalProblem(
+                        node.line, "a second YAML document starts here", "Use include:."
+                    )
         return root
 
     def _node(self, event: Any, depth: int, is_reason: bool = False) -> Node:
@@ -87,19 +89,21 @@ class _Builder:
         if kind is yaml.AliasEvent:
             return self._alias(event.anchor, line)
         if event.tag is not None:
-            raise _Stop(line, f"YAML reads {event.tag!r} as a tag", "To exclude a host, use deny:.")
+            raise _FatalProblem(
+                line, f"YAML reads {event.tag!r} as a tag", "To exclude a host, use deny:."
+            )
         aliased_before = self._aliased
         if kind is yaml.ScalarEvent:
             text = event.value
             if len(text) > MAX_TEXT:
-                raise _Stop(line, f"a value has at most {MAX_TEXT} characters", "")
+                raise _FatalProblem(line, f"a value has at most {MAX_TEXT} characters", "")
             node = Node(None if text in _NULLS and not event.style else text, line, not event.style)
             # Other quoted text may be a login file, which has lists and keys of its own.
             if event.end_mark.line >= line and (node.plain or is_reason):
                 self._check_continuation(line, event.end_mark, event.style in ("|", ">"))
             end = event
         elif depth > MAX_DEPTH:
-            raise _Stop(line, f"a policy nests at most {MAX_DEPTH} levels deep", "")
+            raise _FatalProblem(line, f"a policy nests at most {MAX_DEPTH} levels deep", "")
         elif kind is yaml.SequenceStartEvent:
             items = []
             while type(end := self._next()) is not yaml.SequenceEndEvent:
@@ -134,7 +138,7 @@ class _Builder:
 
     def _pair(self, pairs: dict[str, Node], key: Node, value: Node) -> None:
         if not isinstance(key.value, str):
-            raise _Stop(key.line, "a key has to be text", "Put the value in quotes.")
+            raise _FatalProblem(key.line, "a key has to be text", "Put the value in quotes.")
         if key.value in pairs:
             cause = f"the key {key.value!r} is already on line {pairs[key.value].line}"
             self._problems.append(Problem(f"{self._name}:{key.line}", cause, "Merge the two."))
@@ -144,11 +148,13 @@ class _Builder:
 
     def _alias(self, anchor: str, line: int) -> Node:
         if anchor not in self._anchors:
-            raise _Stop(line, f"YAML reads *{anchor} as an alias, and there is none", "Quote it.")
+            raise _FatalProblem(
+                line, f"YAML reads *{anchor} as an alias, and there is none", "Quote it."
+            )
         node, size = self._anchors[anchor]
         self._aliased += size
         if self._aliased > MAX_ALIASED:
-            raise _Stop(line, f"aliases expand to more than {MAX_ALIASED:,} characters", "")
+            raise _FatalProblem(line, f"aliases expand to more than {MAX_ALIASED:,} characters", "")
         return Node(node.value, line, node.plain)
 
 

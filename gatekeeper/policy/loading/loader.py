@@ -50,9 +50,11 @@ def load(
     `untrusted` params cannot choose an include, a secret's source or hosts, or a private range.
     """
     loader = _Loader(read)
-    use = _Use(str(path), dict(params), frozenset(params if untrusted else ()), spare=spare_params)
+    context = _FileContext(
+        str(path), dict(params), frozenset(params if untrusted else ()), spare=spare_params
+    )
     with loader.loading():
-        loader.file(Path(path), str(path), use, read)
+        loader.file(Path(path), str(path), context, read)
         return loader.finish()
 
 
@@ -60,7 +62,7 @@ def loads(text: str, name: str = "policy", params: Mapping[str, str] = {}) -> Po
     loader = _Loader(read_file)
     with loader.loading():
         data = text.encode(errors="surrogatepass")
-        loader.document(data, name, None, _Use(name, dict(params)))
+        loader.document(data, name, None, _FileContext(name, dict(params)))
         return loader.finish()
 
 
@@ -71,14 +73,14 @@ def compose(
     loader = _Loader(read_file)
     with loader.loading():
         if file is not None:
-            loader.file(Path(file), str(file), _Use(str(file), dict(params)), read_file)
+            loader.file(Path(file), str(file), _FileContext(str(file), dict(params)), read_file)
         elif params:
             loader.problems.append(Problem("--param", "there is no policy file to take it"))
         loader.flags(allow, secrets)
         return loader.finish()
 
 
-class _Use(NamedTuple):
+class _FileContext(NamedTuple):
     """How a file comes to be read."""
 
     where: str
@@ -145,30 +147,30 @@ class _Loader:
         if secret := read_secret(reader, name, node):
             self.secrets.append(secret)
 
-    def file(self, path: Path, name: str, use: _Use, read: Read) -> None:
+    def file(self, path: Path, name: str, context: _FileContext, read: Read) -> None:
         self.files[path] = None
         real = os.path.realpath(path)
-        if real in use.chain:
-            cycle = " -> ".join(Path(each).name for each in (*use.chain, real))
-            self.problems.append(Problem(use.where, f"the includes form a cycle: {cycle}"))
+        if real in context.chain:
+            cycle = " -> ".join(Path(each).name for each in (*context.chain, real))
+            self.problems.append(Problem(context.where, f"the includes form a cycle: {cycle}"))
             return
-        key = (real, frozenset(use.params.items()), use.untrusted, use.private)
+        key = (real, frozenset(context.params.items()), context.untrusted, context.private)
         if key in self.seen:
             return
         self.seen.add(key)
-        if len(self.seen) > MAX_INCLUDES + 1 or len(use.chain) > MAX_INCLUDE_DEPTH:
+        if len(self.seen) > MAX_INCLUDES + 1 or len(context.chain) > MAX_INCLUDE_DEPTH:
             cause = f"a policy has at most {MAX_INCLUDES} includes, {MAX_INCLUDE_DEPTH} deep"
-            raise PolicyError([Problem(use.where, cause)])
+            raise PolicyError([Problem(context.where, cause)])
         try:
             data = read(path)
         except OSError as error:
-            what = str(path) if use.included else "the file"
+            what = str(path) if context.included else "the file"
             cause = f"cannot read {what}: {error.strerror or error}"
-            self.problems.append(Problem(use.where, cause))
+            self.problems.append(Problem(context.where, cause))
             return
-        self.document(data, name, path.parent, use._replace(chain=(*use.chain, real)))
+        self.document(data, name, path.parent, context._replace(chain=(*context.chain, real)))
 
-    def document(self, data: bytes, name: str, folder: Path | None, use: _Use) -> None:
+    def document(self, data: bytes, name: str, folder: Path | None, context: _FileContext) -> None:
         self.size += len(data)
         if self.size > MAX_BYTES:
             cause = f"a policy and its includes are at most {MAX_BYTES >> 20} MiB together"
@@ -181,11 +183,11 @@ class _Loader:
         reader = Reader(name, folder, self.problems)
         fields = {} if root.value is None else reader.mapping(root, "a policy", POLICY_KEYS)
         reader.value(fields.get("version"), _version)
-        self.bind(reader, fields.get("params"), use)
+        self.bind(reader, fields.get("params"), context)
         for node in reader.items(fields.get("include")):
-            self.include(reader, node, use)
+            self.include(reader, node, context)
         for node in reader.items(fields.get("allow")):
-            if rule := read_allow(reader, node, use.private):
+            if rule := read_allow(reader, node, context.private):
                 self.allow.append(rule)
         for node in reader.items(fields.get("deny")):
             if rule := read_deny(reader, node):
@@ -198,30 +200,36 @@ class _Loader:
             fix = "Write NAME: {from: env:NAME, hosts: [HOST]}, without a '-'."
             reader.problem(secrets, "secrets: has to be a mapping", fix)
         tests = [read_test(reader, node) for node in reader.items(fields.get("tests"))]
-        if not use.included:  # an included file's tests speak of that file alone
+        if not context.included:  # an included file's tests speak of that file alone
             self.tests += filter(None, tests)
 
-    def bind(self, reader: Reader, declared: Node | None, use: _Use) -> None:
+    def bind(self, reader: Reader, declared: Node | None, context: _FileContext) -> None:
         names = reader.values(declared, _param_name)
-        reader.untrusted = use.untrusted
-        who = reader.name if use.included else "this policy"
-        for name in use.params:
-            if name not in names and not use.spare:
+        reader.untrusted = context.untrusted
+        who = reader.name if context.included else "this policy"
+        for name in context.params:
+            if name not in names and not context.spare:
                 cause = f"{who} takes no param {name!r}"
-                self.problems.append(Problem(use.where, cause, did_you_mean(name, names)))
+                self.problems.append(Problem(context.where, cause, did_you_mean(name, names)))
         for name in names:
             reader.params[name] = None
-            if name not in use.params:
-                fix = f"Add {name}: VALUE here." if use.included else f"Pass --param {name}=VALUE."
-                where = use.where if use.included or not declared else reader.where(declared)
+            if name not in context.params:
+                fix = (
+                    f"Add {name}: VALUE here."
+                    if context.included
+                    else f"Pass --param {name}=VALUE."
+                )
+                where = (
+                    context.where if context.included or not declared else reader.where(declared)
+                )
                 self.problems.append(Problem(where, f"{who} needs the param {name!r}", fix))
-            elif (value := use.params[name]) is not None:
+            elif (value := context.params[name]) is not None:
                 try:
                     reader.params[name] = check_value(name, value)
                 except Invalid as error:
-                    self.problems.append(Problem(use.where, error.cause, error.fix))
+                    self.problems.append(Problem(context.where, error.cause, error.fix))
 
-    def include(self, reader: Reader, node: Node, use: _Use) -> None:
+    def include(self, reader: Reader, node: Node, context: _FileContext) -> None:
         if isinstance(node.value, dict):
             fields = node.value
         else:
@@ -236,9 +244,11 @@ class _Loader:
         params = {k: reader.value(v, str) for k, v in fields.items() if k not in INCLUDE_KEYS}
         private = tuple(reader.values(fields.get("private"), parse_private))
         if any("${" in value.value for value in fields.values() if isinstance(value.value, str)):
-            private += use.private  # it follows the URL that is passed on
+            private += context.private  # it follows the URL that is passed on
         untrusted = frozenset(name for name in params if not reader.is_trusted(fields[name]))
-        inner = _Use(reader.where(node), params, untrusted, private, use.chain, included=True)
+        inner = _FileContext(
+            reader.where(node), params, untrusted, private, context.chain, included=True
+        )
         if path := reader.value(fields.get("preset"), preset_path):
             self.file(path, f"preset:{path.stem}", inner, read_file)
         elif path := reader.value(fields.get("file"), reader.path):

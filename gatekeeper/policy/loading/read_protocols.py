@@ -21,7 +21,7 @@ _FLAGS = ("true", "false", "yes", "no", "on", "off")
 _lfs = one_of("download", "upload")
 
 
-class Limited(NamedTuple):
+class ProtocolLimits(NamedTuple):
     protocol: Protocol
     methods: frozenset[str]
     paths: tuple[str, ...]
@@ -33,7 +33,7 @@ def read_protocol(
     base: str,
     methods: frozenset[str] | None,
     paths: tuple[str, ...] | None,
-) -> Limited | None:
+) -> ProtocolLimits | None:
     """`base` is the path of the rule's URL, and the rest is what its other keys say."""
     name, *others = (key for key in fields if key in KEYS)
     node = fields[name]
@@ -49,7 +49,7 @@ def read_protocol(
         return None
     if name == "git":
         protocol = _git(reader, node, given, base)
-        return Limited(protocol, METHODS[name], protocol.paths)
+        return ProtocolLimits(protocol, METHODS[name], protocol.paths)
     if "paths" not in fields:
         # Anywhere else, a body that looks harmless could mean something else.
         paths = (reader.value(Node(base or f"/{name}", node.line), parse_pattern) or "/",)
@@ -64,7 +64,7 @@ def read_protocol(
         for key, kind in KEYS[name].items()
         for grant in _grants(reader, given.get(key), kind, [f"{kind}:**"], kind == "query")
     }
-    return Limited(Protocol(name, tuple(sorted(grants))), methods or METHODS[name], paths)
+    return ProtocolLimits(Protocol(name, tuple(sorted(grants))), methods or METHODS[name], paths)
 
 
 def _git(reader: Reader, node: Node, given: dict[str, Node], base: str) -> Protocol:

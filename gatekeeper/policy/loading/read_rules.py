@@ -33,7 +33,7 @@ _SHARED_KEYS = ("host", "ports", "methods", "paths", "reason")
 _INSPECTED = ("websocket", "http2", "foreign_credentials", *KEYS, "forward")
 _ALLOW_ONLY = (*_INSPECTED, "tls", "private", "dns")
 ALLOW_KEYS = (*_SHARED_KEYS, *_ALLOW_ONLY)
-DENY_KEYS = (*_SHARED_KEYS, "except")
+DENY_KEYS = (*_SHARED_KEYS, "except", "websocket")
 DNS_TYPES = ("SRV", "TXT", "MX", "CAA", "NAPTR", "SSHFP", "TLSA", "URI")
 
 _SCOPE_KEYS = frozenset(("host", "ports", "methods", "paths"))
@@ -151,12 +151,20 @@ def read_deny(reader: Reader, node: Node) -> Rule | None:
     exceptions = reader.values(fields.get("except"), exception, in_host=True)
     if written.scheme == "tcp" and (methods or paths):
         reader.problem(node, "tcp:// has no methods or paths", "Remove them, or the scheme.")
+    if methods == frozenset({"CONNECT"}):
+        cause = "methods: is about requests, so a deny of CONNECT closes no tunnel"
+        reader.problem(fields["methods"], cause, "To deny the host or a port, remove methods:.")
+    websocket = reader.value(fields.get("websocket"), boolean)
+    if websocket is not None and (not methods or "POST" not in methods or "GET" in methods):
+        cause = "websocket: is for a deny that has POST, and not GET, among its methods"
+        reader.problem(fields["websocket"], cause, "Remove it, or put it on the allow rule.")
     if reader.failures > before:
         return None
     return Rule(
         Target(written.scheme, written.host, ports or ALL_PORTS),
         methods,
         paths,
+        websocket=websocket is not False,
         exceptions=frozenset(exceptions),
         reason=reason or "",
         where=reader.where(node),

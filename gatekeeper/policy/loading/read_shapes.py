@@ -6,7 +6,7 @@ from typing import Any
 
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.loading.document import Node
-from gatekeeper.policy.loading.read_sources import Entry, matching, region, variable
+from gatekeeper.policy.loading.read_sources import MappingReader, matching, region, variable
 from gatekeeper.policy.loading.reader import Reader, boolean
 from gatekeeper.policy.secret import SECRET_KEY_SUFFIX, SLOT, LoginFile, Position
 from gatekeeper.policy.sources import HANDED_OVER, AwsKeys, Origin
@@ -52,7 +52,7 @@ def _written_claims(text: str) -> Any:
 def read_files(reader: Reader, node: Node | None, signs: bool) -> tuple[LoginFile, ...]:
     files = []
     for item in reader.items(node):
-        entry = Entry(reader, item, "a file", FILE_KEYS)
+        entry = MappingReader(reader, item, "a file", FILE_KEYS)
         entry.need("path", "template")
         reader.require_trusted(entry.fields, *FILE_KEYS)
         path, template = entry.text("path", _home_path), entry.text("template", _template)
@@ -80,7 +80,7 @@ def read_signing(
     reader: Reader, name: str, node: Node, source: Origin
 ) -> tuple[Origin, list[Position]]:
     """The source of the whole login, and one position for each thing that may be signed."""
-    entry = Entry(reader, node, "aws:", AWS_KEYS)
+    entry = MappingReader(reader, node, "aws:", AWS_KEYS)
     entry.need("services", "regions")
     reader.require_trusted(entry.fields, *AWS_KEYS)
     if not name.endswith(SECRET_KEY_SUFFIX):

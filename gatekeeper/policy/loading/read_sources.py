@@ -58,7 +58,7 @@ region = matching(r"[a-z0-9-]{1,64}", "a region, such as eu-west-1")
 _text = matching(r"[^\x00-\x1f\x7f]+", "one line of text")
 
 
-class Entry:
+class MappingReader:
     """One mapping's values. A missing or bad one is noted, and reads as empty."""
 
     def __init__(self, reader: Reader, node: Node, what: str, keys: list[str]) -> None:
@@ -98,7 +98,7 @@ def read_source(reader: Reader, node: Node | None) -> Origin:
         reader.problem(node, "a source is of exactly one kind", fix)
         return ""
     kind = kinds[0]
-    entry = Entry(reader, node, f"the source {kind}:", [kind, *SOURCE_KEYS[kind]])
+    entry = MappingReader(reader, node, f"the source {kind}:", [kind, *SOURCE_KEYS[kind]])
     # A task may name its repositories. It never chooses what is run, read or called.
     reader.require_trusted(entry.fields, *(key for key in entry.fields if key != "repos"))
     entry.need(kind)
@@ -152,7 +152,7 @@ def _token_url(text: str) -> str:
     return _url(url) + mark + query
 
 
-def _command(entry: Entry) -> Command:
+def _command(entry: MappingReader) -> Command:
     reader, node = entry.reader, entry.fields["command"]
     items = reader.items(node)
     if isinstance(node.value, str):
@@ -175,7 +175,7 @@ def _command(entry: Entry) -> Command:
     return Command(tuple(run), entry.text("field"), refresh, timeout, uses)
 
 
-def _vault(entry: Entry) -> VaultPath:
+def _vault(entry: MappingReader) -> VaultPath:
     entry.need("path")
     logins = [key for key in VaultPath.parts if key in entry.fields]
     if len(logins) != 1:
@@ -197,7 +197,7 @@ def _vault(entry: Entry) -> VaultPath:
     )
 
 
-def _aws_secret(entry: Entry) -> AwsSecret:
+def _aws_secret(entry: MappingReader) -> AwsSecret:
     entry.need("region")
     if any(key in entry.fields for key in AwsSecret.parts):
         entry.need("key_id", "secret_key")
@@ -213,7 +213,7 @@ def _aws_secret(entry: Entry) -> AwsSecret:
     )
 
 
-def _oauth2(entry: Entry) -> OAuth2:
+def _oauth2(entry: MappingReader) -> OAuth2:
     entry.need("client_id")
     if "refresh_token" not in entry.fields:
         entry.need("client_secret")
@@ -229,12 +229,12 @@ def _oauth2(entry: Entry) -> OAuth2:
     )
 
 
-def _google(entry: Entry) -> Google:
+def _google(entry: MappingReader) -> Google:
     entry.need("scopes")
     return Google(entry.source("google"), entry.texts("scopes"), entry.text("subject"))
 
 
-def _github_app(entry: Entry) -> GitHubApp:
+def _github_app(entry: MappingReader) -> GitHubApp:
     # Without the last two, GitHub would grant all that the installation has.
     entry.need("private_key", "repos", "permissions")
     reader, node = entry.reader, entry.fields.get("permissions")
@@ -258,7 +258,7 @@ def _github_app(entry: Entry) -> GitHubApp:
     )
 
 
-_READERS: dict[str, Callable[[Entry], Spec]] = {
+_READERS: dict[str, Callable[[MappingReader], Spec]] = {
     "command": _command,
     "vault": _vault,
     "aws_secret": _aws_secret,

@@ -71,7 +71,11 @@ def _rule_keys() -> Schema:
         "paths": _about("* stays within a segment; ** spans any number.", _several(path, False)),
         "reason": _about("Why the rule is there. A deny's reason is shown to the client."),
         "except": _about("Hosts that this one rule leaves out.", _several(_TEXT)),
-        "websocket": _about("Default: true, but false when the rule limits methods.", _FLAG),
+        "websocket": _about(
+            "On an allow, the default is true unless the rule has methods. On a deny of POST, "
+            "false leaves WebSockets out.",
+            _FLAG,
+        ),
         "tls": _about(
             "passthrough relays without decrypting.", {"enum": ["inspect", "passthrough"]}
         ),

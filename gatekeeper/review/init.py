@@ -11,14 +11,14 @@ from gatekeeper.policy.loading.loader import loads
 from gatekeeper.policy.render import flow
 from gatekeeper.policy.targets import DEFAULT_PORT, Target, parse_target
 from gatekeeper.policy.tokens import looks_like_token
-from gatekeeper.review import starter_settings as settings
-from gatekeeper.review.starter_settings import Found, Machine
+from gatekeeper.review import registry_settings as settings
+from gatekeeper.review.registry_settings import Machine, RegistryUrls
 
 
 class _Manager(NamedTuple):
     preset: str
     title: str
-    find: Callable[[Machine], Found]
+    find: Callable[[Machine], RegistryUrls]
     remaining: str  # the hosts that it may still need
 
 
@@ -66,7 +66,7 @@ class _TokenInPath(Exception):
     """Some registries take one there. The text is the URL up to it."""
 
 
-def starter(machine: Machine) -> tuple[str, list[str]]:
+def initial_policy(machine: Machine) -> tuple[str, list[str]]:
     """The policy's text, and what its reader should know."""
     # Side by side, because asking a tool for its default takes a while.
     with ThreadPoolExecutor(len(_MANAGERS)) as pool:

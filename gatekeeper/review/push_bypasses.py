@@ -11,7 +11,7 @@ from gatekeeper.policy.policy import Policy
 _TO_MAIN = "push:refs/heads/main"
 
 
-class _Forge(NamedTuple):
+class _GitService(NamedTuple):
     git_host: str
     api_host: str
     api_root: str  # what a repository's name follows in the API
@@ -20,8 +20,8 @@ class _Forge(NamedTuple):
     mutations: str
 
 
-_FORGES = (
-    _Forge(
+_SERVICES = (
+    _GitService(
         "github.com",
         "api.github.com",
         "/repos",
@@ -35,7 +35,7 @@ _FORGES = (
         "updateRef updateRefs createRef deleteRef createCommitOnBranch mergeBranch "
         "mergePullRequest enablePullRequestAutoMerge enqueuePullRequest",
     ),
-    _Forge(
+    _GitService(
         "gitlab.com",
         "gitlab.com",
         "/api/v4/projects",
@@ -52,13 +52,15 @@ _FORGES = (
 
 def push_bypasses(policy: Policy) -> Iterator[Problem]:
     """Rules that allow an API write to a repository that git may read, but not push main to."""
-    for forge in _FORGES:
+    for service in _SERVICES:
         reported: set[str] = set()
-        for owner, name in _repositories(policy, forge):
-            fetch = Request("https", forge.git_host, 443, "POST", f"/{owner}/{name}.git{FETCHING}")
+        for owner, name in _repositories(policy, service):
+            fetch = Request(
+                "https", service.git_host, 443, "POST", f"/{owner}/{name}.git{FETCHING}"
+            )
             push = fetch._replace(path=f"/{owner}/{name}.git{PUSHING}", actions=(_TO_MAIN,))
             limited = policy.decide(fetch).allowed and not policy.decide(push).allowed
-            for write in _writes(forge, owner, name) if limited else ():
+            for write in _writes(service, owner, name) if limited else ():
                 decision = policy.decide(write)
                 if decision.allowed and decision.rule and decision.rule not in reported:
                     reported.add(decision.rule)
@@ -68,21 +70,21 @@ def push_bypasses(policy: Policy) -> Iterator[Problem]:
                     )
 
 
-def _writes(forge: _Forge, owner: str, name: str) -> Iterator[Request]:
-    for method, path in forge.writes:
-        yield Request("https", forge.api_host, 443, method, path.format(owner=owner, name=name))
-    post = Request("https", forge.api_host, 443, "POST", forge.graphql)
+def _writes(service: _GitService, owner: str, name: str) -> Iterator[Request]:
+    for method, path in service.writes:
+        yield Request("https", service.api_host, 443, method, path.format(owner=owner, name=name))
+    post = Request("https", service.api_host, 443, "POST", service.graphql)
     yield post
-    yield from (post._replace(actions=(f"mutation:{each}",)) for each in forge.mutations.split())
+    yield from (post._replace(actions=(f"mutation:{each}",)) for each in service.mutations.split())
 
 
-def _repositories(policy: Policy, forge: _Forge) -> list[tuple[str, str]]:
+def _repositories(policy: Policy, service: _GitService) -> list[tuple[str, str]]:
     """The repositories that the rules name, and one that stands for all others."""
     found: dict[tuple[str, str], None] = {}
-    for host in (forge.git_host, forge.api_host):
+    for host in (service.git_host, service.api_host):
         allow, deny = policy.rules_for(host)
         for path in (path for rule in allow + deny for path in rule.paths or ()):
-            bare = path.removeprefix(forge.api_root).replace("%2F", "/").replace("**", "*")
+            bare = path.removeprefix(service.api_root).replace("%2F", "/").replace("**", "*")
             owner, name, *_ = (*bare[1:].split("/"), "*")
             found[owner.replace("*", "owner"), name.removesuffix(".git").replace("*", "repo")] = (
                 None

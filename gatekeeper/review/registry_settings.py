@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-type Found = Iterator[tuple[str, str]]
+type RegistryUrls = Iterator[tuple[str, str]]
 
 ASK_SECONDS = 10
 # Asking a tool for a setting must not make it fetch another version of itself, or write a log.
@@ -45,7 +45,7 @@ class Machine:
     def in_project(self, name: str) -> Path | None:
         return self.project / name if self.project else None
 
-    def variables(self, *names: str) -> Found:
+    def variables(self, *names: str) -> RegistryUrls:
         return ((url, name) for name in names for url in self.env.get(name, "").split())
 
     def files[T](self, parse: Callable[[str], T], *paths: Path | None) -> Iterator[tuple[T, str]]:
@@ -58,7 +58,7 @@ class Machine:
             except (OSError, ValueError, SyntaxError, configparser.Error):
                 self.unread.append(shown)  # not the error, which may quote a password
 
-    def ask(self, pattern: str, tool: str, *args: str) -> Found:
+    def ask(self, pattern: str, tool: str, *args: str) -> RegistryUrls:
         """A tool's built-in registry, which no file names."""
         if program := shutil.which(tool, path=self.env.get("PATH", "")):
             try:
@@ -90,19 +90,19 @@ def _assignments(text: str) -> dict[str, str]:
     return {key.lower(): value.strip("\"'") for key, value in pairs}
 
 
-def _dig(data: Any, *keys: str) -> Iterator[Any]:
+def _values_at(data: Any, *keys: str) -> Iterator[Any]:
     """The values down a path of keys, through any lists. "*" is every key."""
     if isinstance(data, list):
         for item in data:
-            yield from _dig(item, *keys)
+            yield from _values_at(item, *keys)
     elif not keys:
         yield data
     elif isinstance(data, dict):
         for item in data.values() if keys[0] == "*" else filter(None, [data.get(keys[0])]):
-            yield from _dig(item, *keys[1:])
+            yield from _values_at(item, *keys[1:])
 
 
-def python_indexes(machine: Machine) -> Found:
+def python_indexes(machine: Machine) -> RegistryUrls:
     etc, config = machine.root / "etc", machine.config
     settings: dict[str, list[tuple[str, str]]] = {}
     for values, origin in machine.files(
@@ -127,13 +127,13 @@ def python_indexes(machine: Machine) -> Found:
         machine.in_project("uv.toml"),
         machine.in_project("pyproject.toml"),
     ):
-        tables = [data, *_dig(data, "tool", "uv")]
-        tables += list(_dig(tables, "pip"))
-        found += [(str(url), origin) for url in _dig(tables, "index-url")]
-        extra += [(str(url), origin) for url in _dig(tables, "extra-index-url")]
-        for index in _dig(tables, "index"):
-            listed = found if any(_dig(index, "default")) else extra
-            listed += [(str(url), origin) for url in _dig(index, "url")]
+        tables = [data, *_values_at(data, "tool", "uv")]
+        tables += list(_values_at(tables, "pip"))
+        found += [(str(url), origin) for url in _values_at(tables, "index-url")]
+        extra += [(str(url), origin) for url in _values_at(tables, "extra-index-url")]
+        for index in _values_at(tables, "index"):
+            listed = found if any(_values_at(index, "default")) else extra
+            listed += [(str(url), origin) for url in _values_at(index, "url")]
     yield from found or _pips_default(machine)
     yield from extra
 
@@ -147,7 +147,7 @@ def _pips_default(machine: Machine) -> list[tuple[str, str]]:
     return [(url, "pip's default") for url, _ in found]
 
 
-def npm_registries(machine: Machine) -> Found:
+def npm_registries(machine: Machine) -> RegistryUrls:
     variables = {name.lower(): name for name in machine.env}
     settings: dict[str, tuple[str, str]] = {}
     for values, origin in machine.files(
@@ -166,13 +166,16 @@ def npm_registries(machine: Machine) -> Found:
     yield from (found for key, found in settings.items() if re.fullmatch("(@.+:)?registry", key))
 
 
-def cargo_registries(machine: Machine) -> Found:
+def cargo_registries(machine: Machine) -> RegistryUrls:
     home = machine.named("CARGO_HOME") or machine.home / ".cargo"
     names = [name for name in machine.env if re.fullmatch(r"CARGO_REGISTRIES_\w+_INDEX", name)]
     found = list(machine.variables(*sorted(names)))
     files = (home / "config.toml", home / "config", machine.in_project(".cargo/config.toml"))
     for data, origin in machine.files(tomllib.loads, *files):
-        urls = (*_dig(data, "source", "*", "registry"), *_dig(data, "registries", "*", "index"))
+        urls = (
+            *_values_at(data, "source", "*", "registry"),
+            *_values_at(data, "registries", "*", "index"),
+        )
         found += [(str(url), origin) for url in urls]
     for url, origin in found:
         if url.lower().startswith("sparse+"):
@@ -181,7 +184,7 @@ def cargo_registries(machine: Machine) -> Found:
             machine.unread.append(f"a git index in {origin}")
 
 
-def go_proxies(machine: Machine) -> Found:
+def go_proxies(machine: Machine) -> RegistryUrls:
     file = machine.named("GOENV") or machine.config / "go/env"
     stored = [(v["goproxy"], at) for v, at in machine.files(_assignments, file) if v.get("goproxy")]
     found = list(machine.variables("GOPROXY")) or stored
@@ -191,7 +194,7 @@ def go_proxies(machine: Machine) -> Found:
                 yield (url if "://" in url else f"https://{url}"), origin
 
 
-def maven_repositories(machine: Machine) -> Found:
+def maven_repositories(machine: Machine) -> RegistryUrls:
     for root, origin in machine.files(
         lambda text: ElementTree.fromstring(text.lstrip()),
         machine.home / ".m2/settings.xml",
@@ -205,7 +208,7 @@ def maven_repositories(machine: Machine) -> Found:
                     yield url, origin
 
 
-def apt_archives(machine: Machine) -> Found:
+def apt_archives(machine: Machine) -> RegistryUrls:
     folder = machine.root / "etc/apt/sources.list.d"
     one_line = re.compile(r"^[ \t]*deb(?:-src)?[ \t]+(?:\[[^\]\n]*\][ \t]*)?(\S+)", re.I | re.M)
     lists = (folder.with_suffix(""), *sorted(folder.glob("*.list")))

@@ -13,7 +13,7 @@ from gatekeeper.policy.targets import HostPattern
 from gatekeeper.review.samples import address_samples, port_samples
 
 
-class Resolutions:
+class ResolvedAddresses:
     """An address can make a difference only within a `private:` range or a changed address rule."""
 
     def __init__(
@@ -35,7 +35,7 @@ class Resolutions:
         self._networks.update(*(rule.private for rule in rules))
         self._worth_trying: dict[Hashable, list[str]] = {}
         self._classes: dict[Hashable, list[list[str]]] = {}
-        self._untold: dict[Hashable, list[str]] = {}
+        self._unreported: dict[Hashable, list[str]] = {}
 
     @cached_property
     def addresses(self) -> list[str]:
@@ -90,14 +90,14 @@ class Resolutions:
             for address in self._touched:
                 was, now = old.judge_address(address, ()), new.judge_address(address, ())
                 if was.reason != now.reason:
-                    members = self._untold[place, address] = classes[was.reason, now.reason]
+                    members = self._unreported[place, address] = classes[was.reason, now.reason]
                     members.append(address)
             self._classes[place] = [list(members) for members in classes.values()]
         return self._classes[place]
 
     def take_alike(self, old: Site, new: Site, address: str) -> list[str]:
         """The other samples that change as this one does. They are given once, for one name."""
-        members = self._untold.get(((self._place(old), self._place(new)), address), [])
+        members = self._unreported.get(((self._place(old), self._place(new)), address), [])
         alike = [each for each in members if each != address]
         members.clear()
         return alike[::-1]

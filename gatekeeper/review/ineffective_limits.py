@@ -17,14 +17,14 @@ from gatekeeper.review.samples import name_sample
 _MOST_TOGETHER = 16  # rules that are compared with a limit at once
 
 
-class Void(NamedTuple):
+class IneffectiveLimit(NamedTuple):
     rule: Rule
     others: list[Rule]
     cause: str
     whole: bool = True  # or only at some of its ports or hosts
 
 
-def void_limits(policy: Policy) -> Iterator[Void]:
+def ineffective_limits(policy: Policy) -> Iterator[IneffectiveLimit]:
     limited = [r for r in policy.allow if r.limits_requests or r.foreign_credentials is False]
     denies: dict[int, list[Rule]] = defaultdict(list)
     for _, rule, deny in overlaps(
@@ -34,32 +34,32 @@ def void_limits(policy: Policy) -> Iterator[Void]:
         denies[id(rule)].append(deny)
     forwards = [rule for rule in policy.allow if rule.forward]
     for rule in limited:
-        unread = _unread(policy, rule, forwards)
+        unread = _unread_bypasses(policy, rule, forwards)
         if void := _covered(policy, rule, denies[id(rule)]) or next(unread, None):
             yield void
 
 
-def _covered(policy: Policy, rule: Rule, denies: list[Rule]) -> Void | None:
+def _covered(policy: Policy, rule: Rule, denies: list[Rule]) -> IneffectiveLimit | None:
     scheme, host, ports = rule.target
     hosts = [host]
     if host.kind == "domain":
         hosts = [host._replace(kind="subdomains"), host._replace(kind="name")]
     parts = [Target(scheme, each, (span,)) for each, span in product(hosts, ports)]
-    found = [(part, *hit) for part in parts if (hit := _outdone(policy, rule, part, denies))]
+    found = [(part, *hit) for part in parts if (hit := _covering_rules(policy, rule, part, denies))]
     whole = len(found) == len(parts)
     # To limit a domain and open its own name is an ordinary wish.
     if not whole:
         found = [each for each in found if host.kind != "domain" or each[0].host.kind != "name"]
     if not found:
         return None
-    others = [*dict.fromkeys(other for _, rivals, _ in found for other in rivals)]
+    others = [*dict.fromkeys(other for _, candidates, _ in found for other in candidates)]
     where = " with ".join(other.where for other in others)
     part, _, example = found[0]
     cause = f"this limit is void{'' if whole else f' at {part}'}: {where} allows all of it"
-    return Void(rule, others, f"{cause}, and {example}", whole)
+    return IneffectiveLimit(rule, others, f"{cause}, and {example}", whole)
 
 
-def _outdone(
+def _covering_rules(
     policy: Policy, rule: Rule, part: Target, denies: list[Rule]
 ) -> tuple[list[Rule], Request] | None:
     """The rules that permit all that `rule` does at `part` and more, and an example of that."""
@@ -72,8 +72,12 @@ def _outdone(
         return Policy(bare, denies)
 
     bound = [each for host in _hosts(part.host)[:1] for each in policy.secrets_at(host)]
-    rivals = [other for other in _rivals(policy, rule, part) if _has_options(other, rule)]
-    groups = [[other] for other in rivals] + [rivals] * (1 < len(rivals) <= _MOST_TOGETHER)
+    candidates = [
+        other for other in _overlapping_allows(policy, rule, part) if _has_options(other, rule)
+    ]
+    groups = [[other] for other in candidates] + [candidates] * (
+        1 < len(candidates) <= _MOST_TOGETHER
+    )
     for group in groups:
         if all(other.methods for other in group):
             methods = {method for other in group for method in other.methods or ()}
@@ -85,7 +89,7 @@ def _outdone(
     return None
 
 
-def _rivals(policy: Policy, rule: Rule, part: Target) -> Iterator[Rule]:
+def _overlapping_allows(policy: Policy, rule: Rule, part: Target) -> Iterator[Rule]:
     """The other allows that cover all of `part`, and one of the rule's paths."""
     scheme, pattern, ports = part
     path = _within(rule.paths[0]) if rule.paths else "/"
@@ -105,10 +109,14 @@ def _has_options(other: Rule, rule: Rule) -> bool:
     return other.opaque or (granted and admits)
 
 
-def _unread(policy: Policy, rule: Rule, forwards: list[Rule]) -> Iterator[Void]:
+def _unread_bypasses(
+    policy: Policy, rule: Rule, forwards: list[Rule]
+) -> Iterator[IneffectiveLimit]:
     """To undo a limit on actions, it is enough to let their one request through unread."""
     scheme, pattern, ports = rule.target
-    for (method, path), host, (port, _) in product(_carriers(rule), _hosts(pattern), ports):
+    for (method, path), host, (port, _) in product(
+        _protocol_requests(rule), _hosts(pattern), ports
+    ):
         direct = Request(scheme or "https", host, port, method, _within(path))
         if rule not in policy.site(*direct[:3]).rules.allow:
             continue
@@ -118,10 +126,10 @@ def _unread(policy: Policy, rule: Rule, forwards: list[Rule]) -> Iterator[Void]:
                 # Not every server answers a query that comes as a GET.
                 sure = method == "POST"
                 cause = f"this limit {'is' if sure else 'may be'} void: {other.where} allows any"
-                yield Void(rule, [other], f"{cause} {request}", sure)
+                yield IneffectiveLimit(rule, [other], f"{cause} {request}", sure)
 
 
-def _carriers(rule: Rule) -> list[tuple[str, str]]:
+def _protocol_requests(rule: Rule) -> list[tuple[str, str]]:
     """The methods and paths of the requests that could do what the rule's protocol forbids."""
     protocol, paths = rule.protocol, rule.paths or ()
     if protocol is None:
