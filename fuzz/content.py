@@ -10,7 +10,7 @@ import h11
 from wsproto.frame_protocol import FrameProtocol, ParseFailed
 
 from fuzz.pieces import PLACEHOLDER, SANDBOX, SECRET, Target, pieces
-from gatekeeper.exchange.caller import Caller
+from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.codings import GrpcMessages, Inflating, WebSocketFrames
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import unpack
@@ -20,6 +20,7 @@ from gatekeeper.limits import MIB, Limits
 from gatekeeper.proxy.http1.reader import Reader
 from gatekeeper.proxy.http1.syntax import Malformed
 from gatekeeper.proxy.mitm import http2_server
+from gatekeeper.proxy.secrets import fetch_secrets
 
 LIMITS = Limits(inflate_bytes=MIB, inflate_ratio=1)
 HOSTS = ("api.test", "other.test")
@@ -33,13 +34,15 @@ def filled(data, host):
 
 def seal(request, body, host, sandbox=SANDBOX, vault=VAULT):
     """The head and body that the gate would send. None if it sends nothing."""
-    caller = Caller("127.0.0.1", sandbox, "https", host, 443)
-    exchange = Exchange(caller, sandbox, request, LIMITS, False)
+    client_info = ClientInfo("127.0.0.1", sandbox, "https", host, 443)
+    exchange = Exchange(client_info, sandbox, request, LIMITS, False)
     try:
         exchange.judge()
         if exchange.holds:
             exchange.read_body(body)
-        return exchange.seal(vault, body if exchange.holds else None)
+        return exchange.build_upstream_request(
+            fetch_secrets(vault, exchange.verdict), body if exchange.holds else None
+        )
     except Refusal:
         return None
     finally:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_address
-from typing import Protocol
+from typing import Any, Protocol
 
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.policy import Policy
@@ -36,6 +36,8 @@ class Sandbox:
     def adopt(self, policy: Policy) -> None:
         self.keyring = Keyring(self._key, self.uid, policy.secrets.values())
         self.policy = policy
+        # `exchange.caches` keeps its matchers here, so that their secrets go with the policy.
+        self.matchers: dict[tuple[bytes, ...], Any] = {}
 
 
 class Directory(Protocol):

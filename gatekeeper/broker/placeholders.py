@@ -8,6 +8,7 @@ from base64 import b32encode, urlsafe_b64encode
 from collections.abc import Iterable
 
 from gatekeeper.policy import Secret
+from gatekeeper.policy.positions import CREDENTIAL_HEADERS, cgi_name
 
 # Letters and digits need no escaping in any position, and pass most clients' shape checks.
 _ALPHABET = string.ascii_letters + string.digits
@@ -61,7 +62,10 @@ class Keyring:
         self.secrets = {placeholder(key, sandbox, secret).encode(): secret for secret in secrets}
         self.pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
         positions = [place for secret in self.secrets.values() for place in secret.positions]
-        self.headers = frozenset(p.name.encode() for p in positions if p.kind == "header")
+        headers = [p.name for p in positions if p.kind == "header"]
+        headers += [secret.inject.header for secret in self.secrets.values() if secret.inject]
+        self.credential_headers = CREDENTIAL_HEADERS.union(map(cgi_name, headers))
+        self.query_keys = frozenset(p.name.encode() for p in positions if p.kind == "query")
         self.in_path = any(p.kind == "path" for p in positions)
         self.in_body = any(p.kind in ("form", "json") for p in positions)
         self.signers = {

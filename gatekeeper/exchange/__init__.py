@@ -2,7 +2,7 @@
 
 `exchange.Exchange` is the whole of it, in order:
 
-validate     heads, and caller for what the connection has said
+validate     heads, and client_info for what the connection has said
 decide       the policy, with what protocols/ reads
 credentials  wallet, over credentials and bodies; sigv4 signs again, and mirror redirects
 scrub        shield, over scrub and codings

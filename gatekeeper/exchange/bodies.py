@@ -49,7 +49,7 @@ def form_fields(body: bytes, content_type: bytes) -> Iterator[FormField]:
 
 
 def json_fields(
-    body: bytes, content_type: bytes, ring: Keyring, names: set[str]
+    body: bytes, content_type: bytes, keyring: Keyring, names: set[str]
 ) -> Iterator[tuple[str, bytes, Span | None]]:
     """The values at the dotted `names`, and where a value that is one placeholder stands."""
     if not _OPENS_JSON(body) and b"json" not in content_type.lower():
@@ -70,7 +70,7 @@ def json_fields(
     for name, value in values:
         if not value.is_string:
             yield name, value.raw, None
-        elif encoding.startswith("utf-8") and (inner := value.raw[1:-1]) in ring.secrets:
+        elif encoding.startswith("utf-8") and (inner := value.raw[1:-1]) in keyring.secrets:
             yield name, inner, (shift + value.start + 1, shift + value.end - 1)
         else:
             yield name, value.string().encode(errors="replace"), None

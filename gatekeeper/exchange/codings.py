@@ -6,7 +6,7 @@ from collections import deque
 from zlib_ng import zlib_ng
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
+from gatekeeper.exchange.scrub import Matcher, Scrubber
 from gatekeeper.limits import KIB, MIB, Limits
 from gatekeeper.reasons import Reason
 
@@ -20,8 +20,8 @@ _MAX_CONTROL_BYTES = 125
 class Inflating:
     """Passes compressed bytes on untouched, once all that they decode to is known to be clean."""
 
-    def __init__(self, needles: SecretMatcher, limits: Limits) -> None:
-        self._scrubber = Scrubber(needles)
+    def __init__(self, matcher: Matcher, limits: Limits) -> None:
+        self._scrubber = Scrubber(matcher)
         self._limits = limits
         self._inflater: zlib_ng._Decompress | None = None
         self._waiting: deque[tuple[int, bytes]] = deque()  # with the decoded offset of its end
@@ -76,9 +76,9 @@ class Inflating:
 class Framed(ABC):
     """Scrubs payloads across frames, and holds nothing back at the end of a message."""
 
-    def __init__(self, needles: SecretMatcher) -> None:
-        self._message = Scrubber(needles)
-        self._control = Scrubber(needles)  # a control frame may interrupt a message
+    def __init__(self, matcher: Matcher) -> None:
+        self._message = Scrubber(matcher)
+        self._control = Scrubber(matcher)  # a control frame may interrupt a message
         self._current = self._message
         self._header = b""
         self._left = 0

@@ -21,7 +21,7 @@ _BASIC = re.compile(rb"(?i)(basic +)(\S+)").fullmatch
 _NAME = re.compile(rb"\0|[^\0]{0,19}|[a-z._+$/@-]+\d{0,10}|[^\0@]{1,64}@[\w.-]{1,255}").fullmatch
 _PERCENT, _PLUS, _BRACKET = b"%+]"  # `in` finds a number far sooner than a string of one byte
 
-Values = Mapping[str, bytes]  # by the secret's name
+SecretValues = Mapping[str, bytes]  # by the secret's name
 
 
 class Credential(NamedTuple):
@@ -35,7 +35,7 @@ class Credential(NamedTuple):
     foreign: bool  # it holds something that is not ours
     basic: bytes = b""  # the scheme, if `text` was in base64
 
-    def swap(self, values: Values) -> bytes:
+    def swap(self, values: SecretValues) -> bytes:
         """The text for the wire."""
         text = self.text
         for placeholder, secret in self.swapped:
@@ -64,9 +64,9 @@ def _declares(secret: Secret, kind: str, name: str) -> bool:
     return any(place.kind == kind and place.name == name for place in secret.positions)
 
 
-def read(ring: Keyring, kind: str, name: str, text: bytes, basic: bytes = b"") -> Credential:
+def read(keyring: Keyring, kind: str, name: str, text: bytes, basic: bytes = b"") -> Credential:
     ours = tuple(
-        (found, ring.secrets[found]) for found in dict.fromkeys(ring.pattern.findall(text))
+        (found, keyring.secrets[found]) for found in dict.fromkeys(keyring.pattern.findall(text))
     )
     swapped = tuple(pair for pair in ours if _declares(pair[1], kind, name))
     if kind == "path" or not ours:
@@ -74,7 +74,7 @@ def read(ring: Keyring, kind: str, name: str, text: bytes, basic: bytes = b"") -
     elif b"\0" in text:
         foreign = True
     else:
-        rest = ring.pattern.sub(b"\0", text)
+        rest = keyring.pattern.sub(b"\0", text)
         foreign = not (all(map(_NAME, rest.split(b":", 1))) if basic else _ALONE(rest))
     return Credential(kind, name, text, ours, swapped, foreign, basic)
 
@@ -93,11 +93,11 @@ def is_name_alone(value: bytes) -> bool:
     return bool(colon and not password and _NAME(user))
 
 
-def in_header(ring: Keyring, name: bytes, value: bytes) -> Credential:
+def in_header(keyring: Keyring, name: bytes, value: bytes) -> Credential:
     scheme, login = _basic(value)
-    if ring.pattern.search(login):
-        return read(ring, "header", name.decode(), login, scheme)
-    return read(ring, "header", name.decode(), value)
+    if keyring.pattern.search(login):
+        return read(keyring, "header", name.decode(), login, scheme)
+    return read(keyring, "header", name.decode(), value)
 
 
 def unescape(text: bytes) -> bytes:
@@ -138,13 +138,22 @@ def pairs(text: bytes, start: int = 0) -> Iterator[tuple[bytes, bytes, tuple[int
             yield unescape(text[first:middle]), unescape(text[middle + 1 : last]), span
 
 
+def credential_keys(keyring: Keyring) -> frozenset[bytes]:
+    """Returns `watched_keys` for all of a sandbox's secrets."""
+    if not keyring.query_keys:
+        return CREDENTIAL_KEYS
+    return CREDENTIAL_KEYS.union(map(plain_key, keyring.query_keys))
+
+
 def watched_keys(secrets: Iterable[Secret]) -> frozenset[bytes]:
     """The keys of a query that hold a credential, as `plain_key` gives them."""
     places = (place for secret in secrets for place in secret.positions if place.kind == "query")
     return CREDENTIAL_KEYS.union(plain_key(place.name.encode()) for place in places)
 
 
-def overrides(named: list[bytes], fields: Iterable[tuple[bytes, bytes, object]]) -> Iterator[str]:
+def method_overrides(
+    named: list[bytes], fields: Iterable[tuple[bytes, bytes, object]]
+) -> Iterator[str]:
     """The methods that headers have `named`, and those of a query's or a form's fields."""
     named = named + [value for key, value, _ in fields if plain_key(key) == b"_method"]
     return filter(None, (method.strip().upper().decode(errors="replace")[:32] for method in named))

@@ -20,7 +20,7 @@ TOKEN = rb"[!#-'*+\-.^-`|~0-9A-Za-z]+"  # RFC 9110 section 5.6.2
 find_control = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 
 
-class Request(Struct, gc=False):
+class RequestHead(Struct, gc=False):
     method: bytes
     target: bytes
     version: Version
@@ -32,7 +32,7 @@ class Request(Struct, gc=False):
     websocket: bool = False
 
 
-class Response(Struct, gc=False):
+class ResponseHead(Struct, gc=False):
     status: int
     reason: bytes
     version: Version

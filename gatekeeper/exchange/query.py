@@ -4,13 +4,13 @@ from contextlib import suppress
 
 from gatekeeper.broker.placeholders import Keyring, is_placeholder
 from gatekeeper.exchange import message
-from gatekeeper.exchange.credentials import overrides, pairs, plain_key, watched_keys
+from gatekeeper.exchange.credentials import method_overrides, pairs, plain_key, watched_keys
 from gatekeeper.exchange.protocols import git, graphql, mcp
 from gatekeeper.exchange.protocols.strict import Head, Unreadable
 from gatekeeper.policy import Invalid, Policy, Position, Request, Site
 from gatekeeper.policy.actions import OTHER, Actions, protocol_of
 
-_READERS = {"git": git.read_head, "graphql": graphql.read_head, "mcp": mcp.read_head}
+READERS = {"git": git.read_head, "graphql": graphql.read_head, "mcp": mcp.read_head}
 
 
 class _UrlOnly(Head):
@@ -22,7 +22,7 @@ def read(policy: Policy, request: Request, secret: str | None) -> Request:
     """Where `secret` declares a key, its value stands for that secret's placeholder."""
     site = policy.site(request.scheme, request.host, request.port)
     places = policy.secrets[secret].positions if secret else ()
-    wire = message.Request(b"", b"?" + request.query, "1.1", message.NO_FIELDS)
+    wire = message.RequestHead(b"", b"?" + request.query, "1.1", message.NO_FIELDS)
     if any(is_placeholder(value.decode("latin-1")) for _, value, _ in pairs(request.query)):
         cause = "the query holds a placeholder, and only a gate knows whose it is"
         raise Invalid(cause, "Leave it out; in a test, name it with secret:.")
@@ -36,7 +36,7 @@ def read(policy: Policy, request: Request, secret: str | None) -> Request:
     for key, value, _ in fields:
         if value and plain_key(key) in watched:
             foreign |= Position("query", key.decode(errors="replace")) not in places
-    if len(named := {*overrides([], fields)} - {request.method}) > 1:
+    if len(named := {*method_overrides([], fields)} - {request.method}) > 1:
         raise Invalid("the query overrides the method more than once", "Keep one _method.")
     request = request._replace(foreign=foreign, overrides=tuple(named))
     return request._replace(actions=_actions(site, request, query))
@@ -51,7 +51,7 @@ def _actions(site: Site, request: Request, query: bytes) -> Actions:
     head = _UrlOnly(request.methods[0], request.path, query, message.NO_FIELDS, b"", [], False)
     for name in () if request.overrides or request.websocket else protocols:
         with suppress(Unreadable):
-            if found := _READERS[name](head):
+            if found := READERS[name](head):
                 return found.actions
             if name in map(protocol_of, request.actions):  # which the body would tell
                 return request.actions

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from urllib.parse import quote
 
 from gatekeeper.exchange.aws_errors import aws_error
-from gatekeeper.exchange.message import Fields, Headers, Response, pack
+from gatekeeper.exchange.message import Fields, Headers, ResponseHead, pack
 from gatekeeper.policy import Decision
 from gatekeeper.reasons import Reason
 
@@ -63,7 +63,7 @@ class Refusal(Exception):
             text += f"To allow it, add this under `allow:` in the policy:\n  - {self.fix}\n"
         return text
 
-    def answer(self, grpc: bool = False, asked: Fields = b"") -> tuple[Response, bytes]:
+    def answer(self, grpc: bool = False, asked: Fields = b"") -> tuple[ResponseHead, bytes]:
         """The response that explains it, and its body. `asked` are the request's fields."""
         text = self.text
         headers = [(b"X-Gatekeeper-Reason", self.reason.encode()), *self.headers]
@@ -76,7 +76,7 @@ class Refusal(Exception):
                 (b"grpc-status", code),
                 (b"grpc-message", quote(" ".join(text.split()), safe=" :/,{}[]").encode()),
             ]
-            return Response(200, b"OK", "1.1", pack(headers), 0), b""
+            return ResponseHead(200, b"OK", "1.1", pack(headers), 0), b""
         plain = [(b"Content-Type", b"text/plain; charset=utf-8")], text.encode()
         kind, body = self._reply or aws_error(asked, self.reason, text) or plain
         headers += [
@@ -86,4 +86,4 @@ class Refusal(Exception):
             (b"Content-Length", b"%d" % len(body)),
         ]
         phrase = HTTPStatus(self.status).phrase.encode()
-        return Response(self.status, phrase, "1.1", pack(headers), len(body)), body
+        return ResponseHead(self.status, phrase, "1.1", pack(headers), len(body)), body

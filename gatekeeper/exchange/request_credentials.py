@@ -3,22 +3,28 @@
 import json
 from collections.abc import Iterable, Iterator
 from copy import copy
-from functools import lru_cache, partial
+from functools import partial
 from typing import Self
 
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.exchange import credentials, sigv4
 from gatekeeper.exchange.bodies import FormField, Span, is_kind, json_fields
-from gatekeeper.exchange.credentials import Credential, Values, fit_for_header, plain_key, splice
-from gatekeeper.exchange.heads import REMEMBERED, Edits, ParsedRequestHeaders
-from gatekeeper.exchange.message import split
+from gatekeeper.exchange.credentials import (
+    Credential,
+    SecretValues,
+    fit_for_header,
+    plain_key,
+    splice,
+)
+from gatekeeper.exchange.headers import Edits, ParsedRequestHeaders
+from gatekeeper.exchange.message import Fields, split
+from gatekeeper.exchange.offers import narrow_offers
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.shield import narrow_offers
 from gatekeeper.policy import Secret, Site
-from gatekeeper.policy.positions import CREDENTIAL_HEADERS, CREDENTIAL_SUBPROTOCOLS
+from gatekeeper.policy.positions import CREDENTIAL_HEADERS, CREDENTIAL_SUBPROTOCOLS, cgi_name
 from gatekeeper.reasons import Reason
 
-SUBPROTOCOLS = b"sec-websocket-protocol"
+SUBPROTOCOL_HEADER = b"sec-websocket-protocol"
 
 
 def declared(site: Site, kind: str) -> set[str]:
@@ -27,88 +33,72 @@ def declared(site: Site, kind: str) -> set[str]:
     }
 
 
-def _loose(name: str) -> bytes:
-    return name.encode().replace(b"_", b"-")
-
-
-@lru_cache(REMEMBERED)
-def credential_headers(ring: Keyring) -> frozenset[bytes]:
-    injected = (secret.inject.header for secret in ring.secrets.values() if secret.inject)
-    names = (*injected, *(name.decode() for name in ring.headers))
-    return CREDENTIAL_HEADERS | frozenset(map(_loose, names))
-
-
-@lru_cache(REMEMBERED)
-def credential_keys(ring: Keyring) -> frozenset[bytes]:
-    return credentials.watched_keys(ring.secrets.values())
-
-
 class RequestCredentials:
     """A value: requests whose heads read alike share one, and `with_...` makes another."""
 
     def __init__(
-        self, ring: Keyring, site: Site, notes: ParsedRequestHeaders, *in_scope: str
+        self, keyring: Keyring, site: Site, headers: ParsedRequestHeaders, *in_scope: str
     ) -> None:
         """`in_scope` names the secrets that may go with the request."""
-        self._ring, self._site, self._notes, self._in_scope = ring, site, notes, in_scope
+        self._keyring, self._site, self._parsed, self._in_scope = keyring, site, headers, in_scope
         self._injected = [s for s in site.secrets if s.inject and s.name in in_scope]
-        self._headers: list[tuple[bytes, Credential]] = []
+        self._headers: list[tuple[bytes, bytes, Credential]] = []  # Each has its line and name.
         self._target: tuple[tuple[Span, Credential], ...] = ()
         self._body: tuple[tuple[Span, Credential], ...] = ()
-        self._sealed: tuple[tuple[object, ...], Edits] | None = None
+        self._edits: dict[bool, Edits] = {}  # The key says whether cookies are kept.
         self.used = {secret.name: secret for secret in self._injected}  # what goes on the wire
         self.foreign: str | None = None  # where someone else's credential stands
 
         self._replaced = {
-            _loose(secret.inject.header) for secret in self._injected if secret.inject
+            cgi_name(secret.inject.header) for secret in self._injected if secret.inject
         }
-        for loose in sorted(notes.loose.keys() & credential_headers(ring)):
-            for line in notes.loose[loose]:
+        for header in sorted(headers.by_cgi_name.keys() & keyring.credential_headers):
+            for line in headers.by_cgi_name[header]:
                 name, value = split(line)
-                if name.lower() == b"authorization" and (signer := sigv4.signer(ring, value)):
+                if name.lower() == b"authorization" and (signer := sigv4.signer(keyring, value)):
                     if signer.name not in in_scope:
                         raise out_of_scope(signer)
                     self.used[signer.name] = signer
                     continue
-                found = credentials.in_header(ring, name.lower(), value)
-                if loose in self._replaced:
+                found = credentials.in_header(keyring, name.lower(), value)
+                if header in self._replaced:
                     found = found._replace(foreign=False, swapped=())
                 if self._take(found):
-                    self._headers.append((line, found))
-        offers = b",".join(notes.loose.get(SUBPROTOCOLS, ())).lower()
+                    self._headers.append((b"\n%b\r" % line, name, found))
+        offers = b",".join(headers.by_cgi_name.get(SUBPROTOCOL_HEADER, ())).lower()
         if site.guarded and any(prefix in offers for prefix in CREDENTIAL_SUBPROTOCOLS):
-            self.foreign = f"header {SUBPROTOCOLS.decode()}"
+            self.foreign = f"header {SUBPROTOCOL_HEADER.decode()}"
 
     def _copy(self) -> Self:
-        wallet = copy(self)
-        wallet.used = dict(self.used)
-        return wallet
+        changed = copy(self)
+        changed.used = dict(self.used)
+        return changed
 
     def with_target(self, path: bytes, query: list[FormField]) -> Self:
-        ring, keys = self._ring, credential_keys(self._ring)
+        keyring, keys = self._keyring, credentials.credential_keys(self._keyring)
         found = [
-            (span, credentials.read(ring, "query", key.decode(errors="replace"), value))
+            (span, credentials.read(keyring, "query", key.decode(errors="replace"), value))
             for key, value, span in query
             if plain_key(key) in keys
         ]
-        if ring.in_path and (in_path := credentials.read(ring, "path", "", path)).swapped:
+        if keyring.in_path and (in_path := credentials.read(keyring, "path", "", path)).swapped:
             # In a path, only a secret that declares it is a credential.
             found.append(((0, len(path)), in_path._replace(ours=in_path.swapped)))
         if not found:
             return self
-        wallet = self._copy()
-        wallet._target = wallet._take_all(found)
-        return wallet
+        changed = self._copy()
+        changed._target = changed._take_all(found)
+        return changed
 
     def with_body(self, body: bytes, content_type: bytes, form: list[FormField]) -> Self:
-        wallet = self._copy()
-        read = partial(credentials.read, self._ring)
-        wallet._body = wallet._take_all(
+        changed = self._copy()
+        read = partial(credentials.read, self._keyring)
+        changed._body = changed._take_all(
             # In a body of another type, what looks like the field is just content.
             (span if is_kind(content_type, kind) else None, read(kind, name, value))
             for kind, name, value, span in self._in_body(body, content_type, form)
         )
-        return wallet
+        return changed
 
     def _take_all(
         self, found: Iterable[tuple[Span | None, Credential]]
@@ -128,7 +118,7 @@ class RequestCredentials:
                 if plain_key(key) in keys:
                     yield "form", key.decode(errors="replace"), value, span
         if names := declared(self._site, "json"):
-            for name, value, span in json_fields(body, content_type, self._ring, names):
+            for name, value, span in json_fields(body, content_type, self._keyring, names):
                 yield "json", name, value, span
 
     def _take(self, found: Credential) -> bool:
@@ -151,48 +141,46 @@ class RequestCredentials:
         site = self._site
         if found.kind == "header":
             injected = (secret.inject.header for secret in site.secrets if secret.inject)
-            names = map(_loose, (*declared(site, "header"), *injected))
-            return _loose(found.name) in CREDENTIAL_HEADERS.union(names)
+            names = map(cgi_name, (*declared(site, "header"), *injected))
+            return cgi_name(found.name) in CREDENTIAL_HEADERS.union(names)
         if found.kind == "query":
             return plain_key(found.name.encode()) in credentials.watched_keys(site.secrets)
         return True
 
-    def edits(self, values: Values, keep_cookies: bool) -> Edits:
-        """All that changes in the fields at a secret's host."""
-        key = (keep_cookies, *values.values())
-        if self._sealed is None or self._sealed[0] != key:
-            self._sealed = (key, self._edits(values, keep_cookies))
-        return self._sealed[1]
-
-    def _edits(self, values: Values, keep_cookies: bool) -> Edits:
-        notes = self._notes
-        edits = notes.edits.copy()
-        narrow_offers(notes, edits)
-        for line, found in self._headers:
-            edits.swap(line, found.swap(values))
-        # A cookie that is a declared position has been judged as a credential.
-        cookies = () if keep_cookies or "cookie" in declared(self._site, "header") else (b"cookie",)
-        for name in self._replaced.union(cookies):
-            edits.drop(notes.loose.get(name, []))
+    def swap_fields(self, fields: Fields, values: SecretValues, keep_cookies: bool) -> Fields:
+        """Returns the fields for a guarded host. This object is cached, so it keeps no value."""
+        edits = self._edits.get(keep_cookies)
+        if edits is None:
+            edits = self._edits[keep_cookies] = self._edits_without_values(keep_cookies)
+        fields = edits.apply(fields)
+        for line, name, found in self._headers:
+            fields = fields.replace(line, b"\n%b: %b\r" % (name, found.swap(values)), 1)
         for secret in self._injected:
             assert secret.inject is not None
             text = secret.inject.value.encode().replace(b"{secret}", values[secret.name])
-            edits.add(secret.inject.header.encode(), fit_for_header(text, secret))
+            fields += b"%b: %b\r\n" % (secret.inject.header.encode(), fit_for_header(text, secret))
+        return fields
+
+    def _edits_without_values(self, keep_cookies: bool) -> Edits:
+        headers = self._parsed
+        edits = headers.edits.copy()
+        narrow_offers(headers, edits)
+        # A cookie that is a declared position has been judged as a credential.
+        cookies = () if keep_cookies or "cookie" in declared(self._site, "header") else (b"cookie",)
+        for name in self._replaced.union(cookies):
+            edits.drop(headers.by_cgi_name.get(name, []))
         return edits
 
-    def swap_target(self, target: bytes, values: Values) -> bytes:
+    def swap_target(self, target: bytes, values: SecretValues) -> bytes:
         if not self._target:
             return target
         return splice(target, [(span, found.swap(values)) for span, found in self._target])
 
-    def swap_body(self, body: bytes, values: Values) -> bytes:
+    def swap_body(self, body: bytes, values: SecretValues) -> bytes:
         return splice(body, [(span, _for_body(found, values)) for span, found in self._body])
 
 
-remembered_wallet = lru_cache(REMEMBERED)(RequestCredentials)
-
-
-def _for_body(found: Credential, values: Values) -> bytes:
+def _for_body(found: Credential, values: SecretValues) -> bytes:
     text = found.swap(values)
     if found.kind != "json":
         return text

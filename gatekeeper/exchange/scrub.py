@@ -5,7 +5,6 @@ import re
 import string
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from urllib.parse import quote_from_bytes, quote_plus
 
 _TOKEN = (string.ascii_letters + string.digits + "-_.~+/=%\\:").encode()
@@ -16,7 +15,6 @@ _REACH_STEP = 64
 
 Span = tuple[int, int]
 Values = tuple[bytes, ...]
-Spell = Callable[[Values], Values]
 
 
 def _base64(value: bytes) -> Iterator[bytes]:
@@ -58,6 +56,7 @@ class SecretMatcher:
 
     def __init__(self, values: Values) -> None:
         self._values = values
+        self._with_hex_dumps: SecretMatcher | None = None
         self._texts = sorted({text for value in values for text in spellings(value)})
         # Both are coarse on purpose: a client can measure them.
         self._reach = -(-max(map(len, self._texts), default=1) // _REACH_STEP) * _REACH_STEP
@@ -77,36 +76,45 @@ class SecretMatcher:
         tail = data[-self._reach :]
         return len(tail) - len(tail.rstrip(self._run))
 
-    def respelled(self, spell: Spell) -> "SecretMatcher":
-        """For the values that `spell` makes of these."""
-        return needles_for(spell(self._values))
+    def with_hex_dumps(self) -> "SecretMatcher":
+        """Returns a matcher that also finds each value as hex digits with spaces between bytes."""
+        if self._with_hex_dumps is None:
+            dumps = (value.hex(" ").encode() for value in self._values)
+            self._with_hex_dumps = SecretMatcher((*self._values, *dumps))
+        return self._with_hex_dumps
 
 
-needles_for = lru_cache(1024)(SecretMatcher)
+class RotatingMatcher:
+    """Also finds the values that other requests send while this response is open."""
 
+    def __init__(
+        self, known: Values, sent: Callable[[], Values], build: Callable[[Values], SecretMatcher]
+    ) -> None:
+        """`sent` gives the values that have lately been sent, and `build` a matcher for some."""
+        self._known, self._sent, self._build = known, sent, build
+        self._last_sent: Values | None = None
 
-class Growing(SecretMatcher):
-    """Takes in the values that other requests send while this response lasts."""
-
-    def __init__(self, values: Values, sent: Callable[[], Values], spell: Spell = tuple) -> None:
-        self._values, self._sent, self._spell = values, sent, spell
-        self._last: Values | None = None
-
-    def _now(self) -> SecretMatcher:
-        if (sent := self._sent()) != self._last:
-            # What has been rotated out meanwhile is dropped, or a long stream would pile it up.
-            self._needles = needles_for(self._spell(tuple(dict.fromkeys(self._values + sent))))
-            self._last = sent
-        return self._needles
+    def _current(self) -> SecretMatcher:
+        if (sent := self._sent()) != self._last_sent:
+            # Values that have rotated out since are dropped, or a long stream would pile them up.
+            self._matcher = self._build(tuple(dict.fromkeys(self._known + sent)))
+            self._last_sent = sent
+        return self._matcher
 
     def find(self, data: bytes) -> list[Span]:
-        return self._now().find(data)
+        return self._current().find(data)
 
     def undecided(self, data: bytes) -> int:
-        return self._now().undecided(data)
+        return self._current().undecided(data)
 
-    def respelled(self, spell: Spell) -> SecretMatcher:
-        return Growing(self._values, self._sent, spell)
+    def with_hex_dumps(self) -> "RotatingMatcher":
+        build = self._build
+        return RotatingMatcher(
+            self._known, self._sent, lambda values: build(values).with_hex_dumps()
+        )
+
+
+Matcher = SecretMatcher | RotatingMatcher
 
 
 def mask(data: bytes, spans: list[Span]) -> bytes:
@@ -118,18 +126,18 @@ def mask(data: bytes, spans: list[Span]) -> bytes:
 
 
 class Scrubber:
-    __slots__ = ("_needles", "_spans", "found", "held")
+    __slots__ = ("_matcher", "_spans", "found", "held")
 
-    def __init__(self, needles: SecretMatcher) -> None:
-        self._needles = needles
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
         self._spans: list[Span] = []
         self.held = b""  # as it came: a match may overlap one that is already known
         self.found = False
 
     def feed(self, data: bytes, last: bool) -> bytes:
         text = self.held + data
-        spans = self._needles.find(text)
-        cut = len(text) if last else len(text) - self._needles.undecided(text)
+        spans = self._matcher.find(text)
+        cut = len(text) if last else len(text) - self._matcher.undecided(text)
         self.held = text[cut:]
         if spans or self._spans:
             self.found = True

@@ -16,7 +16,7 @@ from gatekeeper.broker.aws_keys import login_in
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.exchange.bodies import FormField
 from gatekeeper.exchange.credentials import unescape
-from gatekeeper.exchange.message import Fields, Headers, Request, pack, unpack
+from gatekeeper.exchange.message import Fields, Headers, RequestHead, pack, unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Position, Secret, Site
 from gatekeeper.reasons import Reason
@@ -68,7 +68,7 @@ class Signing(NamedTuple):
             return
         raise Refusal(Reason.SECRET_OUT_OF_SCOPE, f"{name} {cause}", rule=self.secret.where)
 
-    def sign(self, request: Request, body: bytes | None, value: bytes, now: datetime) -> Fields:
+    def sign(self, request: RequestHead, body: bytes | None, value: bytes, now: datetime) -> Fields:
         """The fields of a request that is otherwise ready for the wire. `now` is in UTC."""
         login = login_in(value)
         stamp = now.strftime("%Y%m%dT%H%M%SZ").encode()
@@ -104,20 +104,20 @@ class Signing(NamedTuple):
         return dict(sorted(found.items()))
 
 
-def signer(ring: Keyring, authorization: bytes) -> Secret | None:
+def signer(keyring: Keyring, authorization: bytes) -> Secret | None:
     """The secret whose placeholder key signed this, in any of AWS's schemes."""
     found = _KEY_ID(authorization)
-    return ring.signers.get(found[1]) if found else None
+    return keyring.signers.get(found[1]) if found else None
 
 
 def recognise(
-    ring: Keyring, site: Site, request: Request, logins: list[bytes], query: list[FormField]
+    keyring: Keyring, site: Site, request: RequestHead, logins: list[bytes], query: list[FormField]
 ) -> Signing | None:
     """None if no placeholder key signed it. `logins` are its Authorization values."""
     for key, value, _ in query:
-        if key.lower() in _PRESIGNED and (secret := ring.signers.get(value.partition(b"/")[0])):
+        if key.lower() in _PRESIGNED and (secret := keyring.signers.get(value.partition(b"/")[0])):
             raise _unsupported(secret, "a presigned URL; make the call through the SDK")
-    secret = next(filter(None, (signer(ring, login) for login in logins)), None)
+    secret = next(filter(None, (signer(keyring, login) for login in logins)), None)
     if secret is None:
         return None
     if logins[0].startswith(b"AWS4-ECDSA"):
@@ -136,11 +136,6 @@ def recognise(
     signing = Signing(secret, parts[1], parts[2], names, declared[0] if declared else None, copies)
     signing.check(site)
     return signing
-
-
-def with_dumps(values: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    """When S3 rejects a signature it dumps the request, and so the session token, in hex."""
-    return (*values, *(value.hex(" ").encode() for value in values))
 
 
 def _unsupported(secret: Secret, what: str) -> Refusal:

@@ -23,6 +23,11 @@ CREDENTIAL_KEYS = frozenset(
 CREDENTIAL_SUBPROTOCOLS = (b"openai-insecure-api-key.", b"base64url.bearer.authorization.k8s.io.")
 
 
+def cgi_name(header: str) -> bytes:
+    """Returns a lower-case header's name as CGI compares it, where `_` and `-` are the same."""
+    return header.encode().replace(b"_", b"-")
+
+
 def also_watched(secrets: Iterable[Secret]) -> Iterator[Position]:
     """Where only these secrets' declarations make the gate look for someone else's credential."""
     usual = {"header": CREDENTIAL_HEADERS, "query": CREDENTIAL_KEYS, "form": (), "json": ()}

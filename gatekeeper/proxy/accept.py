@@ -9,8 +9,8 @@ from functools import partial
 from itertools import chain, takewhile
 from time import monotonic
 
-from gatekeeper.exchange.caller import Caller, authority
-from gatekeeper.exchange.message import Request, unpack
+from gatekeeper.exchange.client_info import ClientInfo, authority
+from gatekeeper.exchange.message import RequestHead, unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Directory
 from gatekeeper.net import socks
@@ -52,7 +52,7 @@ def accept(
 class ClientConnection(Activity):
     """One connection, until a session or a relay takes it over."""
 
-    caller: Caller
+    client_info: ClientInfo
     _task: asyncio.Task[None] | None = None
 
     def __init__(
@@ -80,9 +80,9 @@ class ClientConnection(Activity):
         if address is None:
             stream.abort()
             return
-        self.caller = Caller(address, self._directory.by_address(address))
-        self.sandbox = self.caller.sandbox
-        self.caller.protocol = "tcp" if self._transparent else "connect"
+        self.client_info = ClientInfo(address, self._directory.by_address(address))
+        self.sandbox = self.client_info.sandbox
+        self.client_info.protocol = "tcp" if self._transparent else "connect"
         stream.on_lost = self._seat = ConnectionSlot(gate)
         gate.activities.add(self)
         if in_reserve(stream.raw_socket().fileno()):
@@ -133,11 +133,13 @@ class ClientConnection(Activity):
         self.inbox.stream.close()
         silence, record = self._silence, self.gate.recorder.record
         if silence == Reason.CONNECT_TIMEOUT:
-            record(self.caller.event(Refusal(Reason.CLIENT_CLOSED)))
+            record(self.client_info.event(Refusal(Reason.CLIENT_CLOSED)))
         elif isinstance(silence, Refusal):
             observed = self.gate.observe and self.sandbox is not None
             record(
-                self.caller.event(None, None, silence) if observed else self.caller.event(silence)
+                self.client_info.event(None, None, silence)
+                if observed
+                else self.client_info.event(silence)
             )
 
     async def _captured(self) -> None:
@@ -188,17 +190,17 @@ class ClientConnection(Activity):
         return on_lost
 
     async def _http(self) -> None:
-        inbox, caller = self.inbox, self.caller
+        inbox, client_info = self.inbox, self.client_info
         unanswered: Refusal | Reason = Reason.HEAD_TIMEOUT
         for _ in range(_MAX_CHALLENGES):
             self.wait(unanswered, self.gate.limits.head_timeout)
             request, size = await self._peek_head()
             if request.method == b"CONNECT":
-                caller.host, caller.port = authority(request.target, None)
+                client_info.host, client_info.port = authority(request.target, None)
                 if _HAS_BODY(request.fields):  # it would pass for the tunnel's first bytes
                     raise Refusal(Reason.BAD_REQUEST, "CONNECT can have no body")
             else:
-                caller.protocol = "http"
+                client_info.protocol = "http"
                 self.explain = partial(write_refusal, method=request.method)
             login = _login(request) if self._directory.has_tokens else None
             if self._identify(login):
@@ -218,29 +220,29 @@ class ClientConnection(Activity):
             inbox.take(size)
         else:
             raise Refusal(Reason.UNKNOWN_CLIENT)
-        if caller.host is not None and caller.port is not None:
+        if client_info.host is not None and client_info.port is not None:
             inbox.take(size)
-            await Tunnel(self, caller.host, caller.port, _CONNECT).open()
+            await Tunnel(self, client_info.host, client_info.port, _CONNECT).open()
         else:
             self.admit()
             send_back = partial(self._take_back, login)
-            inbox.hand_over(Http1Server(self.origins, inbox.stream, caller, send_back))
+            inbox.hand_over(Http1Server(self.origins, inbox.stream, client_info, send_back))
 
-    def _take_back(self, login: tuple[str, str] | None, request: Request, rest: bytes) -> bool:
+    def _take_back(self, login: tuple[str, str] | None, request: RequestHead, rest: bytes) -> bool:
         """A connection that began with plain requests may go on to CONNECT, or as someone else."""
         same = not self._directory.has_tokens or _login(request) in (login, None)
         if same and request.method != b"CONNECT":
             return False
         line = b"%b %b HTTP/%b" % (request.method, request.target, request.version.encode())
         self.inbox.take_back(line + request.fields + b"\r\n" + rest)
-        self.caller = Caller(self.caller.address, self.sandbox, "connect")
+        self.client_info = ClientInfo(self.client_info.address, self.sandbox, "connect")
         self.explain = write_refusal
         self.gate.activities.add(self)
         self.wait(Reason.HEAD_TIMEOUT, self.gate.limits.head_timeout)
         self._task = self.gate.spawn(self._run(self._http))
         return True
 
-    async def _peek_head(self) -> tuple[Request, int]:
+    async def _peek_head(self) -> tuple[RequestHead, int]:
         reader = Reader(self.gate.express, self.gate.limits.head_bytes)
         fed = 0
         while True:
@@ -255,16 +257,16 @@ class ClientConnection(Activity):
                 raise Refusal(Reason.HEAD_TOO_LARGE)
             await self.inbox.more()
 
-    def _challenge(self, request: Request, log: bool, stays: bool) -> None:
+    def _challenge(self, request: RequestHead, log: bool, stays: bool) -> None:
         refusal = Refusal(Reason.UNKNOWN_CLIENT)
         if log:
-            self.gate.recorder.record(self.caller.event(refusal))
+            self.gate.recorder.record(self.client_info.event(refusal))
         self.inbox.stream.write(write_refusal(refusal.challenge(407), request.method, stays))
 
     def _identify(self, login: tuple[str, str] | None) -> bool:
         """A token outranks the address, and a wrong one does not fall back on it."""
         if login is not None and self._directory.has_tokens:
-            self.sandbox = self.caller.sandbox = self._directory.by_token(*login)
+            self.sandbox = self.client_info.sandbox = self._directory.by_token(*login)
         return self.sandbox is not None
 
     def wait(self, silence: Refusal | Reason | None, seconds: float) -> None:
@@ -293,12 +295,12 @@ class ClientConnection(Activity):
             if refusal:
                 stream.write(self.explain(refusal))
                 head = self.inbox.data[: self.gate.limits.head_bytes]
-                self.gate.recorder.record(self.caller.event(refusal, head=head))
+                self.gate.recorder.record(self.client_info.event(refusal, head=head))
         finally:
             stream.close(linger=linger and refusal is not None)
 
 
-def _login(request: Request) -> tuple[str, str] | None:
+def _login(request: RequestHead) -> tuple[str, str] | None:
     for name, value in unpack(request.fields):
         if name.lower() == b"proxy-authorization":
             if value[:6].lower() != b"basic ":

@@ -13,7 +13,7 @@ from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.console import say
-from gatekeeper.exchange.exchange import forget_remembered
+from gatekeeper.exchange import caches
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
@@ -25,8 +25,8 @@ from gatekeeper.quota import Exceeded, Meter
 from gatekeeper.reasons import Reason
 
 if TYPE_CHECKING:
-    from gatekeeper.exchange.caller import Caller
-    from gatekeeper.exchange.message import Request
+    from gatekeeper.exchange.client_info import ClientInfo
+    from gatekeeper.exchange.message import RequestHead
     from gatekeeper.proxy.accept import ClientConnection
     from gatekeeper.proxy.pool import UpstreamPool
     from gatekeeper.proxy.sides import ClientSide, RequestSink
@@ -127,7 +127,9 @@ class Gate:
     express: bool = True
     observe: bool = False
     # Makes the trip for a request, where addons are loaded.
-    detour: "Callable[[UpstreamPool, Caller, ClientSide, Request], RequestSink] | None" = None
+    detour: "Callable[[UpstreamPool, ClientInfo, ClientSide, RequestHead], RequestSink] | None" = (
+        None
+    )
     before_relay: Callable[[Site], None] | None = None  # may refuse, where addons are loaded
 
     activities: set[Activity] = field(default_factory=set)
@@ -201,7 +203,7 @@ class Gate:
                 loop.call_later(delay, self._each, [activity], lambda each: each.log_open())
 
     def _activities_of(self, sandboxes: Iterable[Sandbox]) -> list[Activity]:
-        forget_remembered()
+        caches.clear()
         wanted = set(sandboxes)
         return [activity for activity in self.activities if activity.sandbox in wanted]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import ClassVar
 
-from gatekeeper.exchange.caller import Caller
+from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB, MIB
 from gatekeeper.net.descriptors import require_spare
@@ -181,14 +181,14 @@ class Relay(Activity):
     def __init__(
         self,
         gate: Gate,
-        caller: Caller,
+        client_info: ClientInfo,
         site: Site,
         address: str | None,
         waived: Refusal | None,
         sockets: tuple[socket.socket, socket.socket],
     ) -> None:
-        self.sandbox, self.deadline = caller.sandbox, MOVED
-        self._gate, self._caller, self._site = gate, caller, site
+        self.sandbox, self.deadline = client_info.sandbox, MOVED
+        self._gate, self._client_info, self._site = gate, client_info, site
         self._address, self._waived, self._sockets = address, waived, sockets
         self._started = monotonic()
         self.open_line_at = self._started + OPEN_LINE_SECONDS
@@ -228,7 +228,9 @@ class Relay(Activity):
         return self._gate.limits.idle_timeout
 
     def log_open(self) -> None:
-        event = open_line(self._caller.event(None, self._site.decision.rule, self._waived), None)
+        event = open_line(
+            self._client_info.event(None, self._site.decision.rule, self._waived), None
+        )
         self._event_id = event.id
         self._gate.recorder.record(event)
 
@@ -266,7 +268,7 @@ class Relay(Activity):
             if not reset:
                 reset_on_close(sock, False)
             sock.close()
-        event = self._caller.event(refusal, self._site.decision.rule, self._waived)
+        event = self._client_info.event(refusal, self._site.decision.rule, self._waived)
         event.id = self._event_id
         event.bytes_sent, event.bytes_received = self._up.count, self._down.count
         event.duration_ms = round((monotonic() - self._started) * 1000, 2)

@@ -3,20 +3,20 @@
 import asyncio
 from collections.abc import Callable
 
-from gatekeeper.exchange.caller import Caller, Scheme
+from gatekeeper.exchange.client_info import ClientInfo, Scheme
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.gate import MOVED, Activity, Gate
 
 
 class Session(Activity):
-    __slots__ = ("caller", "gate", "stream")
+    __slots__ = ("client_info", "gate", "stream")
 
-    def __init__(self, gate: Gate, stream: Stream, caller: Caller) -> None:
+    def __init__(self, gate: Gate, stream: Stream, client_info: ClientInfo) -> None:
         self.gate = gate
         self.stream = stream
-        self.caller = caller
-        self.sandbox = caller.sandbox
+        self.client_info = client_info
+        self.sandbox = client_info.sandbox
         self.deadline = MOVED
         gate.activities.add(self)
 
@@ -42,7 +42,7 @@ class Session(Activity):
 
     def record(self, refusal: Refusal, head: bytes = b"") -> None:
         """Logs a refusal that no trip will."""
-        self.gate.recorder.record(self.caller.event(refusal, head=head))
+        self.gate.recorder.record(self.client_info.event(refusal, head=head))
 
     def forget(self) -> None:
         self.gate.activities.discard(self)
@@ -52,10 +52,15 @@ class Session(Activity):
         self.stream.close(linger=linger, whole=whole)
 
     def review(self) -> None:
-        caller, sandbox = self.caller, self.sandbox
-        if sandbox and caller.host and caller.port and not (self.busy or self.gate.observe):
-            scheme: Scheme = "https" if caller.protocol == "https" else "http"
-            decision = sandbox.policy.site(scheme, caller.host, caller.port).decision
+        client_info, sandbox = self.client_info, self.sandbox
+        if (
+            sandbox
+            and client_info.host
+            and client_info.port
+            and not (self.busy or self.gate.observe)
+        ):
+            scheme: Scheme = "https" if client_info.protocol == "https" else "http"
+            decision = sandbox.policy.site(scheme, client_info.host, client_info.port).decision
             if not decision.allowed:
                 raise Refusal.of(decision)
 

@@ -2,16 +2,16 @@
 
 from typing import Protocol
 
-from gatekeeper.exchange.message import Fields, Request, Response
+from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 
 
 class ClientSide(Protocol):
     """Writes a response to the sandbox."""
 
-    def send_interim(self, response: Response) -> None: ...
+    def send_interim(self, response: ResponseHead) -> None: ...
 
-    def send_head(self, response: Response) -> None: ...
+    def send_head(self, response: ResponseHead) -> None: ...
 
     def send_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None: ...
 
@@ -50,7 +50,7 @@ class OriginSide(Protocol):
     def unsent(self) -> int:
         """Bytes of the request that `release` would drop."""
 
-    def send_head(self, request: Request, sink: "ResponseSink") -> None: ...
+    def send_head(self, request: RequestHead, sink: "ResponseSink") -> None: ...
 
     def send_body(self, data: bytes, last: bool) -> None: ...
 
@@ -63,7 +63,7 @@ class OriginSide(Protocol):
 class ResponseSink(Protocol):
     """What an origin side calls."""
 
-    def response_head(self, response: Response) -> None:
+    def response_head(self, response: ResponseHead) -> None:
         """Also fills in the response's framing, for the caller to read the body by."""
 
     def response_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None: ...

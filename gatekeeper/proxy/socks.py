@@ -33,8 +33,8 @@ _MANNERS = TunnelReplies(_reply(socks.SUCCEEDED), _explain)
 
 
 async def serve_socks(door: Doorway, has_tokens: bool, identify: Identify) -> None:
-    caller = door.caller
-    caller.protocol = "socks5"
+    client_info = door.client_info
+    client_info.protocol = "socks5"
     door.wait(Reason.HANDSHAKE_TIMEOUT, door.origins.gate.limits.handshake_timeout)
     await _log_in(door, has_tokens, identify)
     door.explain = _explain
@@ -45,7 +45,7 @@ async def serve_socks(door: Doorway, has_tokens: bool, identify: Identify) -> No
         if isinstance(error, socks.UnknownAddressType):
             door.explain = lambda refusal: _reply(socks.BAD_ADDRESS_TYPE)
         raise Refusal(Reason.BAD_REQUEST, "it names no valid host") from None
-    caller.host, caller.port = host, port
+    client_info.host, client_info.port = host, port
     if command != socks.CONNECT:
         door.explain = lambda refusal: _reply(socks.BAD_COMMAND)
     if command != socks.CONNECT or not port:

@@ -7,15 +7,16 @@ from time import monotonic
 
 from gatekeeper.audit.event import Event
 from gatekeeper.broker.sources import Pending
-from gatekeeper.exchange.caller import Caller
+from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange
-from gatekeeper.exchange.message import NO_FIELDS, Fields, Request, Response
+from gatekeeper.exchange.message import NO_FIELDS, Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.aside import aside
 from gatekeeper.proxy.gate import MOVED, OPEN_LINE_SECONDS, Activity, open_line, review
 from gatekeeper.proxy.pool import UpstreamPool
+from gatekeeper.proxy.secrets import fetch_secrets
 from gatekeeper.proxy.sides import ClientSide, OriginSide
 from gatekeeper.reasons import Reason
 
@@ -37,14 +38,18 @@ class HttpTransaction(Activity):
         *("_response_length", "event_id", "open_line_at"),
     )
 
-    _wire: Request
+    _wire: RequestHead
     _waiting_for: Reason  # while there is a task
 
     def __init__(
-        self, origins: UpstreamPool, caller: Caller, client: ClientSide, request: Request
+        self,
+        origins: UpstreamPool,
+        client_info: ClientInfo,
+        client: ClientSide,
+        request: RequestHead,
     ) -> None:
         gate = self._gate = origins.gate
-        sandbox = self.sandbox = caller.sandbox
+        sandbox = self.sandbox = client_info.sandbox
         assert sandbox is not None
         self.deadline = MOVED
         self.open_line_at = monotonic() + OPEN_LINE_SECONDS
@@ -52,7 +57,7 @@ class HttpTransaction(Activity):
         self._response_length: int | None = None
         self._origins = origins
         self._client = client
-        self._exchange = Exchange(caller, sandbox, request, gate.limits, gate.observe)
+        self._exchange = Exchange(client_info, sandbox, request, gate.limits, gate.observe)
         self._origin: OriginSide | None = None
         self._task: asyncio.Task[None] | None = None
         self._held: bytearray | None = None
@@ -80,7 +85,7 @@ class HttpTransaction(Activity):
                 return
             self._held = bytearray()
             if exchange.request.expects_continue:
-                self._client.send_interim(Response(100, b"Continue", "1.1", NO_FIELDS))
+                self._client.send_interim(ResponseHead(100, b"Continue", "1.1", NO_FIELDS))
         except Exception as error:
             self.crashed(error)
 
@@ -174,7 +179,7 @@ class HttpTransaction(Activity):
 
     def _forward(self, body: bytes | None) -> None:
         try:
-            self._wire, body = self._exchange.seal(self._gate.vault, body)
+            self._wire, body = self._build_upstream_request(body)
         except Pending as pending:
             self._defer(
                 Reason.SECRET_UNAVAILABLE,
@@ -189,6 +194,10 @@ class HttpTransaction(Activity):
             self._dial()
         else:
             self._send(origin)
+
+    def _build_upstream_request(self, body: bytes | None) -> tuple[RequestHead, bytes | None]:
+        secrets = fetch_secrets(self._gate.vault, self._exchange.verdict)
+        return self._exchange.build_upstream_request(secrets, body)
 
     async def _forward_later(self, pending: Pending, body: bytes | None) -> None:
         await asyncio.wait([pending.done])
@@ -210,7 +219,7 @@ class HttpTransaction(Activity):
 
     def _send(self, origin: OriginSide) -> None:
         self._origin = origin
-        self._exchange.left()
+        self._exchange.mark_sent()
         if self.event_id:
             self.log_open()
         self.deadline = MOVED
@@ -222,7 +231,7 @@ class HttpTransaction(Activity):
 
     # From the origin. A refusal that these raise comes back through `stop`.
 
-    def response_head(self, response: Response) -> None:
+    def response_head(self, response: ResponseHead) -> None:
         exchange = self._exchange
         self._queue = None
         exchange.read_response(response)
@@ -393,6 +402,6 @@ class HttpTransaction(Activity):
         self._gate.recorder.record(event)
 
 
-def wants_the_rest(request: Request, status: int) -> bool:
+def wants_the_rest(request: RequestHead, status: int) -> bool:
     """Whether an origin that answers before the body has ended still gets the rest of it."""
     return 200 <= status < 300 and not request.expects_continue

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from gatekeeper.exchange.caller import Caller
+from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.descriptors import require_spare
@@ -43,7 +43,7 @@ class TunnelReplies(NamedTuple):
 class Doorway(Protocol):
     origins: UpstreamPool
     inbox: BufferedReader
-    caller: Caller
+    client_info: ClientInfo
     explain: Explain
 
     def wait(self, silence: Refusal | Reason | None, seconds: float) -> None: ...
@@ -69,21 +69,21 @@ async def accept_tls(
 
 class Tunnel:
     def __init__(self, door: Doorway, host: str, port: int, manners: TunnelReplies) -> None:
-        self._door, self._inbox, self._caller = door, door.inbox, door.caller
+        self._door, self._inbox, self._client_info = door, door.inbox, door.client_info
         self._gate = door.origins.gate
         self._host, self._port = host, port
         self._welcome, door.explain = manners
         self._bare = is_address(host)
         self._waived: Refusal | None = None
-        self._caller.host, self._caller.port = host, port
+        self._client_info.host, self._client_info.port = host, port
 
     def _site(self, scheme: Scheme) -> Site:
         """Asked afresh at each step, since the policy can change between any two."""
-        assert self._caller.sandbox is not None
-        return self._caller.sandbox.policy.site(scheme, self._host, self._port)
+        assert self._client_info.sandbox is not None
+        return self._client_info.sandbox.policy.site(scheme, self._host, self._port)
 
     def _rename(self, name: str) -> None:
-        self._host = self._caller.host = name
+        self._host = self._client_info.host = name
         self._bare = False
 
     def _waive(self, refusal: Refusal) -> None:
@@ -92,7 +92,7 @@ class Tunnel:
         self._waived = self._waived or refusal
 
     async def open(self) -> None:
-        door, sandbox, limits = self._door, self._caller.sandbox, self._gate.limits
+        door, sandbox, limits = self._door, self._client_info.sandbox, self._gate.limits
         door.admit()
         assert sandbox is not None
         if self._bare and (name := name_for(sandbox.policy, self._host)):
@@ -113,11 +113,11 @@ class Tunnel:
         if protocol == "tls":
             await self._tls()
         elif protocol == "http":
-            self._caller.protocol = "http"
-            self._caller.host = None if self._bare else self._host
-            self._inbox.hand_over(Http1Server(door.origins, self._inbox.stream, self._caller))
+            self._client_info.protocol = "http"
+            self._client_info.host = None if self._bare else self._host
+            self._inbox.hand_over(Http1Server(door.origins, self._inbox.stream, self._client_info))
         else:
-            self._caller.protocol = "tcp"
+            self._client_info.protocol = "tcp"
             decision = self._site("tcp").decision
             self._waive(Refusal(Reason.UNKNOWN_PROTOCOL) if known else Refusal.of(decision))
             await self._relay("tcp")
@@ -147,7 +147,7 @@ class Tunnel:
 
     async def _tls(self) -> None:
         door = self._door
-        self._caller.protocol = "tls"
+        self._client_info.protocol = "tls"
         door.explain = lambda refusal: _ACCESS_DENIED
         door.wait(Reason.HANDSHAKE_TIMEOUT, self._gate.limits.handshake_timeout)
         hello = await self._read_hello()
@@ -188,23 +188,23 @@ class Tunnel:
         raise Refusal(Reason.HELLO_TOO_LARGE)
 
     async def _intercept(self, site: Site) -> None:
-        inbox, stream, caller = self._inbox, self._inbox.stream, self._caller
+        inbox, stream, client_info = self._inbox, self._inbox.stream, self._client_info
         leaves = self._gate.leaves
         context = leaves.context(site.host, site.http2)
         self._door.explain = _nothing
         await accept_tls(inbox, context, _EXPIRY_HINT if leaves.expired else _TRUST_HINT)
-        caller.protocol = "https"
+        client_info.protocol = "https"
         http2 = stream.tls is not None and stream.tls.selected_alpn_protocol() == "h2"
         server = mitm.http2_server.Http2Server if http2 else Http1Server
-        inbox.hand_over(server(self._door.origins, stream, caller))
+        inbox.hand_over(server(self._door.origins, stream, client_info))
 
     async def _relay(self, scheme: Scheme) -> None:
         gate, inbox, site = self._gate, self._inbox, self._site(scheme)
-        if self._caller.protocol != "tls":
-            self._caller.protocol = "tcp"
+        if self._client_info.protocol != "tls":
+            self._client_info.protocol = "tcp"
         if gate.before_relay:
             gate.before_relay(site)
-        if self._caller.sandbox and (meter := self._caller.sandbox.meter):
+        if self._client_info.sandbox and (meter := self._client_info.sandbox.meter):
             meter.request()
         self._door.wait(Reason.CONNECT_TIMEOUT, gate.limits.connect_timeout)
         origin, address = await dial(gate, site, site.decision)
@@ -216,7 +216,7 @@ class Tunnel:
         except BaseException:
             origin.close()
             raise
-        relay = Relay(gate, self._caller, site, address, self._waived, (client, origin))
+        relay = Relay(gate, self._client_info, site, address, self._waived, (client, origin))
         relay.start(inbox.take(), on_close)
 
 

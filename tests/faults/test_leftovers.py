@@ -7,9 +7,10 @@ import weakref
 
 from fuzz.content import LIMITS
 from fuzz.pieces import POLICY
-from gatekeeper.exchange.caller import Caller
-from gatekeeper.exchange.exchange import Exchange, forget_remembered
-from gatekeeper.exchange.message import Request
+from gatekeeper.exchange import caches
+from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.exchange import Exchange
+from gatekeeper.exchange.message import RequestHead
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import loads
 
@@ -17,12 +18,12 @@ from gatekeeper.policy import loads
 def test_a_sandbox_that_is_gone_leaves_neither_its_policy_nor_its_placeholders():
     sandbox = Sandbox("gone", loads(POLICY), b"k" * 64)
     (placeholder,) = sandbox.keyring.secrets
-    request = Request(b"GET", b"/open/?key=" + placeholder, "1.1", b"\r\nHost: api.test\r\n")
-    caller = Caller("127.0.0.1", sandbox, "https", "api.test", 443)
-    Exchange(caller, sandbox, request, LIMITS, False).judge()
+    request = RequestHead(b"GET", b"/open/?key=" + placeholder, "1.1", b"\r\nHost: api.test\r\n")
+    client_info = ClientInfo("127.0.0.1", sandbox, "https", "api.test", 443)
+    Exchange(client_info, sandbox, request, LIMITS, False).judge()
     left = [weakref.ref(each) for each in (sandbox.policy, sandbox.keyring)]
-    del sandbox, caller
-    forget_remembered()
+    del sandbox, client_info
+    caches.clear()
     gc.collect()
     assert [each() for each in left] == [None, None]
 

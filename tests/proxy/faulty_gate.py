@@ -8,15 +8,17 @@ from pkgutil import resolve_name
 BEFORE_SENDING = """
     proxy.accept:ClientConnection._identify proxy.tunnel:read_hello net.tls:Leaves.context
     policy:Site.decide proxy.http1.reader:Reader.request exchange.heads:read_request
-    exchange.caller:Caller.destination exchange.request_credentials:RequestCredentials._take
+    exchange.client_info:ClientInfo.destination
+    exchange.request_credentials:RequestCredentials._take
     exchange.exchange:Exchange.judge exchange.exchange:Exchange.read_body
-    exchange.exchange:Exchange.seal exchange.request_credentials:RequestCredentials.edits
-broker.store:SecretStore.value
+    exchange.exchange:Exchange.build_upstream_request
+    exchange.request_credentials:RequestCredentials.swap_fields
+    broker.store:SecretStore.value
     broker.store:SecretStore.known net.resolver:Resolver.addresses
-    policy:Site.check_address net.dialler:Dialler.dial exchange.exchange:Exchange.left
+    policy:Site.check_address net.dialler:Dialler.dial exchange.exchange:Exchange.mark_sent
 """.split()
 AFTER_SENDING = """
-    exchange.exchange:Exchange.read_response exchange.shield:body_scrubber
+    exchange.exchange:Exchange.read_response exchange.exchange:body_scrubber
     exchange.scrub:Scrubber.feed
 """.split()
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gatekeeper.exchange.caller import Caller
-from gatekeeper.exchange.message import NO_FIELDS, Request, Response, pack
+from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.message import NO_FIELDS, RequestHead, ResponseHead, pack
 from gatekeeper.exchange.protocols.strict import load_json
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
@@ -49,9 +49,9 @@ class Worker:
         call = {"name": name, "arguments": {"text": "a" * MIB}}
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call})
         fields = [(b"Host", b"api.test"), (b"Content-Type", b"application/json")]
-        request = Request(b"POST", b"/mcp", "2", pack(fields), None)
-        caller = Caller("127.0.0.1", self.sandbox, "https", "api.test", 443)
-        trip = HttpTransaction(self, caller, Side(), request)
+        request = RequestHead(b"POST", b"/mcp", "2", pack(fields), None)
+        client_info = ClientInfo("127.0.0.1", self.sandbox, "https", "api.test", 443)
+        trip = HttpTransaction(self, client_info, Side(), request)
         trip.start()
         trip.request_body(body.encode(), True)
         return trip
@@ -110,7 +110,7 @@ def test_bodies_whose_responses_go_on(kept):
         trips = [worker.post("read") for _ in range(REQUESTS)]
         await worker.settle()
         for trip in trips:
-            trip.response_head(Response(200, b"OK", "2", NO_FIELDS))
+            trip.response_head(ResponseHead(200, b"OK", "2", NO_FIELDS))
         assert worker.gate.activities == set(trips)
         assert kept() < MIB
 

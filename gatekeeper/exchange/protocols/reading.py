@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from gatekeeper.exchange import heads
-from gatekeeper.exchange.message import Request
+from gatekeeper.exchange.headers import ParsedRequestHeaders
+from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.protocols import git, graphql, mcp
 from gatekeeper.exchange.protocols.push import Push
 from gatekeeper.exchange.protocols.strict import Found, Head, Unreadable
@@ -29,14 +30,14 @@ class _Reader(NamedTuple):
     body: Callable[[Head, bytes], Found]
 
 
-_READERS = {
+READERS = {
     "git": _Reader(git.read_head, git.read_body),
     "graphql": _Reader(graphql.read_head, graphql.read_body),
     "mcp": _Reader(mcp.read_head, mcp.read_body),
 }
 
 
-class Reading:
+class ActionReader:
     def __init__(self, head: Head) -> None:
         self.actions: Actions | None = None  # None until the body has told
         self.push: Push | None = None  # if set, the start of the body is enough
@@ -49,8 +50,8 @@ class Reading:
     def begin(
         cls,
         site: Site,
-        request: Request,
-        notes: heads.ParsedRequestHeaders,
+        request: RequestHead,
+        headers: ParsedRequestHeaders,
         methods: tuple[str, ...],
         path: str,
         foreign: bool,
@@ -58,18 +59,18 @@ class Reading:
     ) -> Self | None:
         if not (protocols := site.protocols_for(methods, path, foreign)):
             return None
-        codings = [each for each in notes.tokens(b"content-encoding") if each != b"identity"]
+        codings = [each for each in headers.tokens(b"content-encoding") if each != b"identity"]
         query, kind = request.target.partition(b"?")[2], heads.content_type(request)
         self = cls(
             Head(methods[0], path, query, request.fields, kind, codings, request.length != 0)
         )
-        if len(methods) > 1 or request.websocket or b"content_encoding" in notes.lines:
+        if len(methods) > 1 or request.websocket or b"content_encoding" in headers.lines:
             self._give_up("it is a WebSocket, or overrides its method or its coding")
             return self
-        self._readers = [_READERS[name] for name in protocols]
+        self._readers = [READERS[name] for name in protocols]
         self._ask(lambda reader: reader.head(self._head))
         if self.actions is None:
-            if self._readers == [_READERS["git"]] and path.endswith(PUSHING):
+            if self._readers == [READERS["git"]] and path.endswith(PUSHING):
                 self.push = Push(bool(codings), limits.held_body_bytes)
             elif (request.length or 0) > limits.held_body_bytes:
                 self.actions, self._problem = (OTHER,), (Reason.BODY_TOO_LARGE, None)
@@ -122,6 +123,6 @@ class Reading:
         return refusal
 
     @property
-    def logged(self) -> Actions:
+    def logged_actions(self) -> Actions:
         actions = self.actions or ()
         return (*actions[:_LOGGED], "...") if len(actions) > _LOGGED else actions

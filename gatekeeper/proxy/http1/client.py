@@ -3,7 +3,7 @@
 from collections import defaultdict
 from time import monotonic
 
-from gatekeeper.exchange.message import Request
+from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.net.stream import Stream
@@ -63,7 +63,7 @@ class Http1Client(Activity):
         self.reused = True
         self._sent = self._answered = False
 
-    def send_head(self, request: Request, sink: ResponseSink) -> None:
+    def send_head(self, request: RequestHead, sink: ResponseSink) -> None:
         self._sink = sink
         self._chunked = request.length is None
         self._keep = not request.close

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from re import Match
 
-from gatekeeper.exchange.message import Fields, Request, Response
+from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.proxy import mitm
 from gatekeeper.proxy.http1 import express, syntax
 from gatekeeper.proxy.http1.syntax import Malformed, TooLarge, TooLong
@@ -56,19 +56,19 @@ class Reader:
         self.buffer, self._seen = buffer[end:], 0  # A malformed head stays, for the log.
         return line, fields
 
-    def request(self) -> Request | None:
+    def request(self) -> RequestHead | None:
         """The next head, if all of it is here. Raises Malformed."""
         if self.buffer[:1] == b"\r" and (empty := _EMPTY_LINES(self.buffer)):
             self.buffer, self._seen = self.buffer[empty.end() :], 0
         if found := self._head(syntax.request_line, True):
             method, target, minor = found[0].groups()
-            return Request(method, target, syntax.VERSIONS[minor], found[1])
+            return RequestHead(method, target, syntax.VERSIONS[minor], found[1])
         return None
 
-    def response(self) -> Response | None:
+    def response(self) -> ResponseHead | None:
         if found := self._head(syntax.status_line, False):
             minor, status, reason = found[0].groups(b"")
-            return Response(int(status), reason, syntax.VERSIONS[minor], found[1])
+            return ResponseHead(int(status), reason, syntax.VERSIONS[minor], found[1])
         return None
 
     def expect_body(self, length: int | None) -> None:

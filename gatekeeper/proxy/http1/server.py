@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from time import monotonic
 
-from gatekeeper.exchange.caller import Caller
-from gatekeeper.exchange.message import Fields, Request, Response
+from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.net.stream import Stream
@@ -22,10 +22,10 @@ _SKIP_BYTES = 64 * KIB
 _STEPS_A_TURN = 16  # so that a long pipeline does not hold up other clients
 
 # Offered each request, with the bytes behind it. True if it has taken the connection back.
-SendBack = Callable[[Request, bytes], bool]
+SendBack = Callable[[RequestHead, bytes], bool]
 
 
-def write_head(response: Response, extra: bytes = b"") -> bytes:
+def write_head(response: ResponseHead, extra: bytes = b"") -> bytes:
     return b"HTTP/1.1 %d %b%b%b\r\n" % (response.status, response.reason, response.fields, extra)
 
 
@@ -48,16 +48,16 @@ class Http1Server(Session):
         *("_reader", "_request", "_send_back", "_trip", "_until_close"),
     )
 
-    _request: Request
+    _request: RequestHead
 
     def __init__(
         self,
         origins: UpstreamPool,
         stream: Stream,
-        caller: Caller,
+        client_info: ClientInfo,
         send_back: SendBack | None = None,
     ) -> None:
-        super().__init__(origins.gate, stream, caller)
+        super().__init__(origins.gate, stream, client_info)
         self._origins = origins
         self._send_back = send_back
         self._trip: RequestSink | None = None
@@ -131,7 +131,7 @@ class Http1Server(Session):
             return False
         self._request, self._in_head, self.deadline = request, False, NEVER
         trip = self._trip = (self.gate.detour or HttpTransaction)(
-            self._origins, self.caller, self, request
+            self._origins, self.client_info, self, request
         )
         trip.start()
         if request.length != 0:
@@ -160,11 +160,11 @@ class Http1Server(Session):
 
     # For the trip.
 
-    def send_interim(self, response: Response) -> None:
+    def send_interim(self, response: ResponseHead) -> None:
         if self._request.version != "1.0":
             self.stream.write(write_head(response))
 
-    def send_head(self, response: Response) -> None:
+    def send_head(self, response: ResponseHead) -> None:
         request, extra = self._request, b""
         unknown = response.length is None
         self._until_close = unknown and (response.until_close or request.version == "1.0")

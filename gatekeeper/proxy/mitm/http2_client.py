@@ -6,7 +6,7 @@ from typing import Any
 
 from h2.errors import ErrorCodes
 
-from gatekeeper.exchange.message import Headers, Request, Response, pack
+from gatekeeper.exchange.message import Headers, RequestHead, ResponseHead, pack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.net.stream import Stream
@@ -49,7 +49,7 @@ class _Call(Channel):
         self.address = peer.address
         self.reused = peer.h2.highest_outbound_stream_id > 0
 
-    def send_head(self, request: Request, sink: ResponseSink) -> None:
+    def send_head(self, request: RequestHead, sink: ResponseSink) -> None:
         self.sink = sink
         self.number = self.peer.h2.get_next_available_stream_id()
         self.peer.channels[self.number] = self
@@ -75,7 +75,7 @@ class _Call(Channel):
         status = pseudo.get(b":status", b"")
         if not (len(pseudo) == 1 and len(status) == 3 and status.isdigit() and status >= b"100"):
             raise Refusal(Reason.BAD_RESPONSE)
-        response = Response(int(status), b"", "2", pack(headers), 0 if ended else None)
+        response = ResponseHead(int(status), b"", "2", pack(headers), 0 if ended else None)
         response.trailers_may_follow = not ended
         if self.sink:
             self.sink.response_head(response)

@@ -7,8 +7,8 @@ from typing import Any
 from h2.errors import ErrorCodes
 from hyperframe.frame import GoAwayFrame
 
-from gatekeeper.exchange.caller import Caller
-from gatekeeper.exchange.message import Headers, Request, Response, pack
+from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.message import Headers, RequestHead, ResponseHead, pack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB, MIB
 from gatekeeper.net.stream import Stream
@@ -34,7 +34,7 @@ _AUTHORITY = re.compile(rb"[^/?]+").fullmatch
 _PSEUDO = {b":method", b":scheme", b":path", b":authority"}
 
 
-def _request(fields: Headers, ended: bool) -> Request:
+def _request(fields: Headers, ended: bool) -> RequestHead:
     """In HTTP/1's shape. A whole URL is its target, so :scheme and :authority must agree too."""
     pseudo, headers = split_fields(fields)
     if pseudo.keys() | {b":authority"} != _PSEUDO:
@@ -62,11 +62,11 @@ def _request(fields: Headers, ended: bool) -> Request:
     if ended and method in (b"POST", b"PUT", b"PATCH") and b"content-length" not in names:
         headers.append((b"content-length", b"0"))
     target = b"%b://%b%b" % (scheme, authority, path)
-    return Request(method, target, "2", pack(headers), 0 if ended else None)
+    return RequestHead(method, target, "2", pack(headers), 0 if ended else None)
 
 
 class _Call(Channel):
-    request: Request
+    request: RequestHead
     trip: RequestSink | None = None
     _seen = 0
     _finished = False
@@ -110,13 +110,13 @@ class _Call(Channel):
         else:
             self.cut(True)
 
-    def send_interim(self, response: Response) -> None:
+    def send_interim(self, response: ResponseHead) -> None:
         self._send(response, False)
 
-    def send_head(self, response: Response) -> None:
+    def send_head(self, response: ResponseHead) -> None:
         self._send(response, response.length == 0 and not response.trailers_may_follow)
 
-    def _send(self, response: Response, last: bool) -> None:
+    def _send(self, response: ResponseHead, last: bool) -> None:
         if self.writable:
             status = (b":status", b"%d" % response.status)
             self.write_head([status, *lowered(response.fields)], last)
@@ -141,8 +141,8 @@ class _Call(Channel):
 class Http2Server(Peer[_Call], Session):
     _last_stream: int | None = None  # once we have said that we take no more
 
-    def __init__(self, origins: UpstreamPool, stream: Stream, caller: Caller) -> None:
-        Session.__init__(self, origins.gate, stream, caller)
+    def __init__(self, origins: UpstreamPool, stream: Stream, client_info: ClientInfo) -> None:
+        Session.__init__(self, origins.gate, stream, client_info)
         self._origins = MultiplexedUpstreamPool(origins)
         self.channels = {}
         self._unread = b""
@@ -187,7 +187,7 @@ class Http2Server(Peer[_Call], Session):
             return
         self.deadline = NEVER
         call.trip = (self.gate.detour or HttpTransaction)(
-            self._origins, self.caller, call, call.request
+            self._origins, self.client_info, call, call.request
         )
         call.trip.start()
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from gatekeeper.exchange.exchange import Exchange
-from gatekeeper.exchange.message import Fields, Request, Response
+from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.mitm.addons.pipe import Pipe
 from gatekeeper.proxy.pool import UpstreamPool
@@ -20,14 +20,14 @@ class AsOrigin(UpstreamPool):
     upload: Pipe
     download: Pipe
 
-    def __init__(self, real: UpstreamPool, begin: Callable[[Request], None]) -> None:
+    def __init__(self, real: UpstreamPool, begin: Callable[[RequestHead], None]) -> None:
         self.gate = real.gate
         self._begin = begin
 
     def take(self, exchange: Exchange, repeatable: bool) -> OriginSide:
         return self
 
-    def send_head(self, request: Request, sink: ResponseSink) -> None:
+    def send_head(self, request: RequestHead, sink: ResponseSink) -> None:
         self._begin(request)
 
     def send_body(self, data: bytes, last: bool) -> None:
@@ -41,15 +41,17 @@ class AsOrigin(UpstreamPool):
 
 
 class AsClient:
-    def __init__(self, upload: Pipe, download: Pipe, interim: Callable[[Response], None]) -> None:
+    def __init__(
+        self, upload: Pipe, download: Pipe, interim: Callable[[ResponseHead], None]
+    ) -> None:
         self.trailers: Fields | None = None
         self.unannounced = False  # the body may not be whole
         self._upload, self._download = upload, download
         self._interim = interim
-        self._head: Response | Refusal | None = None
+        self._head: ResponseHead | Refusal | None = None
         self._answered = asyncio.Event()
 
-    async def head(self) -> Response:
+    async def head(self) -> ResponseHead:
         await self._answered.wait()
         if isinstance(self._head, Refusal):
             raise self._head
@@ -62,10 +64,10 @@ class AsClient:
         self._answered.set()
         self._download.fail(refusal)
 
-    def send_interim(self, response: Response) -> None:
+    def send_interim(self, response: ResponseHead) -> None:
         self._interim(response)
 
-    def send_head(self, response: Response) -> None:
+    def send_head(self, response: ResponseHead) -> None:
         self._head = self._head or response
         self._answered.set()
 

@@ -9,14 +9,14 @@ import time
 
 from mitmproxy import connection, http
 
-from gatekeeper.exchange.caller import Caller
+from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import (
     TOKEN,
     Fields,
     Headers,
-    Request,
-    Response,
+    RequestHead,
+    ResponseHead,
     find_control,
     pack,
     unpack,
@@ -27,11 +27,11 @@ _VERSIONS = {"1.0": b"HTTP/1.0", "1.1": b"HTTP/1.1", "2": b"HTTP/2.0"}
 _NAME = re.compile(TOKEN).fullmatch
 
 
-def new_flow(exchange: Exchange, request: Request, hidden: set[bytes]) -> http.HTTPFlow:
+def new_flow(exchange: Exchange, request: RequestHead, hidden: set[bytes]) -> http.HTTPFlow:
     site, sandbox, now = exchange.site, exchange.sandbox, time.time()
     tls = site.scheme == "https"
     flow = http.HTTPFlow(
-        connection.Client(peername=(exchange.caller.address, 0), sockname=("", 0), tls=tls),
+        connection.Client(peername=(exchange.client_info.address, 0), sockname=("", 0), tls=tls),
         connection.Server(address=(site.host, site.port), tls=tls),
         live=True,
     )
@@ -49,7 +49,7 @@ def new_flow(exchange: Exchange, request: Request, hidden: set[bytes]) -> http.H
     return flow
 
 
-def new_response(head: Response) -> http.Response:
+def new_response(head: ResponseHead) -> http.Response:
     version, headers = _VERSIONS[head.version], tuple(unpack(head.fields))
     return http.Response(version, head.status, head.reason, headers, None, None, time.time(), None)
 
@@ -81,8 +81,8 @@ def _framed(headers: Headers, length: int | None) -> Fields:
 
 
 def request_from(
-    message: http.Request, length: int | None, asked: Request, caller: Caller
-) -> tuple[Caller, Request]:
+    message: http.Request, length: int | None, asked: RequestHead, client_info: ClientInfo
+) -> tuple[ClientInfo, RequestHead]:
     """The caller is new: it stands for a tunnel to wherever the request now points."""
     data = message.data
     method, target, port = bytes(data.method), bytes(data.path), data.port
@@ -94,20 +94,20 @@ def request_from(
     if asked.version == "2":
         fields = pack((name.lower(), value) for name, value in unpack(fields))
     return (
-        Caller(
-            caller.address,
-            caller.sandbox,
+        ClientInfo(
+            client_info.address,
+            client_info.sandbox,
             "https" if data.scheme == b"https" else "http",
             normalise_host(data.host),
             port,
         ),
-        Request(method, target, asked.version, fields, length),
+        RequestHead(method, target, asked.version, fields, length),
     )
 
 
 def response_from(
-    message: http.Response, length: int | None, method: bytes, head: Response | None
-) -> Response:
+    message: http.Response, length: int | None, method: bytes, head: ResponseHead | None
+) -> ResponseHead:
     """`head` is the origin's, if there is one."""
     status, reason = message.data.status_code, message.data.reason
     switched = head is not None and head.status == 101
@@ -118,11 +118,11 @@ def response_from(
     headers = checked(message.headers)
     if switched or status in (204, 304) or method == b"HEAD":
         # Its Content-Length frames nothing, and may describe another response.
-        return Response(status, reason, "1.1", pack(headers))
+        return ResponseHead(status, reason, "1.1", pack(headers))
     if length == 0 and "content-length" not in message.headers:
         headers.append((b"Content-Length", b"0"))
     # As in HTTP/2, the length is then known without a header, unless the close is to end it.
     until_close = length is None and head is not None and head.until_close
-    response = Response(status, reason, "1.1" if until_close else "2", _framed(headers, length))
+    response = ResponseHead(status, reason, "1.1" if until_close else "2", _framed(headers, length))
     response.trailers_may_follow = head is not None and head.trailers_may_follow
     return response

@@ -11,9 +11,9 @@ from typing import Any
 from mitmproxy.exceptions import OptionsError
 from msgspec.structs import replace
 
-from gatekeeper.exchange.caller import Caller
+from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange
-from gatekeeper.exchange.message import Request
+from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Policy, Site
 from gatekeeper.policy.errors import printable
@@ -93,18 +93,24 @@ class Addons:
         return tuple(addon for addon in self._addons if addon.spec.covers(host))
 
     def _detour(
-        self, origins: UpstreamPool, caller: Caller, client: ClientSide, request: Request
+        self,
+        origins: UpstreamPool,
+        client_info: ClientInfo,
+        client: ClientSide,
+        request: RequestHead,
     ) -> RequestSink:
-        host = caller.host or self._host_of(caller, request)
+        host = client_info.host or self._host_of(client_info, request)
         if host and not self._covering(host):
-            return HttpTransaction(origins, caller, client, request)
-        return Stage(origins, caller, client, request, self._thread, self._covering).outer
+            return HttpTransaction(origins, client_info, client, request)
+        return Stage(origins, client_info, client, request, self._thread, self._covering).outer
 
-    def _host_of(self, caller: Caller, request: Request) -> str | None:
+    def _host_of(self, client_info: ClientInfo, request: RequestHead) -> str | None:
         """Outside a named tunnel only the request tells. None if it is going to be refused."""
-        assert caller.sandbox is not None
+        assert client_info.sandbox is not None
         gate = self._gate
-        trial = Exchange(caller, caller.sandbox, replace(request), gate.limits, gate.observe)
+        trial = Exchange(
+            client_info, client_info.sandbox, replace(request), gate.limits, gate.observe
+        )
         with suppress(Exception):
             trial.judge()
             return trial.site.host

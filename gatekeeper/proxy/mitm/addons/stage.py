@@ -9,8 +9,8 @@ from mitmproxy import http
 from msgspec.structs import replace
 
 from gatekeeper.audit.event import Event
-from gatekeeper.exchange.caller import Caller
-from gatekeeper.exchange.message import NO_FIELDS, Request, Response, pack, unpack, without
+from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.message import NO_FIELDS, RequestHead, ResponseHead, pack, unpack, without
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.mitm.addons import events, flows, frames
 from gatekeeper.proxy.mitm.addons.ends import AsClient, AsOrigin
@@ -27,22 +27,22 @@ from gatekeeper.reasons import Reason
 
 class Stage:
     # Known once the policy has allowed the request.
-    _asked: Request
+    _asked: RequestHead
     _reads_frames: bool
 
     def __init__(
         self,
         origins: UpstreamPool,
-        caller: Caller,
+        client_info: ClientInfo,
         client: ClientSide,
-        request: Request,
+        request: RequestHead,
         thread: AddonThread,
         covering: Callable[[str], tuple[Addon, ...]],
     ) -> None:
         self._origins, self._gate = origins, origins.gate
         self._thread, self._covering = thread, covering
         as_origin = AsOrigin(origins, self._begin)
-        self.outer = Outer(as_origin, caller, client, request, self._outer_ended)
+        self.outer = Outer(as_origin, client_info, client, request, self._outer_ended)
         self._upload = as_origin.upload = Pipe(self.outer.origin_congested)
         self._download = as_origin.download = Pipe(self._hold_origin_back)
         self._as_client = AsClient(self._upload, self._download, self._send_head)
@@ -52,7 +52,7 @@ class Stage:
         self._held = Held(self._gate, self.outer)
         self._changed = self._relayed = self._dismissed = self._closed = False
 
-    def _begin(self, request: Request) -> None:
+    def _begin(self, request: RequestHead) -> None:
         """The policy has allowed it."""
         exchange = self.outer.exchange
         addons = self._covering(exchange.site.host)
@@ -99,7 +99,7 @@ class Stage:
         elif plan.readers and flow.request.raw_content is None:
             self._held.check(asked.length or 0, plan)
             if asked.expects_continue:
-                self._send_head(Response(100, b"Continue", "1.1", NO_FIELDS))
+                self._send_head(ResponseHead(100, b"Continue", "1.1", NO_FIELDS))
                 asked = replace(asked, expects_continue=False)
             await self._held.gather(hooks, plan, self._upload, flow.request)
         whole = flow.request.raw_content is not None
@@ -112,15 +112,19 @@ class Stage:
             if whole and body is None:
                 raise ValueError
             length = len(body) if body is not None else None if plan.filters else asked.length
-            caller, request = flows.request_from(
-                flow.request, length, asked, self.outer.exchange.caller
+            client_info, request = flows.request_from(
+                flow.request, length, asked, self.outer.exchange.client_info
             )
         if not asked.expects_continue and b"\nexpect:" in request.fields.lower():
             request.fields = without(request.fields, b"expect")
         site = self.outer.exchange.site
-        moved = (site.scheme, site.host, site.port) != (caller.protocol, caller.host, caller.port)
+        moved = (site.scheme, site.host, site.port) != (
+            client_info.protocol,
+            client_info.host,
+            client_info.port,
+        )
         self._changed = moved or (asked.method, asked.target) != (request.method, request.target)
-        inner = Leg(self._origins, caller, self._as_client, request, self._inner_ended)
+        inner = Leg(self._origins, client_info, self._as_client, request, self._inner_ended)
         self._inner = inner
         inner.open_line_at, inner.event_id = self.outer.open_line_at, self.outer.event_id
         inner.open_line_at = min(inner.open_line_at, time.monotonic() + 1)
@@ -149,7 +153,7 @@ class Stage:
 
     # The response.
 
-    async def _response(self, hooks: Hooks, head: Response) -> None:
+    async def _response(self, hooks: Hooks, head: ResponseHead) -> None:
         flow = hooks.flow
         flow.response = flows.new_response(head)
         plan = await hooks.plan("response")
@@ -173,7 +177,7 @@ class Stage:
         else:
             await self._answer(hooks, None if hooks.author else head)
 
-    async def _answer(self, hooks: Hooks, head: Response | None) -> None:
+    async def _answer(self, hooks: Hooks, head: ResponseHead | None) -> None:
         """Sends a response that is all here."""
         message = hooks.flow.response
         assert message is not None
@@ -192,7 +196,7 @@ class Stage:
         await self._download.pour(b"" if response.length == 0 else body, True, self._send_body)
 
     async def _stream_response(
-        self, hooks: Hooks, plan: Plan, head: Response, message: http.Response
+        self, hooks: Hooks, plan: Plan, head: ResponseHead, message: http.Response
     ) -> None:
         with hooks.reading():
             length = None if plan.filters else head.length
@@ -221,7 +225,7 @@ class Stage:
         if self._as_client.unannounced and not self.outer.event:
             self.outer.response_unannounced()
 
-    async def _websocket(self, hooks: Hooks, head: Response, message: http.Response) -> None:
+    async def _websocket(self, hooks: Hooks, head: ResponseHead, message: http.Response) -> None:
         assert self._inner is not None
         to_origin = self._inner.request_body
         with hooks.reading():
@@ -242,7 +246,7 @@ class Stage:
         if trailers := self._as_client.trailers:
             message.trailers = http.Headers(unpack(trailers))
 
-    def _send_head(self, response: Response) -> None:
+    def _send_head(self, response: ResponseHead) -> None:
         if not self.outer.event:
             self.outer.response_head(response)
 

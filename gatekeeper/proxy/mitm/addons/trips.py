@@ -6,10 +6,9 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from gatekeeper.audit.event import Event
-from gatekeeper.broker.store import SecretStore
-from gatekeeper.exchange.caller import Caller
+from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange
-from gatekeeper.exchange.message import Request
+from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.proxy.pool import UpstreamPool
@@ -25,12 +24,12 @@ class Leg(HttpTransaction):
     def __init__(
         self,
         origins: UpstreamPool,
-        caller: Caller,
+        client_info: ClientInfo,
         client: ClientSide,
-        request: Request,
+        request: RequestHead,
         ended: Ended,
     ) -> None:
-        super().__init__(origins, caller, client, request)
+        super().__init__(origins, client_info, client, request)
         self.refusal: Refusal | None = None
         self.event: Event | None = None
         self._ended = ended
@@ -59,16 +58,22 @@ class Outer(Leg):
     def __init__(
         self,
         origins: UpstreamPool,
-        caller: Caller,
+        client_info: ClientInfo,
         client: ClientSide,
-        request: Request,
+        request: RequestHead,
         ended: Ended,
     ) -> None:
-        super().__init__(origins, caller, client, request, ended)
-        gate, sandbox = origins.gate, cast(Sandbox, _Unmetered(caller.sandbox))
+        super().__init__(origins, client_info, client, request, ended)
+        gate, sandbox = origins.gate, cast(Sandbox, _Unmetered(client_info.sandbox))
         self.exchange = self._exchange = _Unsealed(
-            caller, sandbox, request, gate.limits, gate.observe
+            client_info, sandbox, request, gate.limits, gate.observe
         )
+
+    def _build_upstream_request(self, body: bytes | None) -> tuple[RequestHead, bytes | None]:
+        request = self.exchange.request
+        if body is None:
+            return request, None
+        return replace(request, length=len(body), expects_continue=False), body
 
     def origin_congested(self, full: bool) -> None:
         if self.event is None:  # by then the connection may be serving another request
@@ -76,16 +81,7 @@ class Outer(Leg):
 
 
 class _Unsealed(Exchange):
-    """Never asks for a secret."""
-
-    def seal(self, vault: SecretStore, body: bytes | None) -> tuple[Request, bytes | None]:
-        if body is None:
-            return self.request, None
-        return replace(self.request, length=len(body), expects_continue=False), body
-
-    def left(self) -> None:
-        """No secret has, and the inner trip answers for what is still to be sealed."""
-        self._left = True
+    """Its request goes to the addons, so no secret leaves with it."""
 
     def event(self, refusal: Refusal | None) -> Event:
         event = super().event(refusal)

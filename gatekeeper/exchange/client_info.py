@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Literal
 
 from gatekeeper.audit.event import Event, Protocol
 from gatekeeper.exchange.attempts import secrets_in_head
-from gatekeeper.exchange.message import Request
+from gatekeeper.exchange.caches import host_and_port
+from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
-from gatekeeper.policy import BadName, format_authority, parse_authority
+from gatekeeper.policy import BadName, format_authority
 from gatekeeper.policy.targets import DEFAULT_PORT
 from gatekeeper.reasons import Reason
 
@@ -21,22 +21,17 @@ _ABSOLUTE = re.compile(rb"(?i)(https?)://([^/?]+)(.*)").fullmatch
 _MAX_AUTHORITY = 300
 
 
-@lru_cache(4096)
-def _parse(text: bytes, default_port: int | None) -> tuple[str, int]:
-    return parse_authority(text.decode(), default_port)
-
-
 def authority(text: bytes, default_port: int | None) -> tuple[str, int]:
     try:
         if len(text) <= _MAX_AUTHORITY:
-            return _parse(text, default_port)
+            return host_and_port(text, default_port)
     except (BadName, UnicodeDecodeError):
         pass
     raise Refusal(Reason.BAD_REQUEST, "it names no valid host and port")
 
 
 @dataclass(slots=True)
-class Caller:
+class ClientInfo:
     address: str
     sandbox: Sandbox | None = None
     protocol: Protocol = "http"
@@ -45,7 +40,7 @@ class Caller:
     port: int | None = None
     _agreed: bytes | None = None  # a Host that is known to name them
 
-    def destination(self, request: Request, named: bytes | None) -> tuple[Scheme, str, int]:
+    def destination(self, request: RequestHead, named: bytes | None) -> tuple[Scheme, str, int]:
         """Where the request goes. `named` is its Host. Leaves it in origin form, with a Host."""
         scheme: Scheme = "https" if self.protocol == "https" else "http"
         host, port, target = self.host, self.port, request.target
@@ -105,7 +100,7 @@ class Caller:
         return conclude(event, refusal, waived)
 
 
-def _pathless(request: Request, query: bytes) -> bytes:
+def _pathless(request: RequestHead, query: bytes) -> bytes:
     """The target for a URL without a path (RFC 9112 sections 3.2.1 and 3.2.4)."""
     return b"*" if request.method == b"OPTIONS" and not query else b"/" + query
 

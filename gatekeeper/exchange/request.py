@@ -1,0 +1,245 @@
+"""The one judge of HTTP requests. The gate, `policy test` and `policy explain` all call it.
+
+    judge_head ──> no `body_uses` ────────────────────────────────> allowed
+        │                                                            ^  ^
+        └──> the driver holds the body ──> judge_body_start ─────────┘  │  (a git push)
+                                                 └──> judge_body ───────┘
+
+Each step either returns or raises a Refusal. `judge_again` follows a change of policy, and
+`check_address` a look-up. No step does I/O, reads a clock or sees a secret's value.
+"""
+
+import string
+from enum import Enum, auto
+from urllib.parse import quote_from_bytes
+
+from gatekeeper.exchange import caches, heads, mirror, sigv4
+from gatekeeper.exchange.bodies import FormField, form_fields
+from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.credentials import is_name_alone, method_overrides, pairs
+from gatekeeper.exchange.headers import ParsedRequestHeaders
+from gatekeeper.exchange.message import RequestHead
+from gatekeeper.exchange.protocols.reading import ActionReader
+from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.request_credentials import RequestCredentials, out_of_scope
+from gatekeeper.identity import Sandbox
+from gatekeeper.limits import Limits
+from gatekeeper.policy import Decision, Secret, Site
+from gatekeeper.policy.positions import CREDENTIAL_HEADERS
+from gatekeeper.reasons import Reason
+
+_FORM_TYPES = (b"application/x-www-form-urlencoded", b"multipart/")
+_MAX_METHODS = 8
+_UPLOAD_HINT = (
+    " A form could override its method. For large uploads, allow this path in a rule without"
+    " `methods`, and let no deny or secret limit its methods."
+)
+UNDECIDED = Decision(False, Reason.HOST_NOT_ALLOWED)
+
+
+class BodyUse(Enum):
+    """Why a request's body must be held before the request may leave."""
+
+    ACTIONS = auto()  # A rule limits what the request may do inside its protocol.
+    FIELDS = auto()  # A field could override the method, or hold a credential.
+    HASH = auto()  # An AWS signature covers the body.
+
+
+class RequestVerdict:
+    """What the judge has found out about one request. It stays readable after a refusal."""
+
+    __slots__ = (
+        *("_limits", "_observe", "action_reader", "body_uses", "credentials", "decision"),
+        *("dialled", "headers", "message_secrets", "methods", "path", "request", "sandbox"),
+        *("signing", "site", "waived"),
+    )
+
+    # These are set once the destination is known, which is when `path` is not empty.
+    headers: ParsedRequestHeaders
+    site: Site
+    dialled: Site  # This is the site's mirror, if it has one.
+
+    def __init__(
+        self, sandbox: Sandbox, request: RequestHead, limits: Limits, observe: bool
+    ) -> None:
+        self.sandbox = sandbox
+        self.request = request
+        self._limits = limits
+        self._observe = observe
+        self.methods: tuple[str, ...] = ()  # The method on the wire comes before its overrides.
+        self.path = ""
+        self.decision = UNDECIDED
+        self.waived: Refusal | None = None  # `--observe` let the request through in spite of this.
+        self.body_uses: tuple[BodyUse, ...] = ()
+        self.credentials: RequestCredentials | None = None
+        self.message_secrets: tuple[Secret, ...] = ()  # These may go into WebSocket messages.
+        self.signing: sigv4.Signing | None = None
+        self.action_reader: ActionReader | None = None
+
+    def judge_head(self, client_info: ClientInfo) -> None:
+        """Judges all that the head shows, and leaves the request in origin form."""
+        request, keyring = self.request, self.sandbox.keyring
+        watched = keyring.credential_headers if keyring.secrets else None
+        headers = heads.read_request(request, watched)
+        self.methods = (request.method.decode(),)
+        site = self.sandbox.policy.site(*client_info.destination(request, headers.host))
+        self.site, self.dialled = site, site.mirror or site
+        if site.mirror:
+            mirror.drop_credentials(request, keyring, site)
+            headers = heads.read_request(request, watched)
+        elif site.rules.denies_foreign and not watched:
+            headers = heads.read_request(request, CREDENTIAL_HEADERS)
+        self.headers = headers
+
+        path, _, query = request.target.partition(b"?")
+        self.path = path.decode() if path.isascii() else quote_from_bytes(path, string.punctuation)
+        fields: list[FormField] = [*pairs(request.target, len(path) + 1)] if query else []
+        if headers.overrides or fields:
+            self._add_overrides(headers.overrides, fields)
+        if keyring.secrets or site.rules.denies_foreign:
+            self._find_credentials(path, fields)
+        if site.rules.protocols:
+            self.action_reader = self._read_actions()
+        self._decide()
+        if request.length != 0:
+            self._plan_body()
+
+    def judge_body_start(self, data: bytes, last: bool) -> bool:
+        """Takes each piece of a held body. Returns True when the rest need not be held."""
+        reader = self.action_reader
+        if not (reader and reader.push and reader.feed(data, last)):
+            return False
+        self._decide()
+        return self.body_uses == (BodyUse.ACTIONS,)
+
+    def judge_body(self, body: bytes) -> None:
+        """Judges a held body, once all of it has arrived."""
+        if self.action_reader and self.action_reader.feed(body, True):
+            self._decide()
+        if not body or BodyUse.FIELDS not in self.body_uses:
+            return
+        if self.headers.tokens(b"content-encoding") not in ([], [b"identity"]):
+            raise Refusal(Reason.BODY_UNREADABLE, "it is compressed")
+        content_type = heads.content_type(self.request)
+        form = list(form_fields(body, content_type))
+        self._add_overrides([], form)
+        if self.credentials:
+            self.credentials = self.credentials.with_body(body, content_type, form)
+        self._check_scope()
+        self._decide()
+
+    def judge_again(self) -> None:
+        """Judges what is known of the request by the sandbox's present policy."""
+        old = self.site
+        site = self.sandbox.policy.site(old.scheme, old.host, old.port)
+        if site.forward != old.forward:
+            raise Refusal(Reason.REVOKED, "the host's mirror has changed")
+        self.site, self.dialled = site, site.mirror or site
+        self._check_scope()
+        self._decide()
+
+    def check_address(self, address: str) -> None:
+        if (decision := self.site.check_address(self.decision, address)) is not self.decision:
+            raise Refusal.of(decision)
+
+    def check_body_size(self, size: int) -> None:
+        """Refuses a held body that is, or will be, larger than the limit."""
+        if size > (limit := self._limits.held_body_bytes):
+            refusal = Refusal(Reason.BODY_TOO_LARGE, f"{limit:,} bytes", rule=self.decision.rule)
+            if BodyUse.FIELDS in self.body_uses and self.decision.method_bound:
+                refusal.message += _UPLOAD_HINT
+            raise refusal
+
+    def secrets_in_scope(self) -> list[str]:
+        """Names the secrets that may go with this request, whether or not it asks for them."""
+        path = self.site.base + self.path
+        return [secret.name for secret in self.site.secrets if secret.covers(self.methods, path)]
+
+    def needs_body_fields(self) -> bool:
+        """Says whether a form's or a JSON body's fields could change the verdict."""
+        content_type = heads.content_type(self.request).lower()
+        # Rack takes a body without a type for a form.
+        is_form = not content_type or content_type.startswith(_FORM_TYPES)
+        for secret in self.site.secrets:
+            if kinds := {place.kind for place in secret.positions} & {"form", "json"}:
+                typed = "form" in kinds if is_form else "json" in kinds and b"json" in content_type
+                # Many origins ignore the type, so within the secret's scope every body is read.
+                if typed or secret.covers(self.methods, self.site.base + self.path):
+                    return True
+        may_override = self.methods[0] == "POST" and self.decision.method_bound
+        return may_override and is_form and not self._observe
+
+    def _add_overrides(self, in_headers: list[bytes], fields: list[FormField]) -> None:
+        self.methods = tuple(dict.fromkeys((*self.methods, *method_overrides(in_headers, fields))))
+        if len(self.methods) > _MAX_METHODS:
+            raise Refusal(Reason.BAD_REQUEST, "it overrides its method too often")
+
+    def _find_credentials(self, path: bytes, query: list[FormField]) -> None:
+        keyring, site, headers = self.sandbox.keyring, self.site, self.headers
+        if keyring.signers:
+            logins = headers.values(b"authorization")
+            self.signing = sigv4.recognise(keyring, site, self.request, logins, query)
+        in_scope = self.secrets_in_scope()
+        find = caches.request_credentials if headers.cacheable else RequestCredentials
+        found = find(keyring, site, headers, *in_scope)
+        self.credentials = found.with_target(path, query) if query or keyring.in_path else found
+        if self.request.websocket:
+            self.message_secrets = tuple(
+                secret
+                for secret in site.secrets
+                if secret.name in in_scope and any(p.kind == "websocket" for p in secret.positions)
+            )
+
+    def _read_actions(self) -> ActionReader | None:
+        foreign = bool(self.credentials and self.credentials.foreign)
+        return ActionReader.begin(
+            self.site, self.request, self.headers, self.methods, self.path, foreign, self._limits
+        )
+
+    def _plan_body(self) -> None:
+        may_have_fields = self.sandbox.keyring.in_body or self.decision.method_bound
+        if may_have_fields and self.needs_body_fields():
+            self.body_uses += (BodyUse.FIELDS,)
+        if self.signing and self.signing.payload is None:
+            self.body_uses += (BodyUse.HASH,)
+        if self.body_uses:
+            self.check_body_size(self.request.length or 0)
+        if self.action_reader and self.action_reader.actions is None:
+            self.body_uses += (BodyUse.ACTIONS,)
+
+    def _check_scope(self) -> None:
+        """An override in the body, or a new policy, can put a secret out of scope."""
+        if self.signing:
+            self.signing.check(self.site)
+        if self.credentials:
+            in_scope = self.secrets_in_scope()
+            for name in self.credentials.used.keys() - in_scope:
+                raise out_of_scope(self.credentials.used[name])
+            if any(secret.name not in in_scope for secret in self.message_secrets):
+                raise Refusal(Reason.SECRET_OUT_OF_SCOPE)
+
+    def _decide(self) -> None:
+        foreign = self.credentials.foreign if self.credentials else None
+        site, websocket, reader = self.site, self.request.websocket, self.action_reader
+        if reader is None:
+            decision = site.decide(self.methods, self.path, websocket, foreign is not None)
+        elif reader.actions is not None:
+            decision = site.decide_actions(
+                self.methods, self.path, websocket, foreign is not None, reader.actions
+            )
+        else:
+            return  # Only the body can tell, and the request is held until it has.
+        self.decision = decision
+        if decision.allowed:
+            return
+        refusal = reader.refusal(decision) if reader else Refusal.of(decision)
+        if refusal.flagged:
+            refusal.detail = foreign
+            refusal.message += f" It is in the {foreign}."
+            # Given user@host, git tries the name alone before it asks for a password.
+            logins = self.headers.values(b"authorization")
+            if logins and self.path.endswith("/info/refs") and is_name_alone(logins[0]):
+                refusal.challenge(401)
+        if not self._observe:
+            raise refusal
+        self.waived = refusal

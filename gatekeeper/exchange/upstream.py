@@ -1,0 +1,54 @@
+"""Builds what goes to the origin. No other module puts a secret's value into a request."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from gatekeeper.exchange import mirror
+from gatekeeper.exchange.credentials import SecretValues
+from gatekeeper.exchange.message import RequestHead, without
+from gatekeeper.exchange.request import RequestVerdict
+from gatekeeper.exchange.scrub import Matcher
+
+_METHODS_WITH_BODY = frozenset({b"POST", b"PUT", b"PATCH"})
+
+
+class FetchedSecrets(Struct, frozen=True):
+    """What the driver has fetched for one allowed request."""
+
+    values: SecretValues  # These are for the verdict's `credentials.used` and `message_secrets`.
+    matcher: Matcher | None = None  # It finds every value that the response must not show.
+    signing_time: datetime | None = None  # It is needed when the verdict has a `signing`.
+
+
+NO_SECRETS = FetchedSecrets({})
+
+
+def build_upstream_request(
+    verdict: RequestVerdict, secrets: FetchedSecrets, body: bytes | None
+) -> tuple[RequestHead, bytes | None]:
+    """Returns copies of the head and of a held body. The verdict keeps only placeholders."""
+    request, site, credentials = verdict.request, verdict.site, verdict.credentials
+    target, length = request.target, request.length
+    if credentials and site.guarded:
+        keep_cookies = verdict.decision.foreign_ok or verdict.waived is not None
+        fields = credentials.swap_fields(request.fields, secrets.values, keep_cookies)
+        target = credentials.swap_target(target, secrets.values)
+        body = body and credentials.swap_body(body, secrets.values)
+    else:
+        fields = verdict.headers.edits.apply(request.fields)
+    if body is not None:
+        if len(body) != length or verdict.headers.expects_continue:
+            fields = without(fields, b"content-length", b"expect")
+            fields += b"Content-Length: %d\r\n" % len(body)
+        length = len(body)
+    # An origin that ignores such a body would take it for a request that nobody judged.
+    close = length != 0 and request.method not in _METHODS_WITH_BODY
+    upstream = RequestHead(request.method, target, request.version, fields, length, close)
+    if site.forward:
+        mirror.readdress(upstream, site.forward)
+    if signing := verdict.signing:
+        assert secrets.signing_time is not None
+        value = secrets.values[signing.secret.name]
+        upstream.fields = signing.sign(upstream, body, value, secrets.signing_time)
+    return upstream, body

@@ -1,0 +1,39 @@
+"""Fetches the secret values that an allowed request needs, which `exchange` cannot do itself."""
+
+from datetime import UTC, datetime
+from functools import partial
+
+from gatekeeper.broker.sources import Unavailable
+from gatekeeper.broker.store import SecretStore
+from gatekeeper.exchange.caches import secret_matcher
+from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.request import RequestVerdict
+from gatekeeper.exchange.scrub import Matcher, RotatingMatcher
+from gatekeeper.exchange.upstream import NO_SECRETS, FetchedSecrets
+from gatekeeper.reasons import Reason
+
+
+def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets:
+    """Never blocks. It raises Pending for a value that is on its way, and a Refusal for none."""
+    sandbox, at_host = verdict.sandbox, verdict.site.secrets
+    if not (at_host and verdict.credentials):
+        return NO_SECRETS
+    values = {}
+    for secret in (*verdict.credentials.used.values(), *verdict.message_secrets):
+        try:
+            values[secret.name] = store.value(sandbox, secret)
+        except Unavailable as error:
+            refusal = Refusal(Reason.SECRET_UNAVAILABLE, secret.name, rule=secret.where)
+            # The cause names the operator's files, so only the log gets it.
+            refusal.detail = f"{secret.name}: {error}"
+            raise refusal from None
+
+    # The response must show none of this host's secrets, whichever the request has used.
+    known = store.known(sandbox, at_host, fetch=True)
+    matcher: Matcher | None
+    if not all(secret.fixed for secret in at_host):
+        sent = partial(store.sent, sandbox, at_host)
+        matcher = RotatingMatcher(known, sent, partial(secret_matcher, sandbox))
+    else:
+        matcher = secret_matcher(sandbox, known) if known else None
+    return FetchedSecrets(values, matcher, datetime.now(UTC) if verdict.signing else None)
