@@ -20,6 +20,7 @@ from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.http1.reader import Reader
 from gatekeeper.proxy.http1.syntax import Malformed
 from gatekeeper.proxy.pool import UpstreamPool
+from gatekeeper.reasons import Reason
 from tests.support.hellos import client_hello, in_records
 
 ALPN = 16
@@ -121,7 +122,7 @@ class Nowhere:
 
     async def dial(self, site, decision):
         self.asked.add((site.scheme, site.host, site.port))
-        raise DialError("connect_failed", "there is no network")
+        raise DialError(Reason.CONNECT_FAILED, "there is no network")
 
 
 class Tokens:
