@@ -1,23 +1,30 @@
-"""Events that cannot each have a line, summed up in bounded memory."""
+"""Sums up events that cannot each have a line, in bounded memory."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from copy import copy
 
-from gatekeeper.audit.event import Event
+from msgspec.structs import replace
 
-# For one sandbox. Further destinations are summed by reason alone.
+from gatekeeper.audit.event import Event
+from gatekeeper.audit.lines import LINE_BYTES
+from gatekeeper.reasons import Reason
+
+# How many summaries of one allowance keep their request, in all and at one destination.
+REQUESTS = 200
+REQUESTS_PER_DESTINATION = 50
+# How many more keep at least their destination. The rest are summed up by reason alone.
 DESTINATIONS = 100
 
-# Failures before anything is sent. The others tell of traffic that did leave, so keep their lines.
+# These fail before anything is sent. Other errors tell of traffic that left, so they keep a line.
 _EARLY_ERRORS = frozenset(
     {
-        "client_tls_failed",
-        "connect_failed",
-        "connect_timeout",
-        "resolve_failed",
-        "secret_unavailable",
-        "upstream_proxy_failed",
-        "upstream_tls_failed",
+        Reason.CLIENT_TLS_FAILED,
+        Reason.CONNECT_FAILED,
+        Reason.CONNECT_TIMEOUT,
+        Reason.RESOLVE_FAILED,
+        Reason.SECRET_UNAVAILABLE,
+        Reason.UPSTREAM_PROXY_FAILED,
+        Reason.UPSTREAM_TLS_FAILED,
     }
 )
 _KEPT_IF_EQUAL = (
@@ -33,46 +40,82 @@ _KEPT_IF_EQUAL = (
     "forwarded_to",
 )
 
-Source = tuple[str | None, bool]
+type _Key = tuple[object, ...]
+
+
+# Events of one allowance share a budget of lines. A flood in one hides nothing in another.
+type Allowance = tuple[str | None, bool, bool]
+
+
+def allowance_of(event: Event) -> Allowance:
+    return event.sandbox, event.flagged, bool(event.secrets)
 
 
 def is_refusal(event: Event) -> bool:
-    """Was it stopped before anything left?"""
-    if event.reason == "bad_request":
-        return event.path is None  # otherwise it may have gone bad halfway through its body
+    """Return whether the gate stopped it before anything left."""
+    if event.reason == Reason.BAD_REQUEST:
+        # A request that has a path may have become malformed halfway through its body.
+        return event.path is None
     if event.verdict == "deny":
-        return event.reason not in ("revoked", "expired")
+        return event.reason not in (Reason.REVOKED, Reason.EXPIRED)
     return event.verdict == "error" and event.reason in _EARLY_ERRORS
-
-
-def source(event: Event) -> Source:
-    """Allowances are per source: noise hides neither another sandbox's events nor flagged ones."""
-    return event.sandbox, event.flagged
 
 
 class Summaries:
     def __init__(self) -> None:
-        self._sources: defaultdict[Source, dict[tuple[object, ...], Event]] = defaultdict(dict)
+        self._groups: defaultdict[Allowance, _Group] = defaultdict(_Group)
 
-    def add(self, event: Event) -> None:
-        groups = self._sources[source(event)]
-        kind = (event.protocol, event.verdict, event.reason, event.secrets, event.scrubbed)
-        key: tuple[object, ...] = (kind, event.host, event.port)
-        if key not in groups and len(groups) >= DESTINATIONS:
-            key = kind
-        if key in groups:
-            _merge(groups[key], event)
-        else:
-            groups[key] = copy(event)
+    def add(self, event: Event, *, exact: bool = False) -> bool:
+        """Sum the event up. With `exact`, return False instead if its request would be lost."""
+        return self._groups[allowance_of(event)].add(event, exact)
 
     def take(self) -> list[Event]:
-        events = [event for groups in self._sources.values() for event in groups.values()]
-        self._sources.clear()
+        events = [event for group in self._groups.values() for event in group.summaries.values()]
+        self._groups.clear()
         return events
 
 
+class _Group:
+    """The summaries of one allowance. Each event goes into the most exact one that has room."""
+
+    def __init__(self) -> None:
+        self.summaries: dict[_Key, Event] = {}
+        self._requests = 0
+        self._requests_at: Counter[_Key] = Counter()
+        self._destinations = 0
+
+    def add(self, event: Event, exact: bool) -> bool:
+        path = event.path and event.path[:LINE_BYTES]  # A line cannot show more.
+        kind = (event.protocol, event.verdict, event.reason, event.secrets, event.scrubbed)
+        destination = (kind, event.host, event.port)
+        key: _Key = (destination, event.method, path, event.actions)
+        if key not in self.summaries and not self._admit_request(destination):
+            if exact:
+                return False
+            known = destination in self.summaries
+            key = destination if known or self._admit_destination() else kind
+        if path != event.path:
+            event = replace(event, path=path)
+        if key in self.summaries:
+            _merge(self.summaries[key], event)
+        else:
+            self.summaries[key] = copy(event)
+        return True
+
+    def _admit_request(self, destination: _Key) -> bool:
+        if self._requests >= REQUESTS or self._requests_at[destination] >= REQUESTS_PER_DESTINATION:
+            return False
+        self._requests += 1
+        self._requests_at[destination] += 1
+        return True
+
+    def _admit_destination(self) -> bool:
+        self._destinations += 1
+        return self._destinations <= DESTINATIONS
+
+
 def _merge(summary: Event, event: Event) -> None:
-    """A summary has the time of its first event, and says only what is true of them all."""
+    """A summary has the time and id of its first event, and says only what is true of them all."""
     summary.count += event.count
     summary.duration_ms = None
     summary.websocket &= event.websocket

@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from gatekeeper.audit import recorder as recorder_module
+from gatekeeper.audit import log_writer
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.limits import Limits
 from tests.audit.events import event, in_loop, logged, parsed, total, until
@@ -111,7 +111,7 @@ async def test_a_stalled_reader_costs_bounded_memory_and_no_count(fifo):
         recorder.record(event(path=f"/{n}/" + "a" * 2000, bytes_sent=3, secrets=("KEY",)))
     await until(lambda: not recorder.healthy)
     lines = await recover(recorder, reader)
-    assert len(lines) * 2000 < recorder_module.BACKLOG_BYTES
+    assert len(lines) * 2000 < log_writer.BACKLOG_BYTES
     assert total(lines) == 20_000
     assert sum(line["bytes_sent"] for line in lines) == 60_000
     assert (lines[-1]["host"], lines[-1]["secrets"]) == ("api.test", ["KEY"])
@@ -119,7 +119,7 @@ async def test_a_stalled_reader_costs_bounded_memory_and_no_count(fifo):
 
 @in_loop
 async def test_a_small_backlog_that_never_moves_is_unhealthy_too(fifo, monkeypatch):
-    monkeypatch.setattr(recorder_module, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(log_writer, "STALL_SECONDS", 0.2)
     reader = open_reader(fifo)
     recorder = Recorder(fifo, Limits())
     for _ in range(1000):
@@ -130,7 +130,7 @@ async def test_a_small_backlog_that_never_moves_is_unhealthy_too(fifo, monkeypat
 
 @in_loop
 async def test_closing_on_a_dead_log_says_what_was_lost(fifo, monkeypatch, capfd):
-    monkeypatch.setattr(recorder_module, "CLOSE_SECONDS", 0.3)
+    monkeypatch.setattr(log_writer, "CLOSE_SECONDS", 0.3)
     with open_reader(fifo):
         recorder = Recorder(fifo, Limits())
     for _ in range(3):

@@ -1,12 +1,14 @@
 import os
 import stat
 from collections import Counter
+from copy import copy
 
 import pytest
 
 from gatekeeper.audit.event import new_event_id
+from gatekeeper.audit.privacy import PathFilter
 from gatekeeper.audit.recorder import Recorder
-from gatekeeper.audit.summaries import DESTINATIONS
+from gatekeeper.audit.summaries import DESTINATIONS, REQUESTS, REQUESTS_PER_DESTINATION
 from gatekeeper.limits import Limits
 from tests.audit.events import event, in_loop, logged, read_back, refusal, total, until
 
@@ -129,10 +131,11 @@ async def test_an_event_after_closing_goes_to_standard_error(log, capfd):
 async def test_a_flood_is_summed_by_host_and_adds_up(log):
     flood = [refusal(host=f"h{n % 2}.test", method="GET", path=f"/{n}") for n in range(1010)]
     lines = record_all(log, flood, refusals_per_second=10)
-    assert [line["path"] for line in lines[:10]] == [f"/{n}" for n in range(10)]
-    assert [(x["host"], x["method"], x.get("path"), x["count"]) for x in lines[10:]] == [
-        ("h0.test", "GET", None, 500),
-        ("h1.test", "GET", None, 500),
+    kept = 10 + 2 * REQUESTS_PER_DESTINATION
+    assert [line["path"] for line in lines[:kept]] == [f"/{n}" for n in range(kept)]
+    assert [(x["host"], x["method"], x.get("path"), x["count"]) for x in lines[kept:]] == [
+        ("h0.test", "GET", None, 500 - REQUESTS_PER_DESTINATION),
+        ("h1.test", "GET", None, 500 - REQUESTS_PER_DESTINATION),
     ]
     assert all(each.count == 1 for each in flood)
 
@@ -142,7 +145,7 @@ async def test_a_flood_of_distinct_hosts_keeps_its_reasons(log):
     reasons = ["host_not_allowed", "denied"]
     flood = [refusal(host=f"h{n}.test", reason=reasons[n % 2]) for n in range(5000)]
     lines = record_all(log, flood, refusals_per_second=10)
-    assert len(lines) == 10 + DESTINATIONS + 2
+    assert len(lines) == 10 + REQUESTS + DESTINATIONS + 2
     assert [line["host"] for line in lines[-2:]] == [None, None]
     for reason in reasons:
         assert total(line for line in lines if line["reason"] == reason) == 2500
@@ -164,13 +167,59 @@ async def test_a_flood_of_distinct_hosts_keeps_its_reasons(log):
 @in_loop
 async def test_a_flood_does_not_hide_other_events(log, other):
     noise = [refusal(host=f"h{n}.test") for n in range(500)]
-    record_all(log, [*noise, other, other, *noise], refusals_per_second=10)
-    assert read_back(log).count(other) == 2
+    twins = [copy(other), copy(other)]
+    record_all(log, [*noise[:250], *twins, *noise[250:]], refusals_per_second=10)
+    assert [each for each in read_back(log) if each in twins] == twins
+
+
+@in_loop
+async def test_a_flood_of_one_request_does_not_hide_others_at_its_host(log):
+    others = [("GET", "/a", ()), ("POST", "/same", ()), ("GET", "/same", ("tool:x",))]
+    flood = [refusal(method="GET", path="/same") for _ in range(1200)]
+    flood[600:600] = [refusal(method=m, path=path, actions=does) for m, path, does in others]
+    assert total(record_all(log, flood)) == 1203
+    counts = Counter()
+    for each in read_back(log):
+        counts[each.method, each.path, each.actions] += each.count
+    assert counts == {("GET", "/same", ()): 1200, **dict.fromkeys(others, 1)}
+
+
+@pytest.mark.parametrize("flagged", [False, True])
+@in_loop
+async def test_no_flood_hides_where_a_secret_was_tried(log, flagged):
+    def attempt(n, **fields):
+        return refusal(host=f"h{n % 400}.test", path=f"/{n}", flagged=flagged, **fields)
+
+    noise = [attempt(n) for n in range(1000)]
+    tries = [attempt(n, secrets=("KEY",)) for n in [*range(1000), *[300] * 1000]]
+    lines = [x for x in record_all(log, noise + tries) if x.get("secrets") == ["KEY"]]
+    assert {(x["host"], x["path"]) for x in lines} == {(each.host, each.path) for each in tries}
+    assert (len(lines), total(lines)) == (1000, 2000)
+
+
+@in_loop
+async def test_an_event_whose_id_was_drawn_before_is_never_summed(log):
+    named = refusal(id=new_event_id())
+    record_all(log, [*(refusal() for _ in range(20)), named], refusals_per_second=5)
+    assert named in read_back(log)
+
+
+@in_loop
+async def test_a_subscriber_gets_each_event_of_a_flood_but_no_omitted_path(log):
+    recorder, seen = Recorder(log, Limits(refusals_per_second=1), PathFilter(["api.test"])), []
+    recorder.subscribe(seen.append)
+    for _ in range(5):
+        recorder.record(refusal(path="/hook/token"))
+    recorder.unsubscribe(seen.append)
+    recorder.record(refusal())
+    recorder.close()
+    assert len({each.id for each in seen}) == 5 and {each.path for each in seen} == {None}
 
 
 @in_loop
 async def test_flagged_refusals_have_summaries_of_their_own(log):
-    lines = record_all(log, [refusal(), refusal(flagged=True)] * 50, refusals_per_second=5)
+    flood = [refusal(flagged=flagged) for flagged in [False, True] * 50]
+    lines = record_all(log, flood, refusals_per_second=5)
     summaries = Counter((x.get("flagged", False), x["count"]) for x in lines if "count" in x)
     assert summaries == {(False, 45): 1, (True, 45): 1}
 
