@@ -53,6 +53,8 @@ def allowance_of(event: Event) -> Allowance:
 
 def is_refusal(event: Event) -> bool:
     """Return whether the gate stopped it before anything left."""
+    if event.secrets_sent:
+        return False
     if event.reason == Reason.BAD_REQUEST:
         # A request that has a path may have become malformed halfway through its body.
         return event.path is None
@@ -86,7 +88,8 @@ class _Group:
 
     def add(self, event: Event, exact: bool) -> bool:
         path = event.path and event.path[:LINE_BYTES]  # A line cannot show more.
-        kind = (event.protocol, event.verdict, event.reason, event.secrets, event.scrubbed)
+        secrets = (event.secrets, event.secrets_sent, event.scrubbed)
+        kind = (event.protocol, event.verdict, event.reason, secrets)
         destination = (kind, event.host, event.port)
         key: _Key = (destination, event.method, path, event.actions)
         if key not in self.summaries and not self._admit_request(destination):

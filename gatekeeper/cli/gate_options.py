@@ -1,13 +1,13 @@
 """The options that set up a gate, for every command that starts one."""
 
-from dataclasses import dataclass, fields
-from difflib import get_close_matches
+from dataclasses import dataclass
+from enum import Enum, auto
 from ipaddress import ip_address, ip_network
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from gatekeeper.cli.options import StateDir, Texts, bad_input, option, pairs
-from gatekeeper.cli.units import count, seconds, size
+from gatekeeper.cli.limit_options import check_limits, is_rotated, parse_limits
+from gatekeeper.cli.options import StateDir, Texts, bad_input, option
 from gatekeeper.limits import Limits
 
 if TYPE_CHECKING:
@@ -20,6 +20,14 @@ Advertise = Annotated[
     str | None,
     option("advertise", "URL", "Where the sandbox reaches the gate, if not at --listen."),
 ]
+
+
+class Role(Enum):
+    """What a gate is started as."""
+
+    RUN = auto()
+    SINGLE = auto()
+    GATEWAY = auto()
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,9 @@ class GateOptions:
         Texts, option("addon-option", "NAME=VALUE", "Set an option that an addon declares.")
     ] = None
 
-    def settings(self, audit_log: Path | None, clients: Texts = None) -> "Settings":
+    def settings(
+        self, audit_log: Path | None, clients: Texts = None, role: Role = Role.RUN
+    ) -> "Settings":
         from gatekeeper import state
         from gatekeeper.audit.privacy import PathFilter
         from gatekeeper.net.parent import Parent
@@ -89,16 +99,25 @@ class GateOptions:
             bad_input(f"--audit-omit-paths: {error}")
         if self.addon_option and not self.addon:
             bad_input("--addon-option needs an --addon")
+        log = None if str(audit_log) == "-" else audit_log
+        limits = parse_limits(self.limit)
+        check_limits(
+            limits,
+            has_addons=bool(self.addon),
+            log_rotates=role is Role.RUN or is_rotated(log),
+            gateway=role is Role.GATEWAY,
+            drains=role is not Role.RUN,
+        )
         return Settings(
             state=state.state_dir(self.state_dir),
             resolver=address(self.resolver, "--resolver", 53) if self.resolver else None,
             upstream_ca=self.upstream_ca,
             parent=parent,
-            audit_log=None if str(audit_log) == "-" else audit_log,
+            audit_log=log,
             engine=self.engine,
             observe=self.observe,
             clients=networks,
-            limits=_limits(self.limit),
+            limits=Limits(**limits),
             omit_paths=path_filter,
             addons=tuple(self.addon or ()),
             addon_options=tuple(self.addon_option or ()),
@@ -117,18 +136,3 @@ def address(text: str, flag: str, default_port: int | None = None) -> tuple[str,
         return str(ip_address(host.strip("[]"))), int(port)
     except ValueError:
         bad_input(f"{flag} takes ADDRESS:PORT, as in 127.0.0.1:3128 or [::]:3128, not {text!r}")
-
-
-def _limits(items: Texts) -> Limits:
-    kinds: dict[str, Any] = {field.name: field.type for field in fields(Limits)}
-    values: dict[str, Any] = {}
-    for name, text in pairs(items, "--limit").items():
-        name = name.replace("-", "_")
-        if name not in kinds:
-            near = ", ".join(get_close_matches(name, kinds) or kinds)
-            bad_input(f"no limit is named {name!r}; try {near}")
-        parse = seconds if kinds[name] is float else size if name.endswith("_bytes") else count
-        values[name] = parse(text, f"the limit {name}")
-        if not values[name]:
-            bad_input(f"the limit {name} has to be above zero, not {text!r}")
-    return Limits(**values)

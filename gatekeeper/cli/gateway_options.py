@@ -76,6 +76,8 @@ class GatewayOptions:
             bad_input("--control-tls needs --control, --tls-cert and --tls-key")
         if cert and not (self.listen_tls or self.control_tls):
             bad_input("--tls-cert is for --listen-tls or --control-tls; give one of them")
+        if self.advertise_tls and not self.listen_tls:
+            bad_input("--advertise-tls has no effect without --listen-tls")
         grace = GatewaySettings.store_grace
         if self.store_grace is not None:
             grace = seconds(self.store_grace, "--store-grace")

@@ -4,12 +4,10 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
 
 import typer
-from typer.core import TyperGroup
-from typer.models import TyperPath
 
+from gatekeeper.cli.parsing import Commands
 from gatekeeper.console import say
 
 # Each is a module of this package whose `app` holds the command.
@@ -29,26 +27,6 @@ COMMANDS = (
 )
 
 
-class _HomePath(TyperPath):
-    """A shell leaves ~ alone in `--flag=~/a` and in quotes, and a service manager everywhere."""
-
-    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
-        return super().convert(os.path.expanduser(value), param, ctx)
-
-
-class _Commands(TyperGroup):
-    """Makes every path of every command a _HomePath, be it an option, a variable or an argument."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        commands = list(self.commands.values())
-        for command in commands:
-            commands += getattr(command, "commands", {}).values()
-            for param in command.params:
-                if isinstance(param.type, TyperPath):
-                    param.type = _HomePath(param.type.exists, param.type.file_okay)
-
-
 def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
@@ -59,7 +37,7 @@ def _print_version(wanted: bool) -> None:
 
 def application(commands: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
-        cls=_Commands,
+        cls=Commands,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,  # a traceback with locals could show a secret

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import is_dataclass
 from enum import IntEnum, StrEnum
 from functools import wraps
@@ -32,6 +33,9 @@ def option(name: str, metavar: str | None, text: str) -> Any:
     variable = "GATEKEEPER_" + name.upper().replace("-", "_")
     return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=text)
 
+
+# `parsing` sets this to the options that are on the command line, each by all of its names.
+GIVEN_FLAGS = ContextVar[frozenset[str]]("given_flags", default=frozenset())
 
 Texts = list[str] | None
 FORMAT = typer.Option("--format", case_sensitive=False, help="How to print the result.")
@@ -86,6 +90,16 @@ def stop(message: object, code: Exit) -> NoReturn:
 
 def bad_input(message: object) -> NoReturn:
     stop(message, Exit.BAD_INPUT)
+
+
+def refuse_unused(why: str, *flags: str) -> None:
+    """Stop if one of `flags` is on the command line, since it has no effect `why`.
+
+    A variable does not count, because it may be set for another command.
+    """
+    for flag in flags:
+        if flag in GIVEN_FLAGS.get():
+            bad_input(f"{flag} has no effect {why}")
 
 
 @contextmanager

@@ -3,14 +3,15 @@
 import gc
 import signal
 from dataclasses import astuple
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gatekeeper.cli.gate_options import DEFAULT_LISTEN, Advertise, GateOptions, address
+from gatekeeper.cli.gate_options import DEFAULT_LISTEN, Advertise, GateOptions, Role, address
 from gatekeeper.cli.gateway_options import GatewayOptions
-from gatekeeper.cli.options import Texts, bad_input, grouped, option, refusing
+from gatekeeper.cli.options import Texts, bad_input, grouped, option, refuse_unused, refusing
 from gatekeeper.cli.policy_options import PolicyOptions
 from gatekeeper.policy import PolicyError
 
@@ -70,7 +71,14 @@ def serve(
         "dns": [address(text, "--dns") for text in dns or ()],
         "metrics": [address(text, "--metrics") for text in metrics or ()],
     }
-    settings = gate.settings(audit_log, clients)
+    settings = gate.settings(audit_log, clients, Role.GATEWAY if gateway else Role.SINGLE)
+    served = addresses["proxy"] + addresses["transparent"] + addresses["dns"]
+    if clients and all(ip_address(host).is_loopback for host, _ in served):
+        bad_input("--clients has no effect, since a listener on loopback serves every client")
+    if not gateway and not export_dir:
+        refuse_unused("without --export-dir; give it to `gatekeeper env`", "--advertise")
+    if gateway and not (fleet.control and plain):
+        refuse_unused("on a gateway without both --control and --listen", "--advertise")
 
     from gatekeeper.server.serve import serve
     from gatekeeper.server.settings import StartError

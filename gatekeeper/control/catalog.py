@@ -60,26 +60,32 @@ class Named:
         self._in_use = WeakValueDictionary[Terms, Policy]()
         self._recent = lru_cache(_RECENT)(self._build)
 
-    def _load(self, params: Mapping[str, str]) -> Policy:
+    def load(self, params: Mapping[str, str]) -> Policy:
         return load(Path(self.template.path), params, self.template.read, untrusted=True)
 
     @cached_property
     def sample(self) -> Policy:
         """The policy under params that no caller would pass: what the operator alone has chosen."""
-        names, word = self.template.params, f"x{secrets.token_hex(8)}"
-        shapes = (f"{word}.invalid", f"{word}/{word}", word, f"refs/heads/{word}")
-        with suppress(PolicyError):
-            return self._load(dict.fromkeys(names, shapes[0]))
-        # A param that takes none of the shapes stays unset, and what uses it is left out.
-        params = _unset(names)
-        sample = self._load(params)
-        for name in names:
-            for shape in shapes:
+        with suppress(PolicyError):  # Most params take a host name, which saves the search.
+            return self.load(dict.fromkeys(self.template.params, self._shapes[0]))
+        return self.load(self.sample_params)
+
+    @cached_property
+    def _shapes(self) -> tuple[str, ...]:
+        word = f"x{secrets.token_hex(8)}"
+        return f"{word}.invalid", f"{word}/{word}", word, f"refs/heads/{word}"
+
+    @cached_property
+    def sample_params(self) -> Mapping[str, str]:
+        """A param that takes none of the shapes stays unset, and what uses it is left out."""
+        params = _unset(self.template.params)
+        for name in self.template.params:
+            for shape in self._shapes:
                 with suppress(PolicyError):
-                    sample = self._load(tried := {**params, name: shape})
+                    self.load(tried := {**params, name: shape})
                     params = tried
                     break
-        return sample
+        return params
 
     @cached_property
     def _written(self) -> set[tuple[str, Rule]]:
@@ -103,7 +109,7 @@ class Named:
         if not (terms.allow or terms.deny):
             if not (terms.params or self.template.params):
                 return self.sample
-            policy = self._load(dict(terms.params))
+            policy = self.load(dict(terms.params))
             _require_none(self._chosen_by_params(policy))
             return policy
         base = self.policy(Terms(terms.policy, terms.params))

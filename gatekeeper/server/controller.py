@@ -5,6 +5,7 @@ import gc
 import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from multiprocessing.connection import Connection
 from socket import socket
 
@@ -32,11 +33,11 @@ from gatekeeper.proxy.gate import report
 from gatekeeper.server.jobs import Order, take_orders
 from gatekeeper.server.listeners import BACKLOG
 from gatekeeper.server.plan import Plan
+from gatekeeper.server.policy_files import LoadedFolder, read_folder
 from gatekeeper.server.settings import StartError
-from gatekeeper.server.shelf import PolicyFolder
 from gatekeeper.server.single import Signals
 from gatekeeper.server.tuning import collect_garbage
-from gatekeeper.server.watch import Watch, follow
+from gatekeeper.server.watch import PolicyWatcher, follow
 
 _SQLITE_FILE = "gateway.db"
 _LAST_CALLS_SECONDS = 2
@@ -50,7 +51,7 @@ class Controller:
         self._hangup = asyncio.Event()
         try:
             # Afresh: after a restart of this process, the first reading could be long out of date.
-            self._watch = Watch(PolicyFolder(plan.gateway.policies).read)
+            self._watch = PolicyWatcher[LoadedFolder](partial(read_folder, plan.gateway.policies))
         except PolicyError as error:
             raise StartError(str(error)) from None
         self._publish_policies()
@@ -123,7 +124,7 @@ class Controller:
     async def _follow_policies(self) -> None:
         async for _, problem in follow(self._watch, self._hangup):
             if problem:
-                self._hub.publish(StateDelta(shelf=replace(self._watch.policy.shelf, sound=False)))
+                self._hub.publish(StateDelta(shelf=replace(self._watch.current.shelf, sound=False)))
                 say(f"policies not reloaded: {problem}")
                 continue
             changed = self._publish_policies()
@@ -139,12 +140,12 @@ class Controller:
                     say(f"policy {name} removed; its sandboxes are refused everything")
 
     def _publish_policies(self) -> set[str]:
-        shelf = self._watch.policy.shelf
+        shelf = self._watch.current.shelf
         self._hub.publish(StateDelta(shelf=shelf))
         return self._catalog.restock(shelf)
 
     def _say_problems(self) -> None:
-        for name, problem in self._watch.policy.problems.items():
+        for name, problem in self._watch.current.problems.items():
             known = name in self._catalog.named
             outcome = "not reloaded, keeping the last good one" if known else "not loaded"
             say(f"policy {name} {outcome}: {problem}")

@@ -25,9 +25,9 @@ from gatekeeper.proxy.gate import Gate, report
 from gatekeeper.server.jobs import Job, Order, worker_jobs
 from gatekeeper.server.listeners import Listeners, address_of, bind
 from gatekeeper.server.plan import Plan
+from gatekeeper.server.policy_files import read_folder
 from gatekeeper.server.serve import announce_ready
 from gatekeeper.server.settings import Address, GatewaySettings, Settings, StartError
-from gatekeeper.server.shelf import PolicyFolder
 from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
 from gatekeeper.server.worker import Keys, Worker
@@ -41,7 +41,7 @@ def serve_gateway(
     settings: Settings, gateway: GatewaySettings, addresses: dict[str, list[Address]], workers: int
 ) -> None:
     """Returns once it has been told to stop. Raises StartError or PolicyError."""
-    reading = PolicyFolder(gateway.policies).read()
+    reading = read_folder(gateway.policies, None, lambda file: False)
     if reading.problems:
         raise StartError("\n".join(reading.problems.values()))
     keys = Keys.open(settings)

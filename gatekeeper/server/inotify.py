@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-MODIFY, ATTRIB, CLOSE_WRITE, MOVED_TO = 0x2, 0x4, 0x8, 0x80
+MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO = 0x2, 0x4, 0x8, 0x40, 0x80
 DELETE, DELETE_SELF, MOVE_SELF, OVERFLOW = 0x200, 0x400, 0x800, 0x4000
 EXCL_UNLINK = 0x04000000
 

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -15,11 +16,12 @@ from gatekeeper.policy import Policy, format_authority
 from gatekeeper.proxy import mitm
 from gatekeeper.server.jobs import Order, worker_jobs
 from gatekeeper.server.listeners import Listeners, address_of, bind, is_loopback
+from gatekeeper.server.policy_files import read_policy
 from gatekeeper.server.settings import Address, Settings, StartError
 from gatekeeper.server.single import run_single
 from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
-from gatekeeper.server.watch import Watch
+from gatekeeper.server.watch import PolicyWatcher
 from gatekeeper.server.worker import Keys, Worker
 from gatekeeper.state import StateError
 
@@ -36,9 +38,9 @@ def serve(
     advertise: str | None = None,
 ) -> None:
     """Returns once it has been told to stop. Raises StartError or PolicyError."""
-    watch = Watch(load)
+    watch = PolicyWatcher[Policy](partial(read_policy, load))
     keys = Keys.open(settings)
-    if missing := keys.missing_secrets(watch.policy):
+    if missing := keys.missing_secrets(watch.current):
         raise StartError("\n".join(missing))
     if export_dir is not None:  # it has to follow a rotation of the CA
         watch.include(settings.state / name for name in ca.FILES)
@@ -48,33 +50,33 @@ def serve(
 
     def export() -> None:
         if export_dir is not None:
-            _export(export_dir, settings, watch.policy, proxy_url)
+            _export(export_dir, settings, watch.current, proxy_url)
 
     def ready() -> None:
         announce_ready(settings, keys, listeners[0], admits=bool(settings.clients))
 
     def announce(problem: str | None) -> None:
         if problem:
-            say(f"policy not reloaded, keeping {watch.policy.digest}: {problem}")
+            say(f"policy not reloaded, keeping {watch.current.digest}: {problem}")
             return
-        for missing in keys.missing_secrets(watch.policy):
+        for missing in keys.missing_secrets(watch.current):
             say(f"{missing}; requests that need it are refused")
         try:
             export()
         except StartError as error:
             say(str(error))
-        say(f"policy reloaded ({watch.policy.digest})")
+        say(f"policy reloaded ({watch.current.digest})")
 
     def make_worker(number: int, own: Listeners) -> Worker:
-        return Worker(settings, keys, watch.policy, own)
+        return Worker(settings, keys, watch.current, own)
 
     async def alone() -> None:
         await run_single(make_worker(0, listeners[0]), watch, patience, ready, announce)
 
     def tend(supervisor: Supervisor, hangup: bool) -> None:
         if hangup or watch.changed():
-            problem = watch.reload()
-            policy = watch.policy
+            problem = watch.reload(hangup)
+            policy = watch.current
             parts = (policy.allow, policy.deny, tuple(policy.secrets.values()))
             supervisor.tell_all(Order(hangup, None if problem else parts, failed=bool(problem)))
             keys.vault.keep([policy])  # ours, which a restarted worker would inherit

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 
 from gatekeeper.policy import Policy
-from gatekeeper.server.watch import Watch, follow
+from gatekeeper.server.watch import PolicyWatcher, follow
 from gatekeeper.server.worker import Worker
 
 # Told of each reload once it is in force, with its problem if it failed.
@@ -26,7 +26,7 @@ class Signals:
 
 async def run_single(
     worker: Worker,
-    watch: Watch[Policy],
+    watch: PolicyWatcher[Policy],
     patience: float,
     ready: Callable[[], None],
     announce: Announce,
@@ -39,7 +39,7 @@ async def run_single(
         async for asked, problem in follow(watch, hangup):
             if asked:
                 worker.recorder.reopen()
-            worker.reloaded(None if problem else watch.policy)
+            worker.reloaded(None if problem else watch.current)
             announce(problem)
 
     await worker.start()

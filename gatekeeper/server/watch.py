@@ -14,6 +14,8 @@ from gatekeeper.state import Stamp, stamp
 
 POLL_SECONDS = 0.25
 
+type MayBeCutShort = Callable[[Path], bool]
+
 
 class Loaded(Protocol):
     @property
@@ -24,75 +26,86 @@ def _stamps(files: Iterable[Path]) -> dict[Path, Stamp]:
     return {file: stamp(file) for file in files}
 
 
-class Watch[T: Loaded]:
-    def __init__(self, load: Callable[[], T]) -> None:
-        """Raises PolicyError: there is no good policy yet to keep."""
-        self._load = load
-        self._also: list[Path] = []
-        self._writers, self._awaited = Writers(), list[Path]()
+class PolicyWatcher[T: Loaded]:
+    def __init__(self, read: Callable[[T | None, MayBeCutShort], T]) -> None:
+        """`read` is given what is in force. This raises PolicyError if the first reading fails."""
+        self._read = read
+        self._extra_files: list[Path] = []
+        self._writers = Writers()
+        self._awaited: list[Path] = []  # This holds a file that has yet to be closed.
         began = time.time_ns()
-        self.policy = load()
-        self._mark(self.policy.files, began)
+        self.current = read(None, lambda file: False)
+        self._writers.vouch_for(self.current.files)
+        self._note_read(self.current.files, began)
 
     def include(self, files: Iterable[Path]) -> None:
-        """From now on, a change to one of these counts as well."""
-        self._also += files
-        self._loaded |= _stamps(self._also)
-
-    def _mark(self, files: Iterable[Path], began: int) -> None:
-        self._seen = _stamps([*files, *self._also])
-        self._writers.unfinished(self._seen)
-        # A file that changed while it was read has to be read again.
-        now = time.time_ns()
-        self._loaded = {
-            file: None if seen and began <= seen[0] <= now else seen
-            for file, seen in self._seen.items()
-        }
+        """From now on, a change to one of these files also causes a reload."""
+        self._extra_files += files
+        self._when_read |= _stamps(self._extra_files)
 
     def changed(self) -> bool:
-        """Only once the files have been still for a poll: half a file can be a valid policy."""
-        before, self._seen = self._seen, _stamps(self._loaded)
-        unfinished = self._writers.unfinished(self._awaited)
-        if self._awaited:
-            return unfinished is None and self._seen == before
-        return self._seen != self._loaded and self._seen == before
+        """Return whether the files have changed, and have then been still for one poll."""
+        before, self._when_polled = self._when_polled, _stamps(self._when_read)
+        still_open = self._writers.still_open(self._awaited)
+        if self._when_polled != before:
+            return False
+        return still_open is None if self._awaited else self._when_polled != self._when_read
 
-    def _unfinished(self, files: Iterable[Path]) -> str | None:
-        if file := self._writers.unfinished(files):
-            self._awaited = [file]
-            return f"{file} is still being written; it is read once it has been closed"
-        self._awaited = []
-        return None
-
-    def reload(self) -> str | None:
-        """Returns the problem, if there is one."""
+    def reload(self, hangup: bool) -> str | None:
+        """Return the problem, if there is one. With SIGHUP, the operator vouches for the files."""
         began = time.time_ns()
-        if problem := self._unfinished(self._loaded):
+        if problem := self._await_writer(self._when_read):
             return problem
+        before = _stamps(self._when_read)
+        if hangup:
+            self._writers.vouch_for(before)
+
+        def may_be_cut_short(file: Path) -> bool:
+            if hangup and file not in before:
+                self._writers.vouch_for([file])
+            doubtful = self._writers.may_be_cut_short(file)
+            # If it has changed meanwhile, the text that was read may be that of another version.
+            return doubtful or (file in before and stamp(file) != before[file])
+
         try:
-            policy = self._load()
+            loaded = self._read(self.current, may_be_cut_short)
         except PolicyError as error:
-            self._mark({*self.policy.files, *error.files}, began)
+            self._note_read({*self.current.files, *error.files}, began)
             return str(error)
         except Exception as error:
             report(error)
-            self._mark(self.policy.files, began)
+            self._note_read(self.current.files, began)
             return "an internal error"
-        if problem := self._unfinished(policy.files):
+        if problem := self._await_writer(loaded.files):
             return problem
-        self.policy = policy
-        self._mark(self.policy.files, began)
+        self.current = loaded
+        self._note_read(loaded.files, began)
         return None
+
+    def _note_read(self, files: Iterable[Path], began: int) -> None:
+        self._when_polled = _stamps([*files, *self._extra_files])
+        self._writers.watch(self._when_polled)
+        # A file that changed while it was read has to be read again.
+        now = time.time_ns()
+        self._when_read = {
+            file: None if seen and began <= seen[0] <= now else seen
+            for file, seen in self._when_polled.items()
+        }
+
+    def _await_writer(self, files: Iterable[Path]) -> str | None:
+        file = self._writers.still_open(files)
+        self._awaited = [file] if file else []
+        return file and f"{file} is still being written; it is read once it has been closed"
 
 
 async def follow[T: Loaded](
-    watch: Watch[T], hangup: asyncio.Event
+    watcher: PolicyWatcher[T], hangup: asyncio.Event
 ) -> AsyncIterator[tuple[bool, str | None]]:
-    """Reloads on a change or a hang-up. Yields whether it was the latter, and any problem."""
+    """Reload on a change or on SIGHUP. Yield whether it was the latter, and any problem."""
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(hangup.wait(), POLL_SECONDS)
-        if (asked := hangup.is_set()) or watch.changed():
+        if (asked := hangup.is_set()) or watcher.changed():
             hangup.clear()
-            # In a thread, so that a large policy does not hold up traffic.
-            yield asked, await asyncio.to_thread(watch.reload)
+            # A large policy must not hold up traffic, so it is read in a thread.
+            yield asked, await asyncio.to_thread(watcher.reload, asked)

@@ -1,19 +1,21 @@
 """What the flags take, and what the gate says of them."""
 
+import gc
 import re
+import signal
 
 import pytest
 import typer
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from gatekeeper.cli.gate_options import GateOptions
+from gatekeeper.cli.limit_options import parse_limits
 from gatekeeper.cli.main import application
-from gatekeeper.limits import MIB
+from gatekeeper.limits import MIB, Limits
 
 
 def limits(*items):
-    return GateOptions(limit=list(items)).settings(None).limits
+    return Limits(**parse_limits(list(items)))
 
 
 @pytest.mark.parametrize(
@@ -65,3 +67,72 @@ def test_help_cuts_nothing_short_in_a_narrow_terminal():
 def test_several_workers_announce_an_addon_once(make_gate):
     gate = make_gate(None, "--workers=2", "--addon=example@a.test").start()
     assert gate.stderr.count("addon example covers a.test") == 1
+
+
+def leaf_commands():
+    commands = [((), get_command(application()))]
+    for path, command in commands:
+        commands += [((*path, n), each) for n, each in getattr(command, "commands", {}).items()]
+    return [(path, command) for path, command in commands if not hasattr(command, "commands")]
+
+
+def test_no_option_of_any_command_drops_a_value(capsys):
+    def refusal(command, *words):
+        with pytest.raises(typer.Exit) as stopped:
+            command.make_context("gatekeeper", list(words))
+        assert stopped.value.exit_code == 2
+        return capsys.readouterr().err
+
+    options = [
+        (command, each)
+        for _, command in leaf_commands()
+        for each in command.params
+        if each.opts[0].startswith("--")
+    ]
+    assert len(options) > 100
+    for command, option in options:
+        flag = option.opts[0]
+        if option.secondary_opts:
+            assert "takes one value" in refusal(command, flag, *option.secondary_opts)
+        if not option.is_flag:
+            assert "is empty" in refusal(command, flag, "")
+        if not (option.is_flag or option.multiple):
+            said = refusal(command, f"{flag}=hunter2", flag, "2")
+            assert flag in said and "takes one value" in said and "hunter2" not in said
+
+
+SERVE = "serve --allow a.test"
+GATEWAY = "serve --policies . --store sqlite:////no/db"
+SIDECAR = "firewall sidecar --user 7 --transparent 127.0.0.1:1 --dns 127.0.0.1:2"
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        (f"{SERVE} --advertise http://gate:1", "--advertise has no effect"),
+        (f"{SERVE} --clients 127.0.0.2", "--clients has no effect"),
+        (f"{SERVE} --limit idle_timeout=1 --limit idle-timeout=2", "twice"),
+        (f"{SERVE} --limit addon_timeout=1", "without an --addon"),
+        (f"{SERVE} --limit audit_files=3", "unless the log is a file"),
+        (f"{SERVE} --limit audit_file_bytes=1MB --audit-log /dev/stdout", "unless the log is"),
+        (f"{SERVE} --limit held_body_bytes=1GiB", "raise held_total_bytes"),
+        (f"{SERVE} --limit connections=99999999999", "open files"),
+        (f"{GATEWAY} --limit held_body_bytes=200MiB", "raise held_total_bytes"),
+        (f"{GATEWAY} --advertise http://gate:1", "--advertise has no effect"),
+        (f"{GATEWAY} --advertise-tls gate:1", "without --listen-tls"),
+        ("run --allow a.test --limit drain_timeout=1 true", "drain_timeout has no effect"),
+        (f"{SIDECAR} --listen 127.0.0.1:3", "--listen has no effect"),
+        (f"{SIDECAR} --whole-machine", "without --apply"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_an_error(line, said, tmp_path):
+    # A state folder that cannot be made keeps a gate from starting, should the check be missing.
+    (tmp_path / "file").touch()
+    env = {"GATEKEEPER_STATE_DIR": str(tmp_path / "file/state")}
+    before = signal.getsignal(signal.SIGHUP)
+    try:
+        result = CliRunner().invoke(application(line.split()[:1]), line.split(), env=env)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+        gc.enable()
+    assert result.exit_code == 2 and said in result.stderr

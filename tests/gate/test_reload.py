@@ -25,7 +25,7 @@ def test_an_edited_file_or_include_is_noticed(start_gate, origins):
     gate.says(f"policy reloaded ({gate.policy().digest})")
     assert allows(gate, second) and not allows(gate, first)
 
-    team.write_text(policy_text(allow=[third.rule()]))
+    team.write_text(policy_text(allow=[third.rule()]) + "...\n")
     gate.says(f"policy reloaded ({gate.policy().digest})")
     assert not allows(gate, second)
     assert gate.open(third).request().status == 200

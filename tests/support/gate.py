@@ -35,6 +35,16 @@ def policy_text(policy=None, **sections):
     return yaml.safe_dump(plain, sort_keys=False)
 
 
+def _without_overridden(command):
+    """The gate refuses a repeated option, so the harness's own gives way to a test's."""
+    command = list(command)
+    for flag in "policy", "engine", "state-dir", "resolver", "upstream-ca", "audit-log", "control":
+        places = [n for n, word in enumerate(command) if str(word).split("=")[0] == f"--{flag}"]
+        for at in reversed(places[:-1]):
+            del command[at : at + (1 if "=" in command[at] else 2)]
+    return command
+
+
 class Gate:
     """Gate(...).start() runs it; close() ends it and sweeps for secrets.
 
@@ -76,7 +86,7 @@ class Gate:
         with open(self.folder / "stdout", "ab") as out, open(self.folder / "stderr", "ab") as err:
             self._stderr_start = err.tell()
             self.process = subprocess.Popen(
-                self.command,
+                _without_overridden(self.command),
                 env=self.env,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
