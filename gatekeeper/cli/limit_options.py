@@ -43,9 +43,9 @@ def check_limits(
         if given.get(name, 0) > most:
             unused[name] = f"above {most:,} bytes; raise held_total_bytes too"
     if "connections" in given:
-        from gatekeeper.server.tuning import most_connections
+        from gatekeeper.server.tuning import room_for_connections
 
-        if given["connections"] > (room := most_connections()):
+        if given["connections"] > (room := room_for_connections()):
             unused["connections"] = f"above {room:,}; raise the limit on open files (ulimit -Hn)"
     for name in sorted(given.keys() & unused):
         bad_input(f"the limit {name} has no effect {unused[name]}")

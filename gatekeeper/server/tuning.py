@@ -54,7 +54,7 @@ async def collect_garbage() -> None:
         spent = time.thread_time() - began
 
 
-def most_connections() -> int:
+def room_for_connections() -> int:
     """Takes all the descriptors that we may, and says how many clients they can serve."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard

@@ -28,7 +28,7 @@ from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.transaction import HttpTransaction
 from gatekeeper.server.listeners import BACKLOG, Listeners, address_of, is_loopback
 from gatekeeper.server.settings import Settings, StartError
-from gatekeeper.server.tuning import collect_garbage, most_connections
+from gatekeeper.server.tuning import collect_garbage, room_for_connections
 from gatekeeper.state import StateError, placeholder_key
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Worker:
         self._status: list[asyncio.AbstractServer] = []
         self._sandbox = Sandbox(LOCAL, policy, keys.placeholders)
         self._resolver = Resolver(settings.resolver)
-        connections = min(settings.limits.connections, most_connections())
+        connections = min(settings.limits.connections, room_for_connections())
         limits = replace(settings.limits, connections=connections)
         try:
             self.recorder = Recorder(settings.audit_log, limits, settings.omit_paths)

@@ -116,6 +116,7 @@ class Writers:
         keys = (
             (inotify.watch(queue, real, _KINDS), b""),
             (inotify.watch(queue, real.parent, _KINDS), os.fsencode(real.name)),
+            (inotify.watch(queue, file.parent, _KINDS), os.fsencode(file.name)),
         )
         return {self._last[key] for key in keys if key in self._last}
 
