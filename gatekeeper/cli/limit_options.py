@@ -30,7 +30,7 @@ def parse_limits(items: Texts) -> dict[str, Any]:
 def check_limits(
     given: dict[str, Any], *, has_addons: bool, log_rotates: bool, gateway: bool, drains: bool
 ) -> None:
-    unused = {}
+    unused: dict[str, str] = {}
     if not has_addons:
         unused |= dict.fromkeys(("addon_body_bytes", "addon_timeout"), "without an --addon")
     if not log_rotates:

@@ -33,6 +33,8 @@ class PolicyWatcher[T: Loaded]:
         self._extra_files: list[Path] = []
         self._writers = Writers()
         self._awaited: list[Path] = []  # This holds a file that has yet to be closed.
+        self._when_read: dict[Path, Stamp] = {}
+        self._when_polled: dict[Path, Stamp] = {}
         began = time.time_ns()
         self.current = read(None, lambda file: False)
         self._writers.vouch_for(self.current.files)
@@ -95,7 +97,7 @@ class PolicyWatcher[T: Loaded]:
     def _await_writer(self, files: Iterable[Path]) -> str | None:
         file = self._writers.still_open(files)
         self._awaited = [file] if file else []
-        return file and f"{file} is still being written; it is read once it has been closed"
+        return f"{file} is still being written; it is read once it is closed" if file else None
 
 
 async def follow[T: Loaded](
