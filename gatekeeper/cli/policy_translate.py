@@ -1,4 +1,4 @@
-"""`policy init`, `policy import` and `policy export`."""
+"""Defines `policy init`, `policy import` and `policy export`."""
 
 import os
 import sys
@@ -71,17 +71,23 @@ def import_(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="The smokescreen service, Codex profile or Squid src ACLs to import.",
+            help="The smokescreen service, Codex profile, Kubernetes policy or Squid src ACLs.",
         ),
     ] = None,
+    subdomains: Annotated[
+        bool,
+        typer.Option("--subdomains", help="With --from hosts, let a name cover its subdomains."),
+    ] = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Translate another sandbox's settings into a policy. Exit 1 if anything is lost."""
     from gatekeeper.translate.importer import import_policy
-    from gatekeeper.translate.syntax import read_text
+    from gatekeeper.translate.parsers import read_text
 
     with _translating():
-        result = import_policy(_dialect(dialect), read_text(file), file, widen=widen, role=role)
+        result = import_policy(
+            _dialect(dialect), read_text(file), file, widen=widen, role=role, subdomains=subdomains
+        )
     _report(result, output)
 
 

@@ -1,11 +1,18 @@
-"""Translation between a policy and the egress settings of other sandboxes.
+"""Translates between a policy and the egress settings of other sandboxes.
 
-table says what each vendor's rules mean; shapes say where its file keeps them.
+Every vendor's rules are read as an ACL: a list of entries, of which the first match wins.
 
-Import:  syntax -> shape -> source (entries, first match wins) -> lower (allow and deny rules)
-Export:  propose entries -> shape -> read the result back as above -> diff it with the policy
-         -> drop the entries that allow too much, and go round again
+An import (`importer`) goes through these modules:
 
-importer and exporter drive the two. model is a vendor's rules as values, and compare finds the
-requests on which two policies differ, asking once for each group of twins. ranges is arithmetic.
+    parsers, code_parsers   parse the file into a tree of `settings`
+    dialects/*              read the settings into a `vendor_policy`, and account for every key
+    convert                 turns the ACL into allow and deny rules
+    allowlist, policy_text  simplify the rules, and write them as YAML
+
+An export (`exporter`) picks the nearest entries (`candidates`), has the dialect write them, and
+reads that text back as above. It drops the entries that allow more than the policy, and repeats.
+
+`table` says what each vendor's rules mean, in the types of `model`. `compare` finds the requests
+on which two policies differ, with the help of `equivalent_names`. `ranges` subtracts ports and
+addresses.
 """

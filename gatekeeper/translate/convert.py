@@ -62,7 +62,8 @@ def opened_ports(entry: AclEntry, names: SchemePorts) -> SchemePorts:
 
 def allow_rules(entry: AclEntry, opens: SchemePorts) -> Iterator[Rule]:
     for scheme, ports in opens.items():
-        if ports and entry.scheme in (None, scheme) and not (scheme == "tcp" and entry.limited):
+        usable = scheme != "tcp" or not (entry.limited or entry.web_only)
+        if ports and usable and entry.scheme in (None, scheme):
             yield Rule(
                 Target(scheme, entry.host, ports),
                 entry.methods,

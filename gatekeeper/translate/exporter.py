@@ -4,7 +4,7 @@ To make sure of that, the written text is read back as an import would read it, 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,8 +31,12 @@ from gatekeeper.translate.model import (
     VendorSecret,
 )
 from gatekeeper.translate.ranges import sample_host, sample_path
-from gatekeeper.translate.syntax import fail
+from gatekeeper.translate.settings import fail
 from gatekeeper.translate.vendor_policy import VendorPolicy
+
+# An export accounts for these fields of a rule. A rule that sets any other field is left out.
+_SUPPORTED = "target methods paths websocket passthrough http2 foreign_credentials private dns"
+_UNSUPPORTED = [f.name for f in fields(Rule) if f.compare and f.name not in _SUPPORTED.split()]
 
 
 def export_policy(dialect: Dialect, policy: Policy, *, widen: bool = False) -> Translation:
@@ -79,10 +83,11 @@ def _without_unsupported(dialect: Dialect, policy: Policy) -> tuple[Policy, list
     """Removes the rules that no dialect can state. Even --widen does not write those."""
     allow, deny, losses = [], [*policy.deny], []
     for rule in policy.allow:
-        if not (rule.protocol or rule.forward):
+        key = next((name for name in _UNSUPPORTED if getattr(rule, name)), None)
+        if key is None:
             allow.append(rule)
             continue
-        key = rule.protocol.name if rule.protocol else "forward"
+        key = rule.protocol.name if rule.protocol else key
         message = f"left out: {dialect.title} has nothing like {key}:"
         losses.append(Loss("refused", rule.where, message, str(rule.target)))
         if rule.forward:  # Without this deny, a wider rule would bypass the mirror.

@@ -6,16 +6,12 @@ from itertools import product
 from pathlib import Path
 
 from gatekeeper.policy.addresses import classify
-from gatekeeper.policy.errors import PolicyError
-from gatekeeper.policy.loading.conflicts import overlaps
-from gatekeeper.policy.loading.loader import loads
 from gatekeeper.policy.model import Request
 from gatekeeper.policy.policy import Policy
-from gatekeeper.policy.render import entry as render
-from gatekeeper.policy.render import flow
 from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, DEFAULT_PORT, Target
 from gatekeeper.reasons import Reason
 from gatekeeper.review.samples import address_samples
+from gatekeeper.translate.allowlist import as_allowlist
 from gatekeeper.translate.compare import newly_allowed, simplest_example
 from gatekeeper.translate.convert import Conversion, acl_to_policy, allow_rules, opened_ports
 from gatekeeper.translate.model import (
@@ -24,22 +20,28 @@ from gatekeeper.translate.model import (
     Loss,
     SchemePorts,
     Translation,
-    VendorSecret,
 )
+from gatekeeper.translate.policy_text import write_policy
 from gatekeeper.translate.ranges import WEB_PORTS, sample_host, sample_path, without_ports
-from gatekeeper.translate.syntax import fail
+from gatekeeper.translate.settings import fail
 from gatekeeper.translate.vendor_policy import VendorPolicy
-
-_NAME = "the imported policy"
 
 
 def import_policy(
-    dialect: Dialect, text: str, file: Path, *, widen: bool = False, role: str | None = None
+    dialect: Dialect,
+    text: str,
+    file: Path,
+    *,
+    widen: bool = False,
+    role: str | None = None,
+    subdomains: bool = False,
 ) -> Translation:
     """With `widen`, a rule that may allow less than it seems to is taken at its widest."""
     if role and not dialect.role:
         fail("--role", f"there is nothing to choose in {dialect.title}")
-    vendor = VendorPolicy(dialect, text, file, role)
+    if subdomains and not dialect.takes_subdomains:
+        fail("--subdomains", f"{dialect.title} defines what a name covers", "Leave the option out.")
+    vendor = VendorPolicy(dialect, text, file, role, subdomains)
     entries = [entry for entry in vendor.entries if not _ungrantable(entry)]
     losses = vendor.losses + [
         Loss("refused", entry.where, "no rule can allow this address", str(_example(entry)))
@@ -61,7 +63,10 @@ def import_policy(
         dialect, [e for e in entries if widen or not e.uncertainty], result.policy
     )
 
-    text, kept, failed = _write(dialect, result.policy, vendor.credentials)
+    policy = as_allowlist(result.policy)
+    if vendor.open_because and any(rule.target.host == ANY_HOST for rule in policy.allow):
+        vendor.notes.append(f'{vendor.open_because}, so the policy allows "*". Narrow it.')
+    text, kept, failed = write_policy(dialect, policy, vendor.credentials)
     notes = [
         *dict.fromkeys(vendor.notes),
         *dict.fromkeys(
@@ -183,70 +188,7 @@ def _other_requests(
             for address in ("203.0.113.1", *addresses):
                 yield '"*" allows names, not bare addresses', request._replace(host=address)
     tcp = without_ports(opened_ports(entry, dialect.opens).get("tcp", ()), WEB_PORTS)
-    if tcp and entry.scheme in (None, "tcp") and not entry.limited:
+    if tcp and entry.scheme in (None, "tcp") and not (entry.limited or entry.web_only):
         port = 22 if Target(None, entry.host, tcp).has_port(22) else tcp[0][0]
         message = "names are open for HTTP and HTTPS only: add a tcp:// rule where you need one"
         yield message, Request("tcp", usual.host, port)
-
-
-def _write(
-    dialect: Dialect, policy: Policy, credentials: Sequence[VendorSecret]
-) -> tuple[str, list[VendorSecret], list[Loss]]:
-    """Returns the policy's text, the secrets that load, and a loss for each other secret."""
-    lines = [f"# Imported from {dialect.title}. Review it, and add tests.", "version: 1"]
-    for key, rules in (("allow", policy.allow), ("deny", policy.deny)):
-        listed = [f"  - {flow(render(rule, deny=key == 'deny'))}" for rule in rules]
-        lines += ["", f"{key}:", *listed] if listed else []
-
-    def lost(credential: VendorSecret, cause: str) -> Loss:
-        example = f"GET https://{sample_host(credential.hosts[0])}/"
-        return Loss("secret", credential.where, f"left out: {cause}", example)
-
-    kept, shadowed = _merge(credentials)
-    losses = [lost(each, "a narrower host has headers of its own") for each in shadowed]
-    while True:
-        # Each secret has its own line, so that a problem's line tells which one was refused.
-        by_line = {f"{_NAME}:{n}": each for n, each in enumerate(kept, len(lines) + 3)}
-        secrets = ["", "secrets:", *map(_secret_line, kept)] if kept else []
-        text = "\n".join([*lines, *secrets, ""])
-        try:
-            loads(text, _NAME)
-        except PolicyError as error:
-            bad = {by_line[p.where]: p.cause for p in error.problems if p.where in by_line}
-            if not bad:
-                raise
-            losses += [lost(credential, cause) for credential, cause in bad.items()]
-            kept = [each for each in kept if each not in bad]
-        else:
-            return text, kept, losses
-
-
-def _merge(credentials: Sequence[VendorSecret]) -> tuple[list[VendorSecret], list[VendorSecret]]:
-    """Merges secrets of the same name and use. Those that would reach more hosts come second."""
-    injected = [(host, (host, each)) for each in credentials if each.inject for host in each.hosts]
-    shadowed = {
-        each: None for narrower, (host, each), _ in overlaps(injected, injected) if narrower != host
-    }
-    merged: dict[VendorSecret, VendorSecret] = {}
-    uses: dict[str, int] = {}
-    for each in credentials:
-        use = each._replace(hosts=(), where="")
-        if each in shadowed:
-            continue
-        if known := merged.get(use):
-            merged[use] = known._replace(hosts=tuple(dict.fromkeys(known.hosts + each.hosts)))
-        else:
-            count = uses[each.name] = uses.get(each.name, 0) + 1
-            merged[use] = each._replace(name=f"{each.name}_{count}") if count > 1 else each
-    return list(merged.values()), list(shadowed)
-
-
-def _secret_line(credential: VendorSecret) -> str:
-    fields = {
-        "from": f"env:{credential.name}",
-        "hosts": list(map(str, credential.hosts)),
-        "methods": sorted(credential.methods or ()),
-        "paths": list(credential.paths or ()),
-        "inject": credential.inject and credential.inject._asdict(),
-    }
-    return f"  {flow(credential.name)}: {flow({k: v for k, v in fields.items() if v})}"

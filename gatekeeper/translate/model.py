@@ -25,6 +25,7 @@ class AclEntry(NamedTuple):
     paths: tuple[str, ...] | None = None
     exceptions: frozenset[HostPattern] = frozenset()  # Only a deny has exceptions.
     passthrough: bool = False
+    web_only: bool = False  # The entry allows HTTP and HTTPS, and no other protocol.
     # This says why the vendor's rule may match less than this entry does. An import leaves out an
     # uncertain allow, and keeps an uncertain deny.
     uncertainty: str = ""
@@ -70,6 +71,7 @@ class Dialect:
     addresses: Literal["none", "single", "typed", "ipv4", "ranges"] = "none"
     blocked: tuple[str, ...] = ()  # These ranges stay closed even when a rule allows them.
     role: str = ""  # This names what --role chooses, if anything.
+    takes_subdomains: bool = False  # The format leaves open whether a name covers subdomains.
 
     # The remaining fields say what an export can write.
     write: Callable[["ExportedAcl"], str] | None = None

@@ -1,7 +1,7 @@
-"""Collects what a vendor's file says, in the terms that all dialects share."""
+"""Collects what a vendor's file says, in the types that all dialects share."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from gatekeeper.policy.targets import (
 )
 from gatekeeper.translate.model import AclEntry, Dialect, Loss, PrefixMeaning, VendorSecret
 from gatekeeper.translate.ranges import sample_host
-from gatekeeper.translate.syntax import Setting
+from gatekeeper.translate.settings import Setting
 
 READ_ONLY = frozenset({"GET", "HEAD", "OPTIONS"})
 
@@ -27,24 +27,52 @@ _AUTH_SCHEME = re.compile(r"(?:bearer|basic|token) ", re.IGNORECASE)
 
 
 class VendorPolicy:
-    """A shape reads `text`, and adds entries in the order in which they take precedence."""
+    """A dialect's reader parses `text`, and adds entries in their order of precedence."""
 
-    def __init__(self, dialect: Dialect, text: str, file: Path, role: str | None = None) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        text: str,
+        file: Path,
+        role: str | None = None,
+        subdomains: bool = False,
+    ) -> None:
         self.dialect = dialect
         self.text = text
         self.file = file
         self.role = role
+        self.subdomains = subdomains
         self.entries: list[AclEntry] = []
         self.credentials: list[VendorSecret] = []
         self.losses: list[Loss] = []
         self.notes: list[str] = []
+        self.open_because = ""  # This says why the file allows hosts that it does not list.
+        self._document: tuple[Setting, str] | None = None
         for network in dialect.blocked:
             self.add(AclEntry(False, parse_network(network), built_in=True, where=str(file)))
         dialect.read(self)
+        if self._document:
+            root, network_keys = self._document
+            root.check_all_read(network_keys)
 
-    def document(self, parser: Any, *args: str) -> Setting:
-        root: Setting = parser(self.text, str(self.file), *args)
+    def parse(self, parser: Callable[..., Setting], network_keys: str, *args: str) -> Setting:
+        """Parses the file. When the reader returns, it has to have accounted for every key.
+
+        `network_keys` stop the import even inside a section that the reader ignores.
+        """
+        root = parser(self.text, str(self.file), *args)
+        self._document = root, network_keys
         return root
+
+    def nothing_is_allowed(self, why: str) -> None:
+        """Records that one switch closes everything, so that no other key matters."""
+        self.entries, self.credentials, self.losses, self._document = [], [], [], None
+        self.notes = [f"{why}, so the policy allows nothing."]
+
+    def upstream_proxy(self, section: Setting, keys: str) -> str:
+        """Returns the uncertainty of every allow, if one of these keys names a further proxy."""
+        section.ignore(keys, because="they make every allow uncertain")
+        return next((f"the {key} may refuse it" for key in keys.split() if section[key].data), "")
 
     def add(self, *entries: AclEntry) -> None:
         self.entries += entries
@@ -60,7 +88,7 @@ class VendorPolicy:
         prefixes: Mapping[str, PrefixMeaning] | None = None,
         **fields: Any,
     ) -> list[AclEntry]:
-        """The entries for a host: what it matches for certain, and what it may match."""
+        """Returns an entry for what the host matches for certain, and one for what it may."""
         prefixes = prefixes or self.dialect.prefixes
         interpretations = value.parse(
             lambda text: self._interpretations(text, prefixes), "a host name, an address or a range"
@@ -105,9 +133,9 @@ class VendorPolicy:
             found.append((host._replace(kind=at_most), uncertainty, ""))
         return found
 
-    def allow_everything_else(self, value: Setting, why: str) -> None:
-        self.add(AclEntry(True, ANY_HOST, ALL_PORTS, where=value.where))
-        self.notes.append(f'{why}, so the policy allows "*". Narrow it.')
+    def allow_everything_else(self, value: Setting, why: str, uncertainty: str = "") -> None:
+        self.add(AclEntry(True, ANY_HOST, ALL_PORTS, uncertainty=uncertainty, where=value.where))
+        self.open_because = why
 
     def report_loss(self, value: Setting, message: str, example: str) -> None:
         self.losses.append(Loss("refused", value.where, message, example))
@@ -117,12 +145,13 @@ class VendorPolicy:
         self.losses.append(Loss("secret", value.where, message, example))
 
     def headers(self, host: Setting, headers: Setting, reference: str = "", **limits: Any) -> None:
-        """Headers that the platform sets. Each becomes a secret, and its value is left behind.
+        """Turns each header that the platform sets into a secret, without its value.
 
         `reference` matches a value that names a stored secret, with that name as its group.
         """
         entry = self.read_host(host, True)[0]
         for header, value in headers.pairs():
+            value.ignore(because="it is a secret, however it is written")
             text = value.data.strip() if isinstance(value.data, str) else ""
             named = reference and re.fullmatch(reference, text.removeprefix(_scheme(text)))
             name = named[1] if named else f"{entry.host.name}_{header}".upper()
@@ -150,7 +179,7 @@ class VendorPolicy:
 
 
 def _scheme(text: str) -> str:
-    """The only part of a header's value that is known not to be secret."""
+    """Returns a scheme such as Bearer, the only part of a header that is surely no secret."""
     match = _AUTH_SCHEME.match(text)
     return match[0] if match else ""
 
@@ -173,7 +202,7 @@ def _glob_example(glob: str) -> str:
 
 
 def _enclosing_pattern(glob: str) -> HostPattern:
-    """The smallest pattern of ours that holds all that a glob can match."""
+    """Returns the smallest host pattern that holds all that the glob can match."""
     if not _GLOB.fullmatch(glob):
         raise Invalid("not a glob")
     parent = re.split(r"[*?]", glob)[-1].partition(".")[2]

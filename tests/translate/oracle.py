@@ -252,21 +252,42 @@ def smokescreen(text, request, wide):
 
 
 def squid(text, request, wide):
-    holds, action = {"all": True, "CONNECT": request.scheme != "http"}, "allow"
-    for first, second, *rest in map(str.split, text.splitlines()):
-        if first == "acl":
-            kind, *values = rest
-            holds[second] = {
-                "dstdomain": any(named(request, [re.sub(r"^\.", "*.", v)], True) for v in values),
-                "dst": kind == "dst" and within(request, values),
-                "port": str(request.port) in values,
-                "src": False,
-            }[kind]
-        else:
-            action = second
-            if all(holds[name.lstrip("!")] != name.startswith("!") for name in rest):
-                return action == "allow"
-    return action == "deny"
+    lines = [line.split() for line in text.splitlines()]
+    holds = {"all": True, "CONNECT": request.scheme != "http"}
+    for name, kind, *values in (rest for first, *rest in lines if first == "acl"):
+        holds[name] = {
+            "dstdomain": any(named(request, [re.sub(r"^\.", "*.", v)], True) for v in values),
+            "dstdom_regex": kind == "dstdom_regex" and bool(re.search(values[0], request.host)),
+            "dst": kind == "dst" and within(request, values),
+            "port": str(request.port) in values,
+        }.get(kind, False)
+
+    def matching(directive, **facts):
+        for first, action, *names in lines:
+            if first == directive and all(
+                (holds | facts)[name.lstrip("!")] != name.startswith("!") for name in names
+            ):
+                yield action
+
+    def passes(directive, **facts):
+        last = ["deny", *(action for first, action, *_ in lines if first == directive)][-1]
+        return next(matching(directive, **facts), "deny" if last == "allow" else "allow") == "allow"
+
+    if not (passes("http_access") and passes("miss_access")):
+        return False
+    action = ""
+    for step in () if request.scheme == "http" else (1, 2, 3):
+        impossible = ("peek", "stare", "bump" if action == "peek" else "splice") * (step == 3)
+        actions = matching("ssl_bump", step1=step == 1, step2=step == 2)
+        default = "bump" if action == "stare" else "splice"
+        action = next((each for each in actions if each not in impossible), default)
+        if action == "splice":
+            return True
+        if action == "terminate" or request.scheme == "tcp":
+            return False
+        if action == "bump":
+            return passes("http_access", CONNECT=False)
+    return True
 
 
 def hosts(text, request, wide):

@@ -85,7 +85,7 @@ def test_a_host_list_is_read_as_people_write_it(run):
     ("dialect", "content", "cause"),
     [
         ("e2b", "{}", "none of allowOut"),
-        ("e2b", SAMPLES["vercel"], "networkPolicy: this key is not known"),
+        ("e2b", SAMPLES["vercel"], "none of allowOut"),
         ("e2b", '{"allowOut": [], "denyOutt": ["0.0.0.0/0"]}', "denyOutt: this key is not known"),
         ("e2b", '{"allowOut": ["a.com"]}', "unless denyOut has 0.0.0.0/0"),
         ("e2b", '{"denyOut": ["0.0.0.0/0"], "denyOut": []}', "given twice"),
@@ -194,3 +194,14 @@ def test_a_dialect_that_cannot_be_written_is_refused(run, dialect, cause):
     result = run("allow: [a.com]", "export", "--to", dialect)
     assert result.exit_code == 2
     assert cause in result.stderr
+
+
+def test_a_host_list_says_that_bare_names_are_exact_and_offers_a_switch(run):
+    listed = "a.com\n*.b.com\nhttps://c.com/\ndb.com:5432"
+    exact = run(listed, "import", "--from", "hosts")
+    assert "a.com allows none of its subdomains" in exact.stderr and "--subdomains" in exact.stderr
+    wide = run(listed, "import", "--from", "hosts", "--subdomains")
+    expected = loads("allow: [.a.com, '*.b.com', c.com, 'tcp://db.com:5432']")
+    assert (loads(wide.stdout).allow, wide.exit_code) == (expected.allow, 0)
+    assert "--subdomains" not in wide.stderr
+    assert run(SAMPLES["squid"], "import", "--from", "squid", "--subdomains").exit_code == 2

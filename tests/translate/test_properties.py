@@ -256,11 +256,23 @@ def random_file(dialect, random):
                 f"acl net dst {random.choice(RANGES)}",
                 "acl p port 443",
                 "acl lan src 10.0.0.1",
+                r"acl ip dstdom_regex ^[0-9.]+$",
+                "acl step1 at_step SslBump1",
+                "acl step2 at_step SslBump2",
             ]
-            for _ in range(random.randint(1, 4)):
-                acls = some(["d1", "d2", "d1", "d2", "net", "p", "CONNECT", "lan"], most=2)
+
+            def line(directive, action, *others):
+                acls = some(["d1", "d2", "d1", "d2", "net", "p", *others], most=2)
                 tests = ["!" * (random.random() < 0.25) + name for name in acls] or ["all"]
-                lines.append(f"http_access {action()} {' '.join(tests)}")
+                return f"{directive} {action} {' '.join(tests)}"
+
+            for _ in range(random.randint(1, 4)):
+                lines.append(line("http_access", action(), "CONNECT", "lan", "ip"))
+            for _ in range(random.choice([0, 0, 2])):
+                lines.append(line("miss_access", action(), "CONNECT"))
+            for _ in range(random.choice([0, 2, 4])):
+                bump = random.choice(["splice", "bump", "peek", "stare", "terminate"])
+                lines.append(line("ssl_bump", bump, "step1", "step2"))
             return "\n".join(lines)
         case "hosts":
             return "\n".join(some(domains, WILDCARDS))
@@ -272,7 +284,11 @@ def test_an_import_allows_nothing_that_the_source_refused_and_reports_what_it_lo
     carried = 0
     for seed in SEEDS:
         text = random_file(dialect, Random(f"{dialect}{seed}"))
-        result = import_policy(DIALECTS[dialect], text, Path("vendor"))
+        try:
+            result = import_policy(DIALECTS[dialect], text, Path("vendor"))
+        except PolicyError as error:
+            assert "this deny would close every host" in str(error), (seed, text)
+            continue
         policy = loads(result.text)
         for request in REQUESTS:
             ours, theirs = policy.decide(request).allowed, verdict(dialect, text, request, False)

@@ -1,1 +1,4 @@
-"""Where each vendor's file keeps its rules, and in which order they take precedence."""
+"""Each module reads and writes one vendor's file, and puts its rules in order of precedence.
+
+`fields` holds what several vendors share, and `text` reads the two formats that are plain lists.
+"""

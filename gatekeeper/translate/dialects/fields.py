@@ -8,7 +8,7 @@ from gatekeeper.policy.loading.read_rules import parse_method
 from gatekeeper.policy.paths import literal, parse_pattern
 from gatekeeper.policy.targets import ALL_PORTS, Ports, merge_ports, parse_range
 from gatekeeper.translate.model import AclEntry, PrefixMeaning
-from gatekeeper.translate.syntax import Setting
+from gatekeeper.translate.settings import Setting
 from gatekeeper.translate.vendor_policy import VendorPolicy
 
 DOMAIN_WILDCARD = {"": PrefixMeaning("name", "name"), "*.": PrefixMeaning("domain", "domain")}
@@ -20,12 +20,12 @@ def split_port(value: Setting) -> tuple[Setting, Ports | None]:
     match = _HOST_PORT.fullmatch(value.text())
     if match is None:
         return value, None
-    host, port = (Setting(part, value.file, value.path) for part in match.groups())
+    host, port = (value.replaced(part) for part in match.groups())
     return host, (port.parse(parse_range, "a host, or a host and its port"),)
 
 
 def port_range(first: Setting, last: Setting) -> tuple[int, int]:
-    both = Setting(f"{first.text()}-{last.text()}", first.file, first.path) if last else first
+    both = first.replaced(f"{first.text()}-{last.text()}") if last else first
     return both.parse(parse_range, "a port or a range of ports")
 
 
@@ -33,15 +33,15 @@ def tcp_ports(vendor: VendorPolicy, listed: Setting, last: str) -> Ports | None:
     """Reads ports in the form of Kubernetes. None means all ports, and () means no TCP port."""
     ranges = []
     for item in listed.items():
-        item.only(f"port {last} protocol")
+        first, end = item["port"], item[last]
         if item["protocol"].word("tcp", "udp", "sctp", default="tcp") != "tcp":
             vendor.report_loss(item, "gatekeeper carries TCP only", "a UDP datagram to this port")
-        elif item["port"] and re.fullmatch(r"[a-z][a-z0-9-]*", item["port"].text().lower()):
+        elif first and re.fullmatch(r"[a-z][a-z0-9-]*", first.text().lower()):
             vendor.report_loss(
                 item, "only the cluster knows a named port", "a connection to this port"
             )
         else:
-            ranges.append(port_range(item["port"], item[last]) if item["port"] else ALL_PORTS[0])
+            ranges.append(port_range(first, end) if first else ALL_PORTS[0])
     return merge_ports(ranges) if listed.items() else None
 
 
@@ -71,3 +71,12 @@ def path_pattern(path: str, rest: str = "") -> str | None:
 def by_specificity(entry: AclEntry) -> tuple[bool, int]:
     """Sorts exact names first, then wildcards from the longest to "*"."""
     return entry.host.kind != "name", -len(entry.host.name)
+
+
+def read_action(action: Setting, default: str | None = None) -> bool:
+    """Returns True for allow, and False for deny."""
+    return action.word("allow", "deny", default=default) == "allow"
+
+
+def write_action(entry: AclEntry) -> str:
+    return "allow" if entry.allow else "deny"

@@ -1,143 +1,185 @@
-"""Squid: http_access lines, each of which holds when all the ACLs that it names do."""
+"""Squid has several access lists. A request has to pass them all, and in each the first match wins.
 
-import re
+http_access gives the allows. Each other list, ssl_bump included, becomes denies ahead of those.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
-from glob import glob
-from pathlib import Path
-from typing import NamedTuple
 
-from gatekeeper.policy.targets import (
-    ALL_PORTS,
-    ANY_HOST,
-    Ports,
-    Scheme,
-    merge_ports,
-    parse_range,
-    shared_ports,
+from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, SCHEMES, Scheme
+from gatekeeper.translate.convert import acl_to_policy
+from gatekeeper.translate.dialects.squid_acls import SquidAcls, unless_address
+from gatekeeper.translate.dialects.squid_config import (
+    CHANGES_HEADERS,
+    FURTHER_ACCESS_LISTS,
+    HARMLESS_PREFIXES,
+    MAY_REFUSE,
+    Directive,
+    read_directives,
 )
 from gatekeeper.translate.model import AclEntry
-from gatekeeper.translate.ranges import LINK_LOCAL, LOOPBACK, without_ports
-from gatekeeper.translate.syntax import Setting, fail, read_text
+from gatekeeper.translate.settings import Setting, fail
 from gatekeeper.translate.vendor_policy import VendorPolicy
 
-MAX_FILES = 256
-_WORD = re.compile(r'"[^"]*"|\S+')
-
-
-class _Acl(NamedTuple):
-    kind: str
-    values: list[Setting]
-
-
-def _lines(text: str, file: Path) -> Iterator[tuple[str, list[str]]]:
-    held = ""
-    for number, line in enumerate(text.splitlines(), 1):
-        line = held + re.sub(r"(?:^|\s)#.*", "", line).strip()
-        held = line[:-1] + " " if line.endswith("\\") else ""
-        if line and not held:
-            yield f"{file}:{number}", _WORD.findall(line)
-
-
-def _directives(text: str, file: Path, seen: list[Path]) -> Iterator[tuple[str, list[str]]]:
-    for where, words in _lines(text, file):
-        if words[0].lower() in ("if", "else"):
-            fail(where, "this depends on a condition", "Keep the branch that applies.")
-        if words[0].lower() != "include":
-            yield where, words
-            continue
-        for word in words[1:]:
-            pattern = str(file.parent / word.strip('"'))
-            for path in map(Path, sorted(glob(pattern)) if "*" in word else [pattern]):
-                seen.append(path)
-                if len(seen) > MAX_FILES:
-                    fail(where, f"the includes form a cycle, or are more than {MAX_FILES}")
-                yield from _directives(read_text(path), path, seen)
-
-
-def _values(where: str, words: list[str], folder: Path) -> Iterator[Setting]:
-    for word in words:
-        if word.startswith('"'):
-            path = folder / word.strip('"')
-            for line, listed in _lines(read_text(path), path):
-                yield from (Setting(item, line) for item in listed)
-        elif not word.startswith("-"):
-            yield Setting(word, where)
+_LISTS = ("http_access", "ssl_bump", *FURTHER_ACCESS_LISTS)
+_OLDER_ACTIONS = {"none": "splice", "client-first": "bump", "server-first": "bump"}
+_BUMP_ACTIONS = ("splice", "bump", "peek", "stare", "terminate", *_OLDER_ACTIONS)
+_EVERYTHING = AclEntry(True, ANY_HOST, ALL_PORTS)
 
 
 def read(vendor: VendorPolicy) -> None:
-    def built_in(kind: str, *words: str) -> _Acl:
-        return _Acl(kind, [Setting(word, str(vendor.file)) for word in words])
-
-    acls = {
-        "all": built_in("all"),
-        "manager": built_in("manager"),
-        "localhost": built_in("src"),
-        "connect": built_in("method", "CONNECT"),
-        "to_localhost": built_in("dst", *LOOPBACK),
-        "to_linklocal": built_in("dst", *LINK_LOCAL),
-    }
-    access = []
-    for where, (directive, *words) in _directives(vendor.text, vendor.file, []):
-        if directive.lower() in ("acl", "http_access") and len(words) < 2:
-            fail(where, "this line is not complete")
-        if directive.lower() == "acl":
-            acl = acls.setdefault(words[0].lower(), _Acl(words[1].lower(), []))
-            if acl.kind in ("dstdomain", "dst", "port", "method"):
-                acl.values.extend(_values(where, words[2:], vendor.file.parent))
-        elif directive.lower() == "http_access":
-            access.append((Setting(words[0], where), [word.lower() for word in words[1:]]))
-        elif directive.lower() in ("ssl_bump", "adapted_http_access", "url_rewrite_program"):
-            vendor.notes.append(f"{directive.lower()} is not read, and may refuse more.")
-    if not access:
+    acls = SquidAcls(vendor)
+    lists, may_refuse = _read_config(vendor, acls)
+    lines = lists["http_access"]
+    if not lines:
         fail(str(vendor.file), "there is no http_access line", "For a bare list, use --from hosts.")
-    for name in (vendor.role or "").lower().replace(",", " ").split():
-        if name not in acls or acls[name].kind != "src":
-            fail("--role", f"there is no src ACL {name!r}")
-    for action, names in access:
-        vendor.add(*_entries(vendor, action, names, acls))
-    last, names = access[-1]
-    if last.word("allow", "deny") == "deny" and names != ["all"]:
-        vendor.allow_everything_else(last, "Squid allows the rest when its last line is a deny")
+    acls.check_role()
+    entries = _access_list(acls, lines)
+    _check_usable(entries)
+    for name in FURTHER_ACCESS_LISTS:
+        if lists[name]:
+            further = _access_list(acls, lists[name])
+            _check_usable(further)
+            vendor.add(*_denies_of(further, SCHEMES))
+    if lists["ssl_bump"]:
+        decrypted = _denies_of(_access_list(acls, lines, decrypted=True), ("https",))
+        denies = _bump_denies(acls, lists["ssl_bump"], decrypted, step=1, previous="")
+        vendor.add(*denies)
+        if any(e.scheme == "https" and e.host == ANY_HOST and not e.uncertainty for e in denies):
+            entries = list(_without_open_http(entries))
+    for entry in entries:
+        uncertain = may_refuse and entry.allow and not entry.uncertainty
+        vendor.add(entry._replace(uncertainty=may_refuse) if uncertain else entry)
+    if not _allows(lines[-1]) and entries[-1].allow and entries[-1].where == lines[-1].where:
+        vendor.open_because = "Squid allows the rest when its last line is a deny"
 
 
-def _entries(
-    vendor: VendorPolicy, action: Setting, names: list[str], acls: dict[str, _Acl]
+def _read_config(vendor: VendorPolicy, acls: SquidAcls) -> tuple[dict[str, list[Directive]], str]:
+    """Returns the access lists, and why Squid may refuse what they allow, if it may."""
+    lists: dict[str, list[Directive]] = defaultdict(list)
+    may_refuse = ""
+    for directive in read_directives(vendor.text, vendor.file, []):
+        name, words, where = directive
+        lowered = [word.lower() for word in words]
+        if name in ("acl", *_LISTS) and len(words) < 2:
+            fail(where, "this line is not complete")
+        if name == "acl":
+            acls.define(directive)
+        elif name in _LISTS:
+            lists[name].append(directive)
+        elif name in MAY_REFUSE:
+            if lowered[:1] not in (["0"], ["none"], ["deny"]) or name == "never_direct":
+                may_refuse = MAY_REFUSE[name]
+        elif name in ("http_port", "https_port"):
+            if "accel" in lowered:
+                fail(where, "this is a reverse proxy, not an egress policy")
+        elif CHANGES_HEADERS.fullmatch(name):
+            vendor.notes.append("Squid changes some headers. The gate passes them as they are.")
+        elif not name.startswith(HARMLESS_PREFIXES):
+            fix = "If it refuses no request, remove it from a copy of the file."
+            fail(where, "this directive is not known", fix)
+    return lists, may_refuse
+
+
+def _allows(line: Directive) -> bool:
+    return Setting(line.words[0], line.where).word("allow", "deny") == "allow"
+
+
+def _access_list(
+    acls: SquidAcls, lines: list[Directive], decrypted: bool = False
 ) -> list[AclEntry]:
-    allow = action.word("allow", "deny") == "allow"
-    hosts = everywhere = [AclEntry(allow, ANY_HOST, where=action.where)]
-    ports: Ports = ALL_PORTS
-    schemes: tuple[Scheme | None, ...] = (None,)
-    uncertainty = ""
-    for word in names:
-        name, negated = word.removeprefix("!"), word.startswith("!")
-        if name not in acls:
-            action.fail("this line names an ACL that is not defined")
-        kind, values = acls[name]
-        if kind in ("all", "manager") or (kind == "src" and vendor.role):
-            holds = kind == "all" or name in (vendor.role or "").lower().replace(",", " ").split()
-            if holds == negated:
-                return []
-        elif kind == "port":
-            listed = merge_ports(value.parse(parse_range, "a port") for value in values)
-            ports = without_ports(ports, listed) if negated else shared_ports(ports, listed)
-        elif kind == "method" and {v.text().upper() for v in values} == {"CONNECT"}:
-            schemes = ("http",) if negated else ("https", "tcp")
-        elif kind in ("dstdomain", "dst") and hosts is everywhere and not (negated and allow):
-            hosts = [entry for value in values for entry in vendor.read_host(value, allow)]
-            if negated:
-                exceptions = frozenset(entry.host for entry in hosts if not entry.uncertainty)
-                hosts = [everywhere[0]._replace(exceptions=exceptions)]
-                if kind == "dst":
-                    uncertainty = f"gatekeeper cannot spare the names that resolve into {name}"
-        elif kind == "src":
-            uncertainty = (
-                f"this depends on the client: if the sandbox is in {name}, pass --role {name}"
-            )
+    """Returns a list's entries. If no line matches, Squid does the opposite of the last line."""
+    entries: list[AclEntry] = []
+    addresses_denied = False
+    for line in lines:
+        matched, denies_addresses = acls.match(line, _allows(line), decrypted=decrypted)
+        # "*" allows no bare address, so such a deny matters only to the allows of addresses.
+        addresses_denied |= denies_addresses
+        if denies_addresses and line.name != "http_access":
+            fail(line.where, "gatekeeper cannot state this ACL here", "Move it to http_access.")
+        entries += map(unless_address, matched) if addresses_denied else matched
+        if any(_matches_everything(entry) for entry in matched):
+            return entries
+    rest = _EVERYTHING._replace(allow=not _allows(lines[-1]), where=lines[-1].where)
+    return [*entries, rest]
+
+
+def _matches_everything(entry: AclEntry) -> bool:
+    return entry._replace(allow=True, where="") == _EVERYTHING
+
+
+def _check_usable(entries: list[AclEntry]) -> None:
+    """Stops at a deny that could only be imported as a deny of everything."""
+    for entry in entries:
+        if entry.allow:
+            return
+        whole = entry.host == ANY_HOST and entry.ports == ALL_PORTS and not entry.exceptions
+        if whole and entry.uncertainty and entry.scheme in (None, "https"):
+            fix = "Otherwise list its hosts with dstdomain, or remove it from a copy of the file."
+            fail(entry.where, f"this deny would close every host: {entry.uncertainty}", fix)
+
+
+def _denies_of(entries: list[AclEntry], schemes: tuple[Scheme, ...]) -> list[AclEntry]:
+    """Returns denies, with exceptions, for all that an access list refuses on these schemes."""
+
+    def convert(chosen: list[AclEntry]) -> Iterator[AclEntry]:
+        for scheme in schemes:
+            own = [e._replace(scheme=scheme) for e in chosen if e.scheme in (None, scheme)]
+            for rule in acl_to_policy([*own, _EVERYTHING], lambda _: {}).policy.deny:
+                _, host, ports = rule.target
+                yield AclEntry(
+                    False, host, ports, scheme, exceptions=rule.exceptions, where=rule.where
+                )
+
+    certain = dict.fromkeys(convert([e for e in entries if e.allow or not e.uncertainty]))
+    why = next((entry.uncertainty for entry in entries if entry.uncertainty), "")
+    possible = convert([e for e in entries if not (e.allow and e.uncertainty)]) if why else ()
+    return [*certain, *(e._replace(uncertainty=why) for e in possible if e not in certain)]
+
+
+def _bump_denies(
+    acls: SquidAcls, lines: list[Directive], decrypted: list[AclEntry], step: int, previous: str
+) -> list[AclEntry]:
+    """Returns denies for the tunnels that ssl_bump ends, at this step or a later one.
+
+    `decrypted` holds what http_access refuses inside a tunnel that Squid decrypts.
+    """
+    # Squid skips an action that is no longer possible. Only the last step rules any out.
+    impossible = ("peek", "stare", "bump" if previous == "peek" else "splice") if step == 3 else ()
+    later: dict[str, list[AclEntry]] = {"bump": decrypted}
+    entries: list[AclEntry] = []
+    for line in lines:
+        written = Setting(line.words[0], line.where).word(*_BUMP_ACTIONS)
+        action = _OLDER_ACTIONS.get(written, written)
+        if action in impossible:
+            continue
+        matched, denies_addresses = acls.match(line, action != "terminate", step)
+        if denies_addresses:
+            fail(line.where, "gatekeeper cannot state this ACL here", "Move it to http_access.")
+        if matched and action in ("peek", "stare") and action not in later:
+            later[action] = _bump_denies(acls, lines, decrypted, step + 1, action)
+        whole = any(map(_matches_everything, matched))
+        if matched and action in later:
+            # Reading the handshake needs TLS, so it ends every other protocol.
+            entries += (e._replace(allow=False, scheme="tcp") for e in matched)
+            # A policy cannot confine the later denies to this line's hosts, so they apply to all.
+            why = "" if whole else "gatekeeper cannot confine this to the hosts that Squid inspects"
+            entries += (e._replace(uncertainty=e.uncertainty or why) for e in later.pop(action))
+            later[action] = []
+        entries += matched
+        if whole:
+            break
+    else:
+        entries += decrypted if previous == "stare" else []
+    return _denies_of(entries, ("https", "tcp"))
+
+
+def _without_open_http(entries: list[AclEntry]) -> Iterator[AclEntry]:
+    """Whoever lists the hosts for TLS hardly means to leave plain HTTP open to all others."""
+    why = "Squid filters TLS by name, but lets plain HTTP reach any host"
+    for entry in entries:
+        if entry.allow and entry.host == ANY_HOST and entry.scheme in (None, "http"):
+            yield from (entry._replace(scheme=s) for s in ("https", "tcp") if not entry.scheme)
+            yield entry._replace(scheme="http", uncertainty=entry.uncertainty or why)
         else:
-            uncertainty = f"gatekeeper cannot state the ACL {name} here"
-    return [
-        host._replace(ports=ports, scheme=scheme, uncertainty=host.uncertainty or uncertainty)
-        for host in hosts
-        for scheme in schemes
-        if ports
-    ]
+            yield entry

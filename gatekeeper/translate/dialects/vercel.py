@@ -5,28 +5,34 @@ from typing import Any
 from gatekeeper.policy.loading.conflicts import overlaps
 from gatekeeper.translate.dialects.fields import by_specificity, path_pattern, read_methods
 from gatekeeper.translate.model import AclEntry, ExportedAcl
-from gatekeeper.translate.syntax import Setting, from_json, to_json
+from gatekeeper.translate.parsers import from_json, to_json
+from gatekeeper.translate.settings import Setting
 from gatekeeper.translate.vendor_policy import VendorPolicy
+
+_LISTS = "allow subnets allowedDomains allowedCIDRs deniedCIDRs"
 
 
 def read(vendor: VendorPolicy) -> None:
-    policy = vendor.document(from_json).inside("networkPolicy")
+    root = vendor.parse(from_json, "subnets allowedDomains deniedCIDRs networkPolicy")
+    policy = root.inside("networkPolicy", beside="they set up the rest of the sandbox")
     mode = policy if isinstance(policy.data, str) else policy["mode"]
     match mode.word("allow-all", "deny-all", "custom", default="custom"):
+        case "deny-all":
+            vendor.nothing_is_allowed("The mode is deny-all")
         case "allow-all":
+            if mode is not policy and any(policy[key].data for key in _LISTS.split()):
+                mode.fail("allow-all contradicts the lists beside it", "Remove one of the two.")
             vendor.allow_everything_else(mode, "The mode is allow-all")
         case "custom":
             _read_lists(vendor, policy)
 
 
 def _read_lists(vendor: VendorPolicy, policy: Setting) -> None:
-    lists = "allow subnets allowedDomains allowedCIDRs deniedCIDRs"
     if any(policy[f"{kind}Rules"].items() for kind in ("injection", "forward", "response")):
         policy.fail(
             "Vercel redacts the rules of a policy that is read back", "Use the one you set."
         )
-    policy.needs(lists).only(f"{lists} mode injectionRules forwardRules responseRules")
-    subnets = policy["subnets"].only("allow deny")
+    subnets = policy.needs(_LISTS)["subnets"]
     vendor.hosts(subnets["deny"].items() + policy["deniedCIDRs"].items(), False)
     vendor.hosts(subnets["allow"].items() + policy["allowedCIDRs"].items(), True)
     if not isinstance(policy["allow"].data, dict):
@@ -62,13 +68,13 @@ def _read_rules(
 ) -> list[AclEntry]:
     entries = []
     for number, rule in enumerate(rules):
-        rule.only("match transform forwardURL response")
+        rule.ignore("response", because="any response means that the request is refused")
         limits, exact = _read_match(rule["match"])
-        passes = not (rule["response"] or rule["forwardURL"])
+        passes = not rule.has("response forwardURL")
         for transform in rule["transform"].items():
             if exact and number == 0:
                 vendor.headers(host, transform["headers"], **limits)
-            elif transform["headers"].pairs():
+            elif transform["headers"].ignore(because="they are reported as lost").data:
                 vendor.report_lost_secret(
                     rule, domain.host, "gatekeeper cannot match these requests alone"
                 )
@@ -81,6 +87,8 @@ def _read_rules(
             )
         entries.append(entry)
         if exact and not entry.limited:
+            for unreached in rules[number + 1 :]:
+                unreached.ignore(because="an earlier rule matches every request")
             break
     else:
         entries.append(domain)  # A request that matches no rule passes.
@@ -90,13 +98,15 @@ def _read_rules(
 
 def _read_match(match: Setting) -> tuple[dict[str, Any], bool]:
     """Returns the limits that a policy can state, and whether the match has no others."""
-    path = match.only("method path queryString headers")["path"].only("exact startsWith regex")
+    match.ignore("queryString headers", because="they make the rule uncertain")
+    path = match["path"].ignore("regex", because="it makes the rule uncertain")
     pattern = None
     if path["exact"] or path["startsWith"]:
         rest = "" if path["exact"] else "*/**"
         pattern = path_pattern((path["exact"] or path["startsWith"]).text(), rest)
     methods = read_methods(match["method"])
-    others = match["queryString"].items() or match["headers"].items() or len(path.pairs()) > 1
+    forms = sum(bool(path[form]) for form in ("exact", "startsWith", "regex"))
+    others = match["queryString"].items() or match["headers"].items() or forms > 1
     exact = not others and bool(pattern or not path) and methods != frozenset()
     return {"methods": methods or None, "paths": (pattern,) if pattern else None}, exact
 
