@@ -76,7 +76,8 @@ def run(
         folder = Path.cwd()
     except FileNotFoundError:
         bad_input("the working folder no longer exists")
-    gc.disable()  # until the gate starts: imports are slower with it, and leave next to no garbage
+    # Collection is off until the gate starts. It slows down imports, which leave little garbage.
+    gc.disable()
     policy, settings = rules.load(), gate.settings(audit_log)
 
     from gatekeeper.environment import ExportError

@@ -1,9 +1,23 @@
-"""What surrounds a sandbox: `firewall` is nftables rules, and all the rest serves `run`.
+"""What surrounds a sandbox. `firewall` makes nftables rules, and all the rest serves `run`.
 
-Files:      layout (with toolchains, survey, repositories, copies) -> view -> mounts; watch guards
-Afterwards: sweep finds git repositories, inspection judges them, and stop keeps git out of them
-Network:    network is the namespace, and publish carries ports into it
-Processes:  process starts them, with syscalls, terminal and variables; inside is the last step
+run            the order of the steps, from the first check to the closing summary
 
-`host` finds programs, `git` reads git's files, and `summary` says what the gate refused.
+Files
+layout         decides what is shared and protected, with the help of toolchains, logins and scan
+secret_values  fetches the real values, and copies finds and redacts them in shared files
+view           the resulting plan, whose paths are resolved by paths
+mounts         turns that plan into bubblewrap's arguments
+monitor        notices when the host replaces a protected file
+git/           all that protects repositories
+
+Network
+network        the namespace whose only way out is the gate
+publish        forwards the host's ports into it
+
+Processes
+process        starts and ends the sandbox, with syscalls, terminal and variables
+inside         the last step before the command, which runs in the sandbox
+
+host           finds the programs that `run` needs
+summary        tells the user what was refused
 """

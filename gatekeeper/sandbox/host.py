@@ -3,7 +3,7 @@
 import os
 import shutil
 
-# Searched before PATH, which may name a folder that an earlier sandbox could write to.
+# These are searched before PATH, which may name a folder that an earlier sandbox could write to.
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin"
 
 

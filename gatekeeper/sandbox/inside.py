@@ -1,4 +1,4 @@
-"""The last step, inside the sandbox: what must follow bubblewrap's mounts, and then the command.
+"""Runs inside the sandbox. It finishes the set-up after bubblewrap, and then starts the command.
 
 Its text is run by a bare interpreter, so it imports only the standard library.
 """
@@ -42,7 +42,7 @@ def pidfd_kill(pidfd: int) -> None:
 
 
 def can_scope_sockets() -> bool:
-    """Whether Landlock can tell the sandbox's own Unix sockets from the host's."""
+    """Tells whether Landlock can tell the sandbox's own Unix sockets from the host's."""
     try:
         return _syscall(_CREATE_RULESET, None, 0, _VERSION) >= _FIRST_WITH_UNIX
     except OSError:
@@ -57,28 +57,32 @@ def _scope_sockets() -> None:
     _syscall(_RESTRICT_SELF, ruleset, 0)
 
 
-def main(channel_fd: int, orders_fd: int) -> int:
-    with open(orders_fd) as file:
-        orders = json.load(file)
-    if orders["scope_sockets"]:
+def main(channel_fd: int, options_fd: int) -> int:
+    with open(options_fd) as file:
+        options = json.load(file)
+    if options["scope_sockets"]:
         _scope_sockets()
+    if options["input"]:
+        path, offset = options["input"]
+        os.dup2(os.open(path, os.O_RDONLY), 0)
+        os.lseek(0, offset, os.SEEK_SET)
     os.setsid()
-    if orders["terminal"] is not None:
-        fcntl.ioctl(orders["terminal"], termios.TIOCSCTTY, 0)
+    if options["terminal"] is not None:
+        fcntl.ioctl(options["terminal"], termios.TIOCSCTTY, 0)
     with socket.socket(fileno=channel_fd) as channel:
         released = b""
         with suppress(ConnectionError):
             socket.send_fds(channel, [b"ready"], [pidfd_open(1)])
             released = channel.recv(1)
-    if not released:  # the gate did not start
+    if not released:  # The gate did not start.
         return 1
     os.closerange(3, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-    resource.setrlimit(resource.RLIMIT_NOFILE, orders["open_files"])
-    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and exec keeps that
+    resource.setrlimit(resource.RLIMIT_NOFILE, options["open_files"])
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and exec would too.
         signal.signal(number, signal.SIG_DFL)
-    command = orders["command"]
+    command = options["command"]
     try:
-        os.execvpe(command[0], command, orders["variables"])
+        os.execvpe(command[0], command, options["variables"])
     except OSError as error:
         missing = error.errno == errno.ENOENT
         hint = ". If it lies outside the sandbox, add its folder with --read" if missing else ""

@@ -13,27 +13,20 @@ from typing import NamedTuple
 import gatekeeper
 from gatekeeper.policy import Policy
 from gatekeeper.policy.errors import printable
-from gatekeeper.sandbox.copies import Copies
+from gatekeeper.sandbox.git.locks import HookPaths, RepositoryLocks
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.repositories import Hooks, Repositories
-from gatekeeper.sandbox.survey import LIBRARIES, guard_hard_links, links_in, survey
+from gatekeeper.sandbox.logins import find_logins
+from gatekeeper.sandbox.paths import RUNTIME, resolve_path
+from gatekeeper.sandbox.scan import LIBRARIES, find_repositories, guard_hard_links, links_in
 from gatekeeper.sandbox.toolchains import interpreter_files, share_toolchains
-from gatekeeper.sandbox.view import Mode, View, route
+from gatekeeper.sandbox.view import FilesystemView, Mode
 from gatekeeper.server.settings import Settings
 from gatekeeper.state import state_dir
 
-OWN = Path("/run/gatekeeper")
-
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /nix/store /sys/devices/system /sys/fs/cgroup"
 _SCRATCH = "/tmp /var/tmp /run"
-_KERNEL = ("/proc", "/sys", "/dev", OWN)
+_KERNEL = ("/proc", "/sys", "/dev", RUNTIME)
 _NEVER_SHOWN = (".ssh", ".aws")
-# Hidden where a wider share would show them. Naming one with --read or --write shows it.
-_LOGINS = (
-    ".azure .cargo/credentials.toml .config/gcloud .config/gh .docker .git-credentials .gnupg .kube"
-    " .local/share/keyrings .netrc .npmrc .pypirc /etc/shadow /etc/shadow- /etc/gshadow"
-    " /etc/gshadow- /etc/ssl/private"
-)
 
 
 @dataclass(frozen=True)
@@ -44,31 +37,36 @@ class Shares:
     home: Path | None = None
 
 
-class Layout(NamedTuple):
-    view: View
+class SandboxLayout(NamedTuple):
+    view: FilesystemView
     home: Path
-    git_folders: set[Path]
-    hooks: Hooks
+    git_folders: set[Path]  # These are locked.
+    bare_folders: set[Path]  # These may be bare repositories.
+    hooks: HookPaths
 
 
-def lay_out(shares: Shares, policy: Policy, settings: Settings, copies: Copies) -> Layout:
-    """Also takes writable folders off the gate's search paths."""
-    view, home = View(), Path.home().resolve()
+def lay_out(shares: Shares, policy: Policy, settings: Settings) -> SandboxLayout:
+    """Plans the view. It also takes writable folders off the gate's own search paths."""
+    view, home = FilesystemView(), Path.home().resolve()
     _share_named(view, shares)
     _refuse_home(view, shares)
-    roots = [path for path in view.named if view.writable(path) and path.is_dir()]
-    system = [route(Path(name)) for name in _SYSTEM.split() if os.path.exists(name)]
+    roots = view.writable_roots()
+    system = [resolve_path(Path(name)) for name in _SYSTEM.split() if os.path.exists(name)]
     inner_home = home
     # A service's account may have / or /bin for a home.
-    if view.shows(home) or any(way.end.is_relative_to(home) for way in system) or _not_ours(home):
-        inner_home = OWN / "home"
+    if (
+        view.shows(home)
+        or any(resolved.end.is_relative_to(home) for resolved in system)
+        or _is_foreign(home)
+    ):
+        inner_home = RUNTIME / "home"
     if shares.home:
         inner_home = shares.home.resolve()
     for scratch in (*map(Path, _SCRATCH.split()), inner_home):
-        if not view.shows(route(scratch).end):
-            view.share(route(scratch), Mode.SCRATCH)
-    for way in system:
-        view.share(way, Mode.READ)
+        if not view.shows(resolve_path(scratch).end):
+            view.share(resolve_path(scratch), Mode.SCRATCH)
+    for resolved in system:
+        view.share(resolved, Mode.READ)
     share_toolchains(view, home)
     for mount in [mount for mount in view.mounts if view.writable(mount.parent)]:
         view.pin(mount)
@@ -78,44 +76,43 @@ def lay_out(shares: Shares, policy: Policy, settings: Settings, copies: Copies) 
     for file in filter(None, (*policy.files, *_secret_programs(policy), settings.upstream_ca)):
         view.lock(file)
     _hide_private(view, policy, settings)
-    trees, bare = survey(view, roots)
-    repositories = Repositories(view, home)
+    trees, bare = find_repositories(view, roots)
+    repositories = RepositoryLocks(view, home)
     above = {up for root in roots for up in root.parents if os.path.exists(up / ".git")}
     for tree in sorted({shares.folder, *trees, *above}):
         repositories.lock(tree)
     guard_hard_links(view, roots)
-    copies.cover(view, repositories.folders)
-    if view.covers:  # they may have other names too
-        guard_hard_links(view, roots)
-    return Layout(view, inner_home, {*repositories.folders, *bare}, repositories.hooks)
+    return SandboxLayout(view, inner_home, repositories.folders, set(bare), repositories.hooks)
 
 
-def _share_named(view: View, shares: Shares) -> None:
+def _share_named(view: FilesystemView, shares: Shares) -> None:
     writable = filter(None, (shares.folder, shares.home, *shares.write))
     wanted = [(p, Mode.READ) for p in shares.read] + [(p, Mode.WRITE) for p in writable]
     for path, mode in wanted:
-        way = route(path)
-        if not os.path.exists(way.end):
+        resolved = resolve_path(path)
+        if not os.path.exists(resolved.end):
             raise SetupError(f"cannot share {path}: it does not exist. Create it first")
-        if OWN.is_relative_to(way.end) or any(way.end.is_relative_to(k) for k in _KERNEL):
+        if RUNTIME.is_relative_to(resolved.end) or any(
+            resolved.end.is_relative_to(k) for k in _KERNEL
+        ):
             raise SetupError(f"cannot share {path}: the sandbox has its own. Choose another folder")
-        view.share(way, mode)
-        view.named.add(way.end)
+        view.share(resolved, mode)
+        view.named.add(resolved.end)
     for path, _ in wanted:
-        # An earlier run may have left it, to be given what it leads to.
-        if link := view.loose_link(route(path)):
+        # An earlier run may have planted the link, so that this run would share its target.
+        if link := view.replaceable_link(resolve_path(path)):
             raise SetupError(
                 f"cannot share {path}: a sandbox can change the symbolic link {printable(link)}."
-                f" If you mean {printable(route(path).end)}, name that"
+                f" If you mean {printable(resolve_path(path).end)}, name that"
             )
 
 
-def _refuse_home(view: View, shares: Shares) -> None:
-    """Shells and desktops run too many of its files, present or not, for a list to lock them."""
-    asked = {route(path).end for path in (*shares.write, shares.home) if path}
+def _refuse_home(view: FilesystemView, shares: Shares) -> None:
+    """Shells and desktops run so many files in the home folder that no list could lock them all."""
+    asked = {resolve_path(path).end for path in (*shares.write, shares.home) if path}
     if shares.folder in asked or not view.writable(shares.folder):
         return
-    if any(route(home).end.is_relative_to(shares.folder) for home in _homes()):
+    if any(resolve_path(home).end.is_relative_to(shares.folder) for home in _homes()):
         raise SetupError(
             "the working folder holds your home, where the command could change files such as"
             " ~/.bashrc. Start in a project's folder; or add `--read .` to show this one read-only,"
@@ -130,7 +127,7 @@ def _homes() -> set[Path]:
     return homes
 
 
-def _lock_own_code(view: View) -> None:
+def _lock_own_code(view: FilesystemView) -> None:
     """The gate imports modules and starts programs late, and would run what the command planted."""
     code = [
         *interpreter_files(),
@@ -143,14 +140,14 @@ def _lock_own_code(view: View) -> None:
         view.lock(path.resolve())
 
     def is_safe(entry: str) -> bool:
-        way = route(Path(entry))
-        return not (view.writable(way.end) or view.loose_link(way))
+        resolved = resolve_path(Path(entry))
+        return not (view.writable(resolved.end) or view.replaceable_link(resolved))
 
     sys.path[:] = filter(is_safe, sys.path)
     os.environ["PATH"] = os.pathsep.join(filter(is_safe, os.get_exec_path()))
 
 
-def _lock_addons(view: View, addons: Sequence[str]) -> None:
+def _lock_addons(view: FilesystemView, addons: Sequence[str]) -> None:
     """An addon runs in the gate, and may import any module that lies beside it."""
     if not addons:
         return
@@ -161,7 +158,7 @@ def _lock_addons(view: View, addons: Sequence[str]) -> None:
     except AddonError as error:
         raise SetupError(str(error)) from None
     for file in files:
-        if view.writable(folder := route(file.parent).end):
+        if view.writable(folder := resolve_path(file.parent).end):
             if folder in view.named:
                 raise SetupError(
                     f"the command could change what the addon {printable(file)} imports."
@@ -172,18 +169,18 @@ def _lock_addons(view: View, addons: Sequence[str]) -> None:
 
 
 def _secret_programs(policy: Policy) -> Iterator[Path]:
-    """What the gate runs, in the root folder: programs, and the files in their arguments."""
+    """Yields the programs that the gate runs, and the files in their arguments. They run in /."""
     for secret in policy.secrets.values():
         for program, *arguments in secret.source_commands:
             paths = (Path("/", word) for word in (shutil.which(program) or program, *arguments))
             yield from filter(os.path.isfile, paths)
 
 
-def _not_ours(path: Path) -> bool:
+def _is_foreign(path: Path) -> bool:
     return not os.path.isdir(path) or path.stat().st_uid != os.getuid()
 
 
-def _hide_private(view: View, policy: Policy, settings: Settings) -> None:
+def _hide_private(view: FilesystemView, policy: Policy, settings: Settings) -> None:
     homes = _homes()
     sources = [path for secret in policy.secrets.values() for path in secret.source_files]
     files = [path for path in sources if not os.path.isdir(path) and path.name not in _NEVER_SHOWN]
@@ -196,11 +193,9 @@ def _hide_private(view: View, policy: Policy, settings: Settings) -> None:
         # These may be links into a folder that is shared, as with a repository of dotfiles.
         files += filter(os.path.exists, links_in(folder))
     for file in files:
-        # An empty log must not pass for a stand-in: locking it would hold up the gate's writes.
+        # An empty log must not be taken for a stub, because the lock on a stub would block
+        # the gate's writes.
         view.hide(file, None if file == log else b"")
 
-    logins = [each / name for each in homes for name in _LOGINS.split()]
-    for path in (*logins, *Path("/etc/ssh").glob("*_key"), state_dir(None)):
-        end = route(path).end
-        if os.path.exists(end) and not any(named.is_relative_to(end) for named in view.named):
-            view.hide(end)
+    for path in (*find_logins(homes), *filter(os.path.exists, [state_dir(None)])):
+        view.hide_except_named(resolve_path(path).end)

@@ -1,4 +1,4 @@
-"""Turns a view into bubblewrap's arguments, and keeps hold of what it mounts."""
+"""Turns a view into bubblewrap's arguments, and holds open what it mounts."""
 
 import fcntl
 import os
@@ -9,15 +9,15 @@ from pathlib import Path
 from gatekeeper.environment.folder import write_below
 from gatekeeper.policy.errors import printable
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.view import Mode, View
+from gatekeeper.sandbox.view import FilesystemView, Mode
 from gatekeeper.state import nameless_file
 
-# Blank ones of these names are of no use to git, so they are ours even if another run made them.
+# Git has no use for a stub with one of these names, so it is removed even if another run made it.
 _ALWAYS_OURS = (".git", "commondir", "modules")
 
 
 class Mounts(ExitStack):
-    """Close it only when the sandbox is gone: removing a stand-in also removes its mount."""
+    """Close it only when the sandbox is gone: removing a stub also removes its mount."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -25,7 +25,7 @@ class Mounts(ExitStack):
         self.descriptors: list[int] = []
         self.guarded: dict[Path, os.stat_result] = {}
 
-    def add(self, view: View) -> None:
+    def add(self, view: FilesystemView) -> None:
         for path in sorted(view.mounts):
             try:
                 self._mount(path, view)
@@ -34,6 +34,10 @@ class Mounts(ExitStack):
                     f"cannot mount {printable(path)}: {error.strerror}. Check the permissions of"
                     " it and its folder"
                 ) from None
+        # This comes last, because a hidden folder may need mount points for shares inside it.
+        for path, status in self.guarded.items():
+            if view.mounts[path] is Mode.HIDDEN and stat.S_ISDIR(status.st_mode):
+                self.arguments += ["--remount-ro", str(path)]
         for link, target in view.links.items():
             if view.mode(link) is Mode.SCRATCH:
                 self.arguments += ["--symlink", target, str(link)]
@@ -47,8 +51,8 @@ class Mounts(ExitStack):
             str(path),
         ]
 
-    def add_default(self, home: Path, name: Path, content: bytes, view: View) -> None:
-        """A file that the command may change. In a home that lasts, it replaces nothing."""
+    def add_default(self, home: Path, name: Path, content: bytes, view: FilesystemView) -> None:
+        """Adds a file that the command may change. A lasting home keeps the file that it has."""
         path = home / name
         if view.mode(path) is Mode.SCRATCH:
             self.arguments += ["--perms", "0600", "--file", self.data(content), str(path)]
@@ -58,8 +62,22 @@ class Mounts(ExitStack):
             except OSError as error:
                 raise SetupError(f"cannot write {printable(path)}: {error.strerror}") from None
 
+    def add_input(self, path: Path) -> bool:
+        """Mounts the file behind standard input read-only at `path`, if there is such a file.
+
+        The command could otherwise open the user's descriptor for writing, through /proc.
+        """
+        status, name = os.fstat(0), os.readlink("/proc/self/fd/0")
+        if not (stat.S_ISREG(status.st_mode) and os.access(name, os.R_OK)):
+            return False
+        if fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+            return False
+        self.descriptors.append(fd := self._hold(os.open("/proc/self/fd/0", os.O_PATH)))
+        self.arguments += ["--ro-bind-fd", str(fd), str(path)]
+        return True
+
     def data(self, content: bytes) -> str:
-        """The number of a descriptor from which the sandbox's set-up can read `content`."""
+        """Returns the number of a descriptor from which the sandbox's set-up can read `content`."""
         fd = self._hold(nameless_file("data"))
         os.pwrite(fd, content, 0)
         self.descriptors.append(fd)
@@ -68,7 +86,7 @@ class Mounts(ExitStack):
     def guarded_as(self, status: os.stat_result) -> Path | None:
         return next((p for p, own in self.guarded.items() if os.path.samestat(own, status)), None)
 
-    def _mount(self, path: Path, view: View) -> None:
+    def _mount(self, path: Path, view: FilesystemView) -> None:
         mode = view.mounts[path]
         if mode is Mode.SCRATCH:
             self.arguments += ["--tmpfs", str(path)]
@@ -78,35 +96,35 @@ class Mounts(ExitStack):
             if not os.access(path.parent, os.W_OK) and not _could_unlock(path.parent):
                 return
             made = _make(path, view.guards[path])
-        # By descriptor, or another sandbox in this folder could swap the path for a link. Holding
-        # it also keeps the inode's number from being used again.
+        # Mounting a descriptor keeps another sandbox from swapping the path for a link. Holding it
+        # open also keeps the inode's number from being used again.
         fd = self._hold(os.open(path, os.O_PATH | os.O_NOFOLLOW))
         status = os.fstat(fd)
         if stat.S_ISLNK(status.st_mode) or os.readlink(f"/proc/self/fd/{fd}") != str(path):
             raise SetupError(f"{printable(path)} changed while the sandbox was made. Try again")
         if path in view.guards:
             self.guarded[path] = status
-            self._share_stand_in(path, fd, view.guards[path], made or path.name in _ALWAYS_OURS)
-        if disguise := view.covers.get(path):
+            self._share_stub(path, fd, view.guards[path], made or path.name in _ALWAYS_OURS)
+        if rewrite := view.redacted.get(path):
             content = Path(f"/proc/self/fd/{fd}").read_bytes()
-            self.add_file(path, disguise(content), status.st_mode & 0o777 | 0o400)
+            self.add_file(path, rewrite(content), status.st_mode & 0o777 | 0o400)
         elif mode is not Mode.HIDDEN:
             self.descriptors.append(fd)
             flag = "--bind-fd" if mode is Mode.WRITE else "--ro-bind-fd"
             self.arguments += [flag, str(fd), str(path)]
         elif stat.S_ISDIR(status.st_mode):
-            self.arguments += ["--tmpfs", str(path), "--remount-ro", str(path)]
+            self.arguments += ["--tmpfs", str(path)]
         else:
-            self.add_file(path, b"")
+            self.add_file(path, view.substitutes.get(path, b""))
 
-    def _share_stand_in(self, path: Path, held: int, blank: bytes | None, ours: bool) -> None:
-        """Runs in one folder share its stand-ins, and the last to leave removes them."""
+    def _share_stub(self, path: Path, held: int, stub: bytes | None, ours: bool) -> None:
+        """Runs in one folder share its stubs, and the last run to end removes them."""
         with suppress(OSError):
-            if _is_blank(held, blank):
+            if _is_stub(held, stub):
                 fd = self._hold(os.open(f"/proc/self/fd/{held}", os.O_RDONLY))
                 fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 if ours:
-                    self.callback(_remove, path, fd, blank)
+                    self.callback(_remove, path, fd, stub)
 
     def _hold(self, fd: int) -> int:
         self.callback(os.close, fd)
@@ -117,27 +135,27 @@ def _could_unlock(folder: Path) -> bool:
     return folder.stat().st_uid == os.getuid() and not os.statvfs(folder).f_flag & os.ST_RDONLY
 
 
-def _make(path: Path, blank: bytes | None) -> bool:
+def _make(path: Path, stub: bytes | None) -> bool:
     try:
-        if blank is None:
+        if stub is None:
             path.mkdir(0o700)
         else:
             with path.open("xb") as file:
-                file.write(blank)
+                file.write(stub)
     except FileExistsError:
         return False
     return True
 
 
-def _is_blank(fd: int, blank: bytes | None) -> bool:
+def _is_stub(fd: int, stub: bytes | None) -> bool:
     path = Path(f"/proc/self/fd/{fd}")
-    if blank is None:
+    if stub is None:
         return path.is_dir() and not os.listdir(path)
-    return path.is_file() and path.stat().st_size == len(blank) and path.read_bytes() == blank
+    return path.is_file() and path.stat().st_size == len(stub) and path.read_bytes() == stub
 
 
-def _remove(path: Path, fd: int, blank: bytes | None) -> None:
+def _remove(path: Path, fd: int, stub: bytes | None) -> None:
     with suppress(OSError):
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if os.path.samestat(os.fstat(fd), path.lstat()) and _is_blank(fd, blank):
-            (os.rmdir if blank is None else os.unlink)(path)
+        if os.path.samestat(os.fstat(fd), path.lstat()) and _is_stub(fd, stub):
+            (os.rmdir if stub is None else os.unlink)(path)

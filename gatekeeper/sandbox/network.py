@@ -9,10 +9,11 @@ from gatekeeper.sandbox import firewall
 from gatekeeper.sandbox.host import SetupError, find_program
 from gatekeeper.server.listeners import Listeners, bind
 
-# Not 127.0.0.1: the gate never dials its own listeners, and a service outside may have these ports.
+# The gate never dials its own addresses. With 127.0.0.1 here, that rule would also block a service
+# on the host's loopback that has one of these ports.
 GATE = "127.71.75.1"
 PROXY, TRANSPARENT, DNS = (GATE, 61128), (GATE, 61129), (GATE, 61153)
-# RFC 7600's dummy address. Packets need a source that is not loopback to be routed at all.
+# This is RFC 7600's dummy address. Packets need a source other than loopback to be routed.
 _OWN_ADDRESS = "192.0.0.8"
 
 
@@ -54,6 +55,6 @@ def enter() -> list[int]:
 
 
 def adopt(descriptors: list[int]) -> tuple[Listeners, list[int]]:
-    """The gate's listeners, and the namespaces in the order in which to join them."""
+    """Returns the gate's listeners, and the namespaces in the order in which to join them."""
     proxy, transparent, udp, tcp = (socket.socket(fileno=fd) for fd in descriptors[:4])
     return Listeners(proxy=[proxy], transparent=[transparent], dns=[(udp, tcp)]), descriptors[4:]

@@ -1,4 +1,4 @@
-"""The sandbox's processes: made, held at the command's first instruction, released, ended."""
+"""Starts the sandbox, holds the command back until the gate is ready, and ends all processes."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 from gatekeeper.sandbox import inside, network
 from gatekeeper.sandbox.host import SetupError, find_program
 from gatekeeper.sandbox.mounts import Mounts
+from gatekeeper.sandbox.paths import RUNTIME
 from gatekeeper.sandbox.syscalls import seccomp_filter
 from gatekeeper.sandbox.terminal import Terminal
 from gatekeeper.sandbox.toolchains import interpreter
@@ -23,11 +24,12 @@ _ISOLATION = (
     "--unshare-user --disable-userns --unshare-pid --unshare-ipc --unshare-uts --unshare-cgroup-try"
     " --cap-drop ALL --die-with-parent --proc /proc --dev /dev"
 )
+_INPUT = RUNTIME / "stdin"
 _CREDENTIALS = struct.Struct("3i")
 
 
 @dataclass(frozen=True)
-class Command:
+class SandboxCommand:
     arguments: Sequence[str]
     variables: Mapping[str, str]
     folder: Path
@@ -38,20 +40,22 @@ def _script(name: str) -> list[str]:
     return [str(interpreter()), "-I", "-S", "-c", Path(__file__).with_name(name).read_text()]
 
 
-class Process(ExitStack):
+class SandboxProcess(ExitStack):
     """Start it before any thread. Closing it ends every process in the sandbox."""
 
     _init: int | None = None
 
-    def start(self, command: Command, mounts: Mounts, terminal: Terminal) -> None:
+    def start(self, command: SandboxCommand, mounts: Mounts, terminal: Terminal) -> None:
         bwrap = find_program("bwrap", "bubblewrap")
         scoped = inside.can_scope_sockets()
-        orders = {
+        from_file = mounts.add_input(_INPUT)
+        options_inside = {
             "command": command.arguments,
             "variables": command.variables,
             "open_files": command.open_files,
             "terminal": terminal.controlling,
             "scope_sockets": scoped,
+            "input": (str(_INPUT), os.lseek(0, 0, os.SEEK_CUR)) if from_file else None,
         }
         self._channel, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.enter_context(self._channel).setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
@@ -68,7 +72,7 @@ class Process(ExitStack):
         last_step = [
             *_script("inside.py"),
             str(far.fileno()),
-            mounts.data(json.dumps(orders).encode()),
+            mounts.data(json.dumps(options_inside).encode()),
         ]
 
         def enter_network() -> None:
@@ -81,10 +85,10 @@ class Process(ExitStack):
         with far:
             self._bwrap = subprocess.Popen(
                 [bwrap, "--args", listed, "--", *last_step],
-                stdin=terminal.streams[0],
+                stdin=subprocess.DEVNULL if from_file else terminal.streams[0],
                 stdout=terminal.streams[1],
                 stderr=terminal.streams[2],
-                env={},  # bubblewrap stays in the sandbox as its first process
+                env={},  # The command can read these, as bubblewrap stays in the sandbox.
                 pass_fds=[far.fileno(), *mounts.descriptors],
                 start_new_session=True,
                 preexec_fn=enter_network,
@@ -98,7 +102,7 @@ class Process(ExitStack):
         self.listeners, self._namespaces = network.adopt(descriptors)
 
     def publish(self, ports: Mapping[int, int]) -> None:
-        """`ports` leads from the host's to the sandbox's."""
+        """`ports` maps each port of the host to a port of the sandbox."""
         with ExitStack() as stack:
             pairs = []
             for outer, inner in ports.items():
@@ -110,14 +114,14 @@ class Process(ExitStack):
                         f" Choose another with --publish OTHER:{inner}"
                     ) from None
                 pairs.append((sock.fileno(), inner))
-            carrier = subprocess.Popen(
+            forwarder = subprocess.Popen(
                 [*_script("publish.py"), json.dumps([self._namespaces, pairs])],
                 stdin=subprocess.PIPE,
                 env={},
                 pass_fds=[*self._namespaces, *(fd for fd, _ in pairs)],
                 start_new_session=True,
             )
-        self.enter_context(carrier)
+        self.enter_context(forwarder)
 
     def wait_until_ready(self) -> None:
         message, extras, _, _ = self._channel.recvmsg(16, 256)
@@ -146,7 +150,7 @@ class Process(ExitStack):
 
     def kill(self) -> int:
         """Returns the command's exit code, once nothing that it started is left."""
-        self._channel.close()  # a sandbox that is not yet released ends by itself
+        self._channel.close()  # A sandbox that is not yet released then ends by itself.
         if self._init is not None:
             self.abort()
             # A namespace's first process ends only after all the others.

@@ -1,6 +1,6 @@
-"""Carries connections from ports on the host's loopback to ports on the sandbox's.
+"""Forwards connections from ports on the host's loopback to ports on the sandbox's.
 
-A process of its own, because it has to be in the sandbox's network and the gate must not be. Its
+This is a separate process, because it must be in the sandbox's network and the gate must not. Its
 text is run by a bare interpreter, so it imports only the standard library.
 """
 
@@ -22,11 +22,11 @@ async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
     writer.write_eof()
 
 
-async def _carry(port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _forward(port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     with closing(writer), suppress(OSError):
         try:
             answers, requests = await asyncio.open_connection("127.0.0.1", port)
-        except OSError:  # a server that was told "localhost" may have taken only this one
+        except OSError:  # A server that listens on "localhost" may have bound only ::1.
             answers, requests = await asyncio.open_connection("::1", port)
         with closing(requests):
             await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
@@ -34,7 +34,7 @@ async def _carry(port: int, reader: asyncio.StreamReader, writer: asyncio.Stream
 
 async def _serve(listeners: list[tuple[int, int]]) -> None:
     for fd, port in listeners:
-        await asyncio.start_server(partial(_carry, port), sock=socket.socket(fileno=fd))
+        await asyncio.start_server(partial(_forward, port), sock=socket.socket(fileno=fd))
     # Standard input is a pipe from the gate, so this ends however the gate does.
     await asyncio.to_thread(sys.stdin.read)
     os._exit(0)

@@ -12,7 +12,7 @@ from gatekeeper.state import nameless_file
 
 _ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
 _EQUAL, _GREATER, _MASKED_EQUAL = 4, 6, 7
-_INT = 0xFFFFFFFF  # the kernel ignores an int argument's upper half
+_INT = 0xFFFFFFFF  # The kernel ignores the upper half of an int argument.
 _SOCKET_TYPE = 0xF
 
 
@@ -45,7 +45,7 @@ def _refusals(unix_sockets: bool) -> Iterator[tuple[str, int, _Comparison | None
 
 
 def seccomp_filter(unix_sockets: bool) -> bytes:
-    """The compiled filter. It kills a program that uses another architecture's calls."""
+    """Returns the compiled filter, which kills a program that uses another architecture's calls."""
     try:
         library = ctypes.CDLL("libseccomp.so.2")
     except OSError:

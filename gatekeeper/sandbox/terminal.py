@@ -1,4 +1,4 @@
-"""A terminal of the command's own, relayed to the user's, which the command never holds."""
+"""Gives the command a pseudo-terminal and relays it, so that it never holds the user's own."""
 
 import os
 import signal
@@ -20,7 +20,7 @@ def _copy(source: int, target: int) -> None:
 
 
 class Terminal:
-    """Stands in for those of the standard streams that are terminals, if any are."""
+    """Replaces each standard stream that is a terminal."""
 
     def __init__(self) -> None:
         self._real = [fd for fd in (1, 2, 0) if os.isatty(fd)]
@@ -32,8 +32,8 @@ class Terminal:
             termios.tcsetattr(self._far, termios.TCSANOW, termios.tcgetattr(self._real[0]))
             self.resize()
             if self.keyless:
-                # The keyboard is the pipeline's, and may be typing a password there. So a read of
-                # it fails at once, where it would wait for ever.
+                # The keyboard belongs to another program of the pipeline, which may be reading a
+                # password. A write-only terminal makes the command's reads fail instead of hang.
                 both, self._far = self._far, os.open(os.ttyname(self._far), _WRITE_ONLY)
                 os.close(both)
             self.streams = [self._far if fd in self._real else fd for fd in self.streams]
@@ -45,12 +45,12 @@ class Terminal:
 
     @contextmanager
     def relaying(self) -> Iterator[None]:
-        """Leave it once the sandbox is gone: it then waits for the last output."""
+        """Leave this context only after the sandbox has ended, as it waits for the last output."""
         if not self._real:
             yield
             return
         os.close(self._far)
-        # Threads, because making the user's terminal non-blocking would affect its other users.
+        # Threads do the copying, as a non-blocking terminal would affect its other users.
         output = threading.Thread(target=self._show, daemon=True)
         with self._keyboard():
             output.start()
@@ -61,7 +61,8 @@ class Terminal:
 
     def _show(self) -> None:
         _copy(self._near, self._real[0])
-        with open(os.devnull, "wb") as nowhere:  # if the user's terminal has gone
+        # If the user's terminal has closed, the rest is discarded so that the command can go on.
+        with open(os.devnull, "wb") as nowhere:
             _copy(self._near, nowhere.fileno())
 
     @contextmanager
@@ -72,7 +73,7 @@ class Terminal:
         before = termios.tcgetattr(0)
         raw = termios.tcgetattr(0)
         tty.cfmakeraw(raw)
-        if 1 not in self._real:  # the rest of a pipeline still writes plain lines there
+        if 1 not in self._real:  # The rest of a pipeline still writes plain lines there.
             raw[tty.OFLAG] = before[tty.OFLAG]
         termios.tcsetattr(0, termios.TCSADRAIN, raw)
         threading.Thread(target=_copy, args=(0, self._near), daemon=True).start()

@@ -5,7 +5,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from gatekeeper.sandbox.view import Mode, View, route
+from gatekeeper.sandbox.paths import resolve_path
+from gatekeeper.sandbox.view import FilesystemView, Mode
 
 # A folder with one of these is a toolchain as a whole: a venv, conda, pyenv and its kin, Node,
 # a JDK, Go, Maven, Homebrew. Others, like ~/.cargo and ~/.local, keep logins beside their programs.
@@ -23,7 +24,7 @@ _BESIDE = ("lib", "lib64", "libexec")
 
 
 def interpreter() -> Path:
-    """The Python behind any virtual environment."""
+    """Returns the Python behind any virtual environment."""
     return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
@@ -31,16 +32,16 @@ def interpreter_files() -> list[Path]:
     return [interpreter(), *(Path(sys.base_prefix, name) for name in ("lib", sys.platlibdir))]
 
 
-def share_toolchains(view: View, home: Path) -> None:
+def share_toolchains(view: FilesystemView, home: Path) -> None:
     def share(path: Path) -> bool:
-        way = route(path)
-        too_wide = home.is_relative_to(way.end) or way.end == home / ".local"
-        if too_wide or not os.path.exists(way.end) or view.loose_link(way):
+        resolved = resolve_path(path)
+        too_wide = home.is_relative_to(resolved.end) or resolved.end == home / ".local"
+        if too_wide or not os.path.exists(resolved.end) or view.replaceable_link(resolved):
             return False
-        if view.mode(way.end) is Mode.READ:
-            view.links |= way.links
+        if view.mode(resolved.end) is Mode.READ:
+            view.links |= resolved.links
         else:
-            view.share(way, Mode.READ)
+            view.share(resolved, Mode.READ)
         return True
 
     def share_around(folder: Path) -> None:
@@ -54,23 +55,23 @@ def share_toolchains(view: View, home: Path) -> None:
                 share(rustup_home(home))
 
     folders = [Path(entry) for entry in dict.fromkeys(os.get_exec_path()) if os.path.isabs(entry)]
-    for folder in [f for f in folders if view.mode(route(f).end) is not Mode.READ]:
-        if view.loose_link(route(folder)):
+    for folder in [f for f in folders if view.mode(resolve_path(f).end) is not Mode.READ]:
+        if view.replaceable_link(resolve_path(folder)):
             continue
         share_around(folder)
-        if not view.shows(route(folder).end) or folder.parent.resolve() not in view.named:
+        if not view.shows(resolve_path(folder).end) or folder.parent.resolve() not in view.named:
             share(folder)
         # Installers such as pipx, and venvs, link to programs that live elsewhere.
         with suppress(OSError):
             for link in filter(Path.is_symlink, folder.iterdir()):
                 if os.path.isfile(link) and os.access(link, os.X_OK):
-                    way = route(link)
-                    view.links |= way.links
-                    if not view.shows(way.end):
-                        share_around(way.end.parent)
-                        share(way.end)
+                    resolved = resolve_path(link)
+                    view.links |= resolved.links
+                    if not view.shows(resolved.end):
+                        share_around(resolved.end.parent)
+                        share(resolved.end)
     for path in (*folders, *interpreter_files()):
-        if not view.writable(route(path).end):
+        if not view.writable(resolve_path(path).end):
             share(path)
 
 

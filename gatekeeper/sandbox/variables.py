@@ -9,10 +9,10 @@ from gatekeeper import environment
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.sandbox import network
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.layout import OWN
+from gatekeeper.sandbox.paths import RUNTIME
 from gatekeeper.sandbox.toolchains import rustup_home
 
-TRUST = OWN / "trust"
+TRUST = RUNTIME / "trust"
 
 _KEPT = re.compile(
     "PATH|USER|LOGNAME|SHELL|TERM|COLORTERM|NO_COLOR|TZ|LANG|LANGUAGE|LC_(ALL|COLLATE|CTYPE"
@@ -32,6 +32,7 @@ def variables_for(
     if os.path.isdir(rustup := rustup_home(Path.home())):
         found["RUSTUP_HOME"] = str(rustup)
     own = environment.variables(policy, placeholders, None, TRUST)
+    given: dict[str, str] = {}
     for item in asked:
         name, equals, value = item.partition("=")
         if not name:
@@ -42,5 +43,7 @@ def variables_for(
             )
         if not equals and name not in os.environ:
             raise SetupError(f"--env {name}: it is not set. Export it, or write {name}=VALUE")
-        found[name] = value if equals else os.environ[name]
-    return found | own
+        value = value if equals else os.environ[name]
+        if given.setdefault(name, value) != value:
+            raise SetupError(f"--env {name}: it is given two values. Keep one")
+    return found | given | own

@@ -1,4 +1,4 @@
-"""Which of the host's paths a sandbox sees, and how. This plans; mounts.py acts."""
+"""The plan of which host paths a sandbox sees, and how. mounts.py carries it out."""
 
 import os
 from collections.abc import Callable
@@ -9,47 +9,14 @@ from pathlib import Path
 
 from gatekeeper.policy.errors import printable
 from gatekeeper.sandbox.host import SetupError
-
-_MOST_LINKS = 40
+from gatekeeper.sandbox.paths import ResolvedPath, resolve_path
 
 
 class Mode(Enum):
     READ = auto()
     WRITE = auto()
-    HIDDEN = auto()  # empty and read-only
-    SCRATCH = auto()  # empty, writable, and gone afterwards
-
-
-@dataclass(frozen=True)
-class Route:
-    """How the kernel gets to a path. Whoever can change a step can change where it ends."""
-
-    end: Path
-    steps: list[Path]
-    links: dict[Path, str]
-
-
-def route(path: Path) -> Route:
-    here, steps, links, followed = Path("/"), [], {}, 0
-    ahead = list(reversed(path.absolute().parts))
-    while ahead:
-        here, target = _step(here, ahead.pop())
-        if target is None:
-            steps.append(here)
-            continue
-        if (followed := followed + 1) > _MOST_LINKS:
-            raise SetupError(f"{printable(path)} is a loop of symbolic links: remove it")
-        links[here] = target
-        ahead += reversed(Path(target).parts)
-        here = here.parent
-    return Route(here, steps, links)
-
-
-@cache  # paths share their folders, and mounts.py checks what it mounts against the disk
-def _step(folder: Path, part: str) -> tuple[Path, str | None]:
-    """Where it leads, and the target if that is a link."""
-    here = folder.parent if part == ".." else Path("/") if part[0] == "/" else folder / part
-    return here, os.readlink(here) if os.path.islink(here) else None
+    HIDDEN = auto()  # The path is empty and read-only.
+    SCRATCH = auto()  # The path is empty and writable, and is discarded afterwards.
 
 
 @cache
@@ -58,16 +25,20 @@ def _above(path: Path) -> Path | None:
 
 
 @dataclass
-class View:
+class FilesystemView:
     # All paths here are free of symbolic links. The deepest entry above a path decides its mode.
     mounts: dict[Path, Mode] = field(default_factory=dict)
     links: dict[Path, str] = field(default_factory=dict)
-    named: set[Path] = field(default_factory=set)  # the mounts that the user asked for
-    protected: dict[Path, Mode] = field(default_factory=dict)  # whether they are in sight or not
-    # The mounts that keep a promise. Each has what to put there if the path is missing: a file's
-    # content, or None for a folder.
+    named: set[Path] = field(default_factory=set)  # The user asked for these mounts.
+    # These paths must stay read-only or hidden. Those outside every share need no mount.
+    protected: dict[Path, Mode] = field(default_factory=dict)
+    # A guard is a mount that protects a path. A mount needs a path that exists, so each guard has
+    # the stub to create if it does not: a file's content, or None for a folder.
     guards: dict[Path, bytes | None] = field(default_factory=dict)
-    covers: dict[Path, Callable[[bytes], bytes]] = field(default_factory=dict)
+    # The command sees each of these files only as its function rewrites it.
+    redacted: dict[Path, Callable[[bytes], bytes]] = field(default_factory=dict)
+    # The command sees this content in place of a hidden file. Other hidden files are empty.
+    substitutes: dict[Path, bytes] = field(default_factory=dict)
 
     def mode(self, path: Path) -> Mode:
         while not (found := self.mounts.get(path)) and (above := _above(path)):
@@ -80,55 +51,71 @@ class View:
     def writable(self, path: Path) -> bool:
         return self.mode(path) is Mode.WRITE
 
-    def loose_link(self, way: Route) -> Path | None:
-        """A link on the way that the command could point elsewhere. No mount can hold a link."""
-        return next((link for link in way.links if self.writable(link.parent)), None)
+    def writable_roots(self) -> list[Path]:
+        return [path for path in self.named if self.writable(path) and path.is_dir()]
 
-    def share(self, way: Route, mode: Mode) -> None:
-        self.mounts.setdefault(way.end, mode)
-        self.links |= way.links
+    def replaceable_link(self, resolved: ResolvedPath) -> Path | None:
+        """Returns a symbolic link on the path that the command could point elsewhere."""
+        return next((link for link in resolved.links if self.writable(link.parent)), None)
 
-    def lock(self, path: Path, blank: bytes | None = b"") -> None:
-        """The command can neither change this path nor create it."""
+    def share(self, resolved: ResolvedPath, mode: Mode) -> None:
+        self.mounts.setdefault(resolved.end, mode)
+        self.links |= resolved.links
+
+    def lock(self, path: Path, stub: bytes | None = b"") -> None:
+        """Keeps the command from changing or creating the path."""
         end = self.pin(path)
         self._clear(end, (Mode.WRITE,), "read-only")
         self.protected.setdefault(end, Mode.READ)
         if self.writable(end):
-            self._guard(end, Mode.READ, blank)
+            self._guard(end, Mode.READ, stub)
 
-    def hide(self, path: Path, blank: bytes | None = b"") -> None:
-        """The command cannot read it either."""
+    def hide(self, path: Path, stub: bytes | None = b"") -> None:
+        """Keeps the command from reading, changing or creating the path."""
         end = self.pin(path)
         self._clear(end, (Mode.READ, Mode.WRITE), "hidden")
         self.protected[end] = Mode.HIDDEN
         if self.writable(end) or (self.shows(end) and os.path.lexists(end)):
-            self._guard(end, Mode.HIDDEN, blank)
+            self._guard(end, Mode.HIDDEN, stub)
 
-    def cover(self, file: Path, disguise: Callable[[bytes], bytes]) -> None:
-        """The command sees a read-only copy, which has been through `disguise`."""
+    def hide_except_named(self, path: Path) -> None:
+        """Hides the path, apart from what the user has shared by name at or below it."""
+        kept = {each: self.mounts[each] for each in self.named if each.is_relative_to(path)}
+        if not kept:
+            self.hide(path)
+        elif path not in kept and self.shows(path):
+            self._guard(self.pin(path), Mode.HIDDEN, None)
+            for mount in [m for m in self.mounts if path in m.parents]:
+                if not any(map(mount.is_relative_to, kept)):
+                    del self.mounts[mount]
+                    self.guards.pop(mount, None)
+
+    def redact(self, file: Path, rewrite: Callable[[bytes], bytes]) -> None:
+        """Shows the command a read-only copy of the file, as `rewrite` returns it."""
         self._guard(self.pin(file), Mode.READ, b"")
-        self.protected[file], self.covers[file] = Mode.HIDDEN, disguise
+        self.protected[file], self.redacted[file] = Mode.HIDDEN, rewrite
 
     def pin(self, path: Path) -> Path:
-        """Fixes the folders on the way to a path, since a mount point cannot be renamed."""
-        way = route(path)
-        if link := self.loose_link(way):
+        """Makes each folder above the path a mount point, which the command cannot rename."""
+        resolved = resolve_path(path)
+        if link := self.replaceable_link(resolved):
             raise SetupError(
                 f"cannot protect {printable(path)}: the command could replace the symbolic link"
-                f" {printable(link)}. Use the real path, {printable(way.end)}, in place of the link"
+                f" {printable(link)}. Use the real path, {printable(resolved.end)},"
+                " in place of the link"
             )
-        for step in way.steps:
-            if step == way.end or not self.writable(step):
+        for step in resolved.steps:
+            if step == resolved.end or not self.writable(step):
                 continue
             if os.path.isdir(step):
                 self.mounts.setdefault(step, Mode.WRITE)
             else:
                 self._guard(step, Mode.READ, None)
-        return way.end
+        return resolved.end
 
-    def _guard(self, path: Path, mode: Mode, blank: bytes | None) -> None:
+    def _guard(self, path: Path, mode: Mode, stub: bytes | None) -> None:
         self.mounts[path] = mode
-        self.guards[path] = blank
+        self.guards[path] = stub
 
     def _clear(self, path: Path, modes: tuple[Mode, ...], state: str) -> None:
         """Drops the mounts at and below a path that would undo its guard."""

@@ -86,8 +86,8 @@ def test_it_does_not_start_where_it_cannot_look(user):
 
 
 def test_a_copy_that_only_a_link_leads_to_is_refused(user):
-    write(user, "vault/plain", user.secret)
-    user.host("ln -s vault/plain .env")
+    write(user, "node_modules/plain", user.secret)
+    user.host("ln -s node_modules/plain .env")
     assert "Put the file in the link's place" in user.refusal()
 
 
@@ -103,8 +103,8 @@ def test_other_spellings_other_names_and_a_sources_own_keys_are_kept_from_it(use
     write(user, ".login", user.env["LOGIN"])
     assert "made-up-too" not in user.sh("cat .login")
     write(user, ".example", "-----BEGIN KEY-----\n")
-    user.host("ln .env twin")
-    shown = user.sh("cat .env twin; echo more >> .example")
+    user.host("mkdir .cache; ln .env .cache/twin")
+    shown = user.sh("cat .env .cache/twin; echo more >> .example")
     assert shown.endswith('END KEY-----"\nC=kept\n') and shown.count("C=kept") == 1
     assert encoded[8:-4] not in shown and body[:64] not in shown and body[64:] not in shown
 
@@ -125,3 +125,41 @@ def test_an_aws_login_and_a_file_from_powershell_get_placeholders_too(user):
         iconv -f utf-16 .env.win; touch .only-the-id; cp .env copy; test -w copy"""
     own, *shown = user.sh(script).splitlines()
     assert shown == [own, own] and not any(value in own for value in login.values())
+
+
+def test_a_value_from_a_command_is_fetched_once_and_before_the_search(user):
+    user.host(f"echo 'echo >> ~/calls; echo {user.secret}' > ~/fetch")
+    policy = yaml.safe_load(user.policy.read_text())
+    policy["secrets"]["WITNESS_TOKEN"]["from"] = {"command": ["sh", f"{user.home}/fetch"]}
+    user.policy.write_text(yaml.safe_dump(policy))
+    write(user, ".env", user.secret)
+    call = 'curl -sSf -H "X-Api-Key: $WITNESS_TOKEN" https://keyed.witness.test/echo/plain/'
+    assert "***" in user.sh(f'test "$(cat .env)" = $WITNESS_TOKEN; {call}')
+    assert (user.home / "calls").read_text() == "\n"
+    assert "the command line holds the real value" in user.refusal(user.secret)
+    user.host("echo 'exit 1' > ~/fetch")
+    assert "WITNESS_TOKEN has no value: command: sh ended with status 1" in user.refusal()
+
+
+def test_what_a_service_is_called_with_and_a_fetched_aws_login_are_searched_for(user):
+    hosts = ["allowed.witness.test"]
+    printed = {"command": ["printf", "made-up-%s", "client-secret"]}
+    oauth2 = {"oauth2": "https://127.0.0.1:1/token", "client_id": "a", "client_secret": printed}
+    add_secret(user, "MINTED", {"from": oauth2, "hosts": hosts})
+    login = {"AccessKeyId": "AKIA" + "MADEUP" * 2 + "0001", "SecretAccessKey": "k/" * 20}
+    login["SessionToken"] = "made-up-session-token"
+    aws = {"services": ["sqs"], "regions": ["eu-west-1"]}
+    source = {"command": ["echo", json.dumps(login)]}
+    add_secret(user, "AWS_SECRET_ACCESS_KEY", {"from": source, "hosts": hosts, "aws": aws})
+    write(user, ".env", " ".join(login.values()) + " made-up-client-secret")
+    own, shown = user.sh("echo $AWS_ACCESS_KEY_ID $AWS_SECRET_ACCESS_KEY; cat .env").splitlines()
+    assert shown == f"{own} {'*' * 21} {'*' * 21}"
+
+
+def test_a_copy_in_source_code_or_in_the_systems_variables_is_found(user):
+    write(user, "src/a/b/c/d/e/client.py", f"KEY = '{user.secret}'\n")
+    write(user, "../environment", f"TOKEN={user.secret}\n")
+    script = f"mount -t tmpfs none /etc/profile.d; cp {user.home}/environment /etc/profile.d/a.sh"
+    user.before = require("unshare"), "--mount", "sh", "-ec", f'{script}; exec "$@"', "sh"
+    shown = user.sh("cat src/a/b/c/d/e/client.py /etc/profile.d/a.sh")
+    assert "KEY" in shown and "TOKEN" in shown and user.secret not in shown

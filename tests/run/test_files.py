@@ -7,7 +7,7 @@ import threading
 import pytest
 import yaml
 
-from gatekeeper.sandbox import watch
+from gatekeeper.sandbox import monitor
 from tests.run.user import PYTHON, SYSTEM_PATH, UID, python, rename
 from tests.support.programs import CHECKOUT
 from tests.support.waiting import DEADLINE
@@ -163,7 +163,7 @@ def test_replacing_a_guarded_file_from_outside_stops_the_command(user, save):
     assert "could have read or changed it" in running.stderr
 
 
-def test_a_secrets_missing_file_is_not_mistaken_for_its_stand_in(user):
+def test_a_secrets_missing_file_is_not_mistaken_for_its_stub(user):
     secret_from(user, user.work / "token")
     user.host("rm token")
     assert "No such file" in user.refusal()
@@ -178,13 +178,13 @@ def test_saving_a_guarded_file_in_place_leaves_it_guarded_and_the_command_runnin
 
 
 @pytest.mark.parametrize("poll", [-1, 1], ids=["told by the kernel", "by looking"])
-def test_the_watch_notices_a_replacement(tmp_path, monkeypatch, poll):
-    monkeypatch.setattr(watch, "_POLL_MILLISECONDS", poll)
+def test_the_monitor_notices_a_replacement(tmp_path, monkeypatch, poll):
+    monkeypatch.setattr(monitor, "_POLL_MILLISECONDS", poll)
     file, draft, stopped = tmp_path / "a/file", tmp_path / "draft", threading.Event()
     file.parent.mkdir()
     file.touch()
     draft.touch()
-    with watch.Watch() as watching:
+    with monitor.MountMonitor() as watching:
         watching.start({file: file.stat()}, stopped.set)
         assert not watching.replaced
         # The file's own watch hears nothing of its folder's move.
@@ -293,8 +293,8 @@ def test_a_library_that_is_hard_linked_to_the_gates_is_locked(user):
         touch ~/gate/library/__init__.py {theirs}/other/__init__.py
         ln ~/gate/library/__init__.py {theirs}/library""")
     start = (
-        "import pathlib, gatekeeper.sandbox.survey as survey, gatekeeper.cli.main as cli\n"
-        "survey.LIBRARIES = pathlib.Path.home() / 'gate'; cli.main()"
+        "import pathlib, gatekeeper.sandbox.scan as scan, gatekeeper.cli.main as cli\n"
+        "scan.LIBRARIES = pathlib.Path.home() / 'gate'; cli.main()"
     )
     user.program = sys.executable, "-c", start
     user.check(

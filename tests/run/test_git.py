@@ -171,7 +171,37 @@ def test_a_process_left_behind_is_gone_before_the_locks_are(user):
     assert not (user.work / ".git/commondir").exists()
 
 
-def test_the_stand_in_repository_does_not_stop_go(user):
+def test_the_stub_repository_does_not_stop_go(user):
     user.env["PATH"] += ":" + require("go").rpartition("/")[0]
     user.host("echo 'module a' > go.mod; echo 'package main; func main() {}' > a.go")
     assert user.sh("go list .") == "a\n"
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "mkdir -p ~/.config/git; echo private > ~/.config/git/ignore",
+        "echo private > ~/ignore; git config --global core.excludesFile '~/ignore'",
+        "echo private > ~/ignore; git config core.excludesFile ~/ignore",
+    ],
+    ids=["default place", "global setting", "repository's setting"],
+)
+def test_the_users_ignore_file_applies(user, setup):
+    user.host(f"{REPOSITORY}; touch private public; {setup}; mkdir ~/kept; touch ~/kept/.gitconfig")
+    for flags in [], ["--home", "../kept"]:
+        assert user.sh("git add -A; git ls-files", flags=flags) == "public\n"
+
+
+def test_global_settings_that_decide_what_is_committed_apply(user):
+    require("git-lfs")
+    user.host(f"""
+        {REPOSITORY}; git lfs install --skip-repo; git config --global core.autocrlf input
+        mkdir -p ~/.config/git; echo '*.bin filter=lfs' > ~/.config/git/attributes
+        printf 'a\\r\\n' > text; echo large > a.bin""")
+    user.sh("git add -A; git show :a.bin | grep '^oid sha256'; test $(git cat-file -s :text) = 2")
+
+
+def test_an_ignore_file_that_a_sandbox_could_redirect_is_not_read(user):
+    user.host(f"{REPOSITORY}; echo made-up > ~/notes; ln -s ~/notes ignore")
+    user.host("git config --global core.excludesFile $PWD/ignore")
+    user.check(can=["git status"], cannot=["grep -r made-up /run/gatekeeper"])

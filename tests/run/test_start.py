@@ -42,6 +42,7 @@ def test_a_failure_of_bubblewrap_is_not_taken_for_the_commands(user):
         (["--write", "/"], "the sandbox has its own"),
         (["--read", "/proc/self"], "the sandbox has its own"),
         (["--env", "UNSET"], "it is not set"),
+        (["--env", "A=1", "--env", "A=2"], "two values"),
         (["--publish", "http"], "--publish takes PORT"),
         (["--audit-log", "missing/log"], "No such file"),
         (["--audit-log", "/dev/null"], "regular file"),

@@ -9,6 +9,7 @@ import pytest
 from tests.run.test_git import COMMIT, REPOSITORY
 from tests.run.user import python
 from tests.support.programs import require
+from tests.verify.lab import GATEKEEPER
 
 STOPPED = "gatekeeper-stop/config"
 PLANT = "printf '#!/bin/sh\\necho $PWD >> %s\\n' $RAN > $1; chmod +x $1"
@@ -200,16 +201,18 @@ def test_a_long_check_ends_and_says_so(user, end):
     """With shorter limits. The first repository that it checks sends the signal."""
     cut = f"os.kill(os.getpid(), {signal.SIGINT:d})" if "inter" in end else "s._MOST_SECONDS = 0"
     main = f"""if True:
-        import os, gatekeeper.sandbox.sweep as s, gatekeeper.cli.main as m
-        s._SURE_SECONDS, check = 0, s.Sweep._check
+        import os, gatekeeper.sandbox.git.final_check as s, gatekeeper.cli.main as m
+        s._UNINTERRUPTIBLE_SECONDS, check = 0, s.FinalCheck._check
         def then_cut(*arguments):
             check(*arguments); {cut}
-        s.Sweep._check = then_cut
+        s.FinalCheck._check = then_cut
         m.main()"""
     user.program = sys.executable, "-P", "-c", main
     script = "for n in a b c; do git init -q $n; git -C $n config a.b c; done"
     stopped, unfinished = warnings(user, script, code=3)
     assert "sets a.b" in stopped and end in unfinished
+    user.program = GATEKEEPER
+    assert sum("sets a.b" in warning for warning in warnings(user, "true")) == 2
 
 
 def test_past_the_limit_repositories_are_stopped_unread_and_summed_up(user):
@@ -221,3 +224,19 @@ def test_past_the_limit_repositories_are_stopped_unread_and_summed_up(user):
                 open(f'{n}/{name}', 'w').write(f'[user] name = {n}')"""
     said = warnings(user, python(make))
     assert "only 500 new configs" in said[0] and said[10].startswith("and 10 more were stopped")
+
+
+@pytest.mark.parametrize("folder", ["project", "elsewhere"])
+def test_the_next_run_finishes_the_check_of_one_that_was_killed(user, folder):
+    user.warm = None
+    user.host("mkdir ~/elsewhere; git init -q --bare own; git -C own config alias.a '!true'")
+    plant = "git init -q new; git -C new config core.fsmonitor planted"
+    running = user.start(f"{plant}; echo started; sleep 600")
+    assert user.run("true", cwd=user.home / "elsewhere").stderr == ""
+    running.popen.kill()
+    running.popen.wait()
+    done = user.run("true", cwd=user.home / folder)
+    assert done.returncode == 0 and "sets core.fsmonitor" in done.stderr
+    assert STOPPED in failure(user, "git -C new status")
+    user.host("git -C own a")
+    assert warnings(user, "true") == []

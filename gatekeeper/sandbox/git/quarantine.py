@@ -1,7 +1,7 @@
 """Stops git from using a repository, by pointing it at one whose config it cannot parse.
 
-Git then fails there and names that file. Without a HEAD it would fall back, silently, on the
-repository above, whose `git clean` would also take this one for litter.
+Git then fails there and names that file. Removing HEAD is only the second choice: git would then
+silently use the repository above, whose `git clean` would delete this one.
 """
 
 import os
@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from gatekeeper.sandbox import git
+from gatekeeper.sandbox.git import files
 
 FOLDER = "gatekeeper-stop"
 NOTICE = """\
@@ -23,29 +23,29 @@ there is none, delete the file commondir. Then delete this folder.
 
 
 def redirect(pointer: Path) -> str:
-    """Takes a `commondir` or a `.git` file, and returns the command that undoes it."""
+    """Redirects a `commondir` or a `.git` file, and returns the command that undoes that."""
     with _writing(pointer.parent) as folder:
-        stop = folder / _free_name(folder, FOLDER)
-        for each in stop, stop / "objects", stop / "refs":
+        target = folder / _free_name(folder, FOLDER)
+        for each in target, target / "objects", target / "refs":
             each.mkdir()
-        _create(stop / "config", NOTICE)
-        _create(stop / "HEAD", "ref: refs/heads/stopped\n")
+        _create(target / "config", NOTICE)
+        _create(target / "HEAD", "ref: refs/heads/stopped\n")
         undo = _rename(folder, pointer) if os.path.lexists(folder / pointer.name) else None
-        prefix = git.LINK if pointer.name == ".git" else ""
-        _create(folder / pointer.name, f"{prefix}{stop.name}\n")
-    remove = f"rm -r {stop.name}" if undo else f"rm -r {pointer.name} {stop.name}"
+        prefix = files.LINK if pointer.name == ".git" else ""
+        _create(folder / pointer.name, f"{prefix}{target.name}\n")
+    remove = f"rm -r {target.name}" if undo else f"rm -r {pointer.name} {target.name}"
     return " && ".join(filter(None, (_enter(pointer.parent), undo, remove)))
 
 
 def set_aside(file: Path) -> str:
-    """Returns the command that undoes it."""
+    """Renames the file, and returns the command that undoes that."""
     with _writing(file.parent) as folder:
         return f"{_enter(file.parent)} && {_rename(folder, file)}"
 
 
 def change_mode(folder: Path, mode: int) -> None:
-    with _held(folder) as held:
-        held.chmod(mode)
+    with _opened(folder) as opened:
+        opened.chmod(mode)
 
 
 def _enter(folder: Path) -> str:
@@ -72,21 +72,21 @@ def _create(file: Path, text: str) -> None:
 
 @contextmanager
 def _writing(folder: Path) -> Iterator[Path]:
-    with _held(folder) as held, ExitStack() as stack:
-        if not os.access(held, os.W_OK):
-            held.chmod((mode := held.stat().st_mode) | stat.S_IWUSR)
-            stack.callback(held.chmod, mode)
-        yield held
+    with _opened(folder) as opened, ExitStack() as stack:
+        if not os.access(opened, os.W_OK):
+            opened.chmod((mode := opened.stat().st_mode) | stat.S_IWUSR)
+            stack.callback(opened.chmod, mode)
+        yield opened
 
 
 @contextmanager
-def _held(folder: Path) -> Iterator[Path]:
-    """By descriptor, or another sandbox in this folder could swap the path for a link."""
+def _opened(folder: Path) -> Iterator[Path]:
+    """Opens the folder, so that another sandbox cannot swap its path for a link meanwhile."""
     fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
-        held = Path(f"/proc/self/fd/{fd}")
-        if held.readlink() != folder:
+        opened = Path(f"/proc/self/fd/{fd}")
+        if opened.readlink() != folder:
             raise OSError(0, "it was moved")
-        yield held
+        yield opened
     finally:
         os.close(fd)

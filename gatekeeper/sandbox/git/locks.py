@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gatekeeper.policy.errors import printable
-from gatekeeper.sandbox import git
+from gatekeeper.sandbox.git import files
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.view import Mode, View, route
+from gatekeeper.sandbox.paths import resolve_path
+from gatekeeper.sandbox.view import FilesystemView, Mode
 
 # With a `commondir` file, git takes config and hooks from the folder that it names. Only a file
-# that exists can be locked, so one that names its own folder stands in.
+# that exists can be locked, so the stub names its own folder.
 OWN_FOLDER = b"./\n"
 _POINTERS = r"^(core\.hookspath|include\.path|includeif\..*\.path)$"
 
@@ -27,33 +28,34 @@ def _is_link(path: Path) -> bool:
 
 
 @dataclass
-class Hooks:
+class HookPaths:
     """Where the user's own settings tell git to find hooks. A path may be relative to a tree."""
 
     everywhere: list[Path] = field(default_factory=list)
-    named: dict[Path, set[Path]] = field(default_factory=dict)  # by a repository's common folder
-    # By git's folder for a work tree: where the relative ones lead now.
+    # This maps a repository's common folder to the paths that its settings name.
+    named: dict[Path, set[Path]] = field(default_factory=dict)
+    # This maps a work tree's git directory to where the relative paths lead in that tree.
     locked: dict[Path, set[Path]] = field(default_factory=dict)
 
 
-class Repositories:
-    def __init__(self, view: View, home: Path) -> None:
+class RepositoryLocks:
+    def __init__(self, view: FilesystemView, home: Path) -> None:
         self._view = view
-        self.folders: set[Path] = set()  # git's own, that have been locked
-        self.hooks = Hooks()
+        self.folders: set[Path] = set()  # These git directories have been locked.
+        self.hooks = HookPaths()
         settings = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
         for file in filter(os.path.exists, (home / ".gitconfig", settings / "git/config")):
             self.hooks.everywhere += self._lock_config(file)
 
     def lock(self, tree: Path) -> None:
-        """`tree` holds a .git, or must not get one."""
+        """Locks the repository in `tree`. If there is none, the command cannot create one there."""
         entry = tree / ".git"
         if self._view.mode(entry) is Mode.HIDDEN:
             return
         if os.path.isfile(entry):
             self._view.lock(entry)
-            if (text := git.read(entry)).startswith(git.LINK):
-                self._lock_folder(tree / git.pointer(text).removeprefix(git.LINK), tree)
+            if (text := files.read(entry)).startswith(files.LINK):
+                self._lock_folder(tree / files.pointer(text).removeprefix(files.LINK), tree)
         elif os.path.isdir(entry) and _children(entry):
             self._lock_folder(entry, tree)
         else:
@@ -62,18 +64,18 @@ class Repositories:
     def _lock_folder(self, folder: Path, tree: Path | None) -> None:
         view = self._view
         view.lock(folder / "commondir", OWN_FOLDER)
-        common = git.common_folder(folder)
+        common = files.common_folder(folder)
         hooks = [common / "hooks", *self.hooks.everywhere, *self._lock_config(common / "config")]
-        if "worktreeconfig" in git.read(common / "config").lower():
+        if "worktreeconfig" in files.read(common / "config").lower():
             hooks += self._lock_config(folder / "config.worktree")
-        self.hooks.named.setdefault(route(common).end, set()).update(hooks)
+        self.hooks.named.setdefault(resolve_path(common).end, set()).update(hooks)
         for path in hooks:
             self._lock_hooks((tree or folder) / path)
             if not path.is_absolute():
-                locked = self.hooks.locked.setdefault(route(folder).end, set())
-                locked.add(route((tree or folder) / path).end)
+                locked = self.hooks.locked.setdefault(resolve_path(folder).end, set())
+                locked.add(resolve_path((tree or folder) / path).end)
         for each in folder, common:
-            if (real := route(each).end) not in self.folders:
+            if (real := resolve_path(each).end) not in self.folders:
                 self.folders.add(real)
                 for worktree in _children(real / "worktrees"):
                     self._lock_folder(worktree, None)
@@ -84,15 +86,15 @@ class Repositories:
         view = self._view
         if not view.writable(modules):
             return
-        found, ahead = [], _children(modules)
-        while ahead:
-            folder = ahead.pop()
+        found, pending = [], _children(modules)
+        while pending:
+            folder = pending.pop()
             if os.path.isfile(folder / "config"):
                 found.append(folder)
             elif not folder.is_symlink():
-                ahead += _children(folder)
+                pending += _children(folder)
         usable = [folder for folder in found if view.writable(folder) and not folder.is_symlink()]
-        # Not `lock`, which would undo what is already arranged for the repositories below.
+        # `view.lock` would drop the mounts of the repositories below, so it is not used here.
         end = view.pin(modules)
         view.mounts[end], view.guards[end] = Mode.READ, None
         view.mounts |= dict.fromkeys(usable, Mode.WRITE)
@@ -105,11 +107,13 @@ class Repositories:
             self._view.lock(hook)
 
     def _lock_config(self, file: Path, depth: int = 0) -> list[Path]:
-        """Locks it and what it includes. Returns the hook folders that they name."""
+        """Locks a config and what it includes. Returns the hook folders that they name."""
         self._view.lock(file)
-        if not (re.search("hookspath|include", git.read(file), re.IGNORECASE) and git.program()):
+        if not (
+            re.search("hookspath|include", files.read(file), re.IGNORECASE) and files.program()
+        ):
             return []
-        found = git.settings(Path("/"), _POINTERS, "--file", str(file), "--type=path")
+        found = files.settings(Path("/"), _POINTERS, "--file", str(file), "--type=path")
         if found is None or depth > 10:
             raise SetupError(f"git cannot read {printable(file)} or what it includes: repair it")
         hooks = []

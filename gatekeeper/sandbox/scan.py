@@ -1,4 +1,4 @@
-"""Looks through the writable folders for what else must be guarded."""
+"""Scans the writable folders for repositories, and for hard links to protected files."""
 
 import os
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ from pathlib import Path
 import uvloop
 
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.view import Mode, View
+from gatekeeper.sandbox.view import FilesystemView, Mode
 
 LIBRARIES = Path(uvloop.__file__).parents[1]
 _MOST_REPOSITORIES = 250
 
 
-def survey(view: View, roots: list[Path]) -> tuple[list[Path], list[Path]]:
+def find_repositories(view: FilesystemView, roots: list[Path]) -> tuple[list[Path], list[Path]]:
     """Returns the folders that hold a repository, and those that may be bare ones."""
     bare = []
     trees = [root.parent for root in roots if root.name == ".git"]
@@ -33,20 +33,20 @@ def survey(view: View, roots: list[Path]) -> tuple[list[Path], list[Path]]:
     return trees, bare
 
 
-def guard_hard_links(view: View, roots: list[Path]) -> None:
+def guard_hard_links(view: FilesystemView, roots: list[Path]) -> None:
     """Guards the other names of protected files."""
-    twins = {
+    linked = {
         status.st_ino: (status, mode)
         for path, mode in view.protected.items()
         if os.path.isfile(path) and (status := path.stat()).st_nlink > 1
     }
-    for entry in _walk(view, roots) if twins else ():
-        if (twin := twins.get(entry.inode())) and os.path.samestat(twin[0], os.lstat(entry)):
-            (view.hide if twin[1] is Mode.HIDDEN else view.lock)(Path(entry.path))
+    for entry in _walk(view, roots) if linked else ():
+        if (match := linked.get(entry.inode())) and os.path.samestat(match[0], os.lstat(entry)):
+            (view.hide if match[1] is Mode.HIDDEN else view.lock)(Path(entry.path))
 
 
 def links_in(folder: Path) -> Iterator[Path]:
-    """The symbolic links in a folder, and the files that have another name."""
+    """Yields the symbolic links in a folder, and the files that have another name."""
     for parent, folders, files in os.walk(folder):
         for path in (os.path.join(parent, name) for name in folders + files):
             with suppress(OSError):
@@ -54,7 +54,7 @@ def links_in(folder: Path) -> Iterator[Path]:
                     yield Path(path)
 
 
-def _lock_shared_libraries(view: View, folder: Path) -> None:
+def _lock_shared_libraries(view: FilesystemView, folder: Path) -> None:
     """uv hard-links one copy of a library into every venv, the gate's included."""
     for name in os.listdir(LIBRARIES):
         for file in name, f"{name}/__init__.py":
@@ -63,12 +63,15 @@ def _lock_shared_libraries(view: View, folder: Path) -> None:
                     view.lock(folder / name)
 
 
-def _walk(view: View, roots: list[Path]) -> Iterator[os.DirEntry[str]]:
-    """Everything writable, but not the inside of a .git. Hides the folders that it cannot list."""
-    ahead = list(map(str, roots))
-    skipped = {*ahead, *(str(path) for path, mode in view.mounts.items() if mode is not Mode.WRITE)}
-    while ahead:
-        with suppress(FileNotFoundError), os.scandir(ahead.pop()) as entries:
+def _walk(view: FilesystemView, roots: list[Path]) -> Iterator[os.DirEntry[str]]:
+    """Yields all that is writable, except inside a .git. Hides the folders that it cannot list."""
+    pending = list(map(str, roots))
+    skipped = {
+        *pending,
+        *(str(path) for path, mode in view.mounts.items() if mode is not Mode.WRITE),
+    }
+    while pending:
+        with suppress(FileNotFoundError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 if entry.path in skipped:
                     continue
@@ -77,7 +80,7 @@ def _walk(view: View, roots: list[Path]) -> Iterator[os.DirEntry[str]]:
                 elif os.access(entry, os.R_OK | os.X_OK):
                     yield entry
                     if entry.name != ".git":
-                        ahead.append(entry.path)
-                # The command could open up a folder of the user's, or enter one unlisted.
+                        pending.append(entry.path)
+                # The command could chmod a folder that the user owns, or guess the names in it.
                 elif os.access(entry, os.X_OK) or entry.stat().st_uid == os.getuid():
                     view.hide(Path(entry.path), None)
