@@ -20,7 +20,7 @@ def as_allowlist(policy: Policy) -> Policy:
             deny.append(rule)
             continue
         affected = [each for each in allow if _denied_ports(each, rule)]
-        # An allowed range also opens its private addresses to the exceptions. No list says that.
+        # An allowed range opens its private addresses to the exceptions, so that deny must stay.
         has_range = any(each.target.host.kind == "network" for each in affected)
         if affected and (has_range or not rule.exceptions):
             deny.append(rule)

@@ -168,7 +168,7 @@ def _unsupported_access(
     for entry in (entry for entry in entries if entry.allow):
         for message, request in _other_requests(dialect, entry, addresses):
             reason = "" if message in found else policy.decide(request).reason
-            # A deny of names also catches one that the source let through by its address.
+            # A denied name is a loss too if the vendor allows it by the address that it has.
             if reason.endswith("_not_allowed") or (request.address and reason == Reason.DENIED):
                 found[message] = Loss("refused", entry.where, message, str(request))
     return list(found.values())

@@ -12,7 +12,7 @@ from gatekeeper.policy.loading import document
 from gatekeeper.policy.loading.loader import MAX_BYTES, read_file
 from gatekeeper.translate.settings import Setting, fail
 
-_YAML_DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
+_YAML_DOCUMENT_START = re.compile(r"(?<=[\r\n])(?=---(?:\s|$))")
 
 
 def read_text(path: Path) -> str:

@@ -201,7 +201,8 @@ class Setting:
 
     def _refuse(self, key: str, section: "Setting | None") -> NoReturn:
         expected = self._sections.get(_fold(key))
-        if expected is not None:
+        # A place inside a list may be in another item than the one that was meant.
+        if expected is not None and "[" not in expected:
             self.fail("this key is in the wrong place", f"Move it to {_place(expected)}.")
         if section is None or section._takes_other_keys:
             fix = "If it limits nothing, remove it from a copy of the file."

@@ -114,9 +114,11 @@ KEPT = {
     ),
     "codex stripped header": (
         "codex",
-        CODEX + HOOK % ("h", "/", '["s"]') + 'mitm.actions.s.strip_request_headers = ["cookie"]',
+        CODEX.replace('"*.a.com"', '"y.a.com" = "allow", "x.a.com"')
+        + HOOK % ("h", "/r", '["s"]')
+        + 'mitm.actions.s.strip_request_headers = ["cookie"]',
         "GET y.a.com",
-        "GET x.a.com",
+        "GET x.a.com/r",
     ),
     "claude code": (
         "sandbox-runtime",
@@ -300,6 +302,11 @@ STOPPED = [
         CODEX + "[features.network_proxy.domains]\nmode = 'limited'",
         "mode: this key is in the wrong place",
     ),
+    (
+        "codex",
+        CODEX + HOOK % ("h", "/", '["a"]') + "mitm.actions.a.block = true",
+        "block: this key",
+    ),
     ("codex", CODEX + "[permissions.p]\nextends = 'p'", "extends itself"),
     (
         "sandbox-runtime",
@@ -340,7 +347,11 @@ STOPPED = [
     ("kubernetes", TWO_APPS, "--role. This file has: agent, web, everyone."),
     ("kubernetes", "spec: {podTemplate: {networkPolicy: {egress: []}}}", "Move it to spec."),
     ("kubernetes", stream(network_policy("a"), {"kind": "AdminNetworkPolicy"}), "this kind may"),
-    ("kubernetes", "kind: Namespace\n---\n\nkind: [", "vendor:5"),
+    (
+        "kubernetes",
+        "kind: Namespace\n---\n\nkind: A\nkind: B",
+        "vendor:5: the key 'kind' is already on line 4",
+    ),
     (
         "smokescreen",
         "default:\n  action: open\n  global_deny_list: [a.com]",

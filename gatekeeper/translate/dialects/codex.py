@@ -71,12 +71,12 @@ def _read_sandbox(vendor: VendorPolicy, root: Setting) -> tuple[list[Setting], b
     # Built-in profiles start with a colon, and have no network rules.
     while not name.startswith(":"):
         profile = root["permissions"].needs(name)[name]
-        if any(profile is each for each in chain):
+        if profile in chain:
             profile.fail("this profile extends itself")
         chain.insert(0, profile.ignore("description filesystem workspace_roots", because=_REST))
         name = profile["extends"].text() if profile["extends"] else ":"
     for _, other in root["permissions"].pairs():
-        if not any(other is each for each in chain):
+        if other not in chain:
             other.ignore_other_keys(because=_REST)["network"].ignore("domains", because=_UNUSED)
             other["network"].ignore_other_keys(because=_UNUSED)
     layers = [profile["network"] for profile in chain]

@@ -16,7 +16,8 @@ def read_hooks(vendor: VendorPolicy, mitm: Setting, allowed: list[AclEntry]) -> 
     index = HostIndex[AclEntry]()
     for entry in allowed:
         index.at(entry.host).append(entry)
-    actions = mitm["actions"].ignore(because="they are read where a hook names them")
+    actions = mitm["actions"]
+    unused = {action for _, action in actions.pairs()}
     earlier: dict[HostPattern, list[AclEntry]] = {}
     hosts = []
     for _, hook in mitm["hooks"].pairs():
@@ -32,9 +33,12 @@ def read_hooks(vendor: VendorPolicy, mitm: Setting, allowed: list[AclEntry]) -> 
         # Only the first hook that matches a request acts on it.
         shadowed = any(_may_overlap(match, other) for other in earlier.get(host.host, ()))
         for action in chosen:
+            unused.discard(action)
             _read_secrets(vendor, action, match, importable=not (shadowed or match.uncertainty))
         earlier.setdefault(host.host, []).append(match)
         hosts.append(host)
+    for action in unused:
+        action.ignore(because="no hook names it")
     return hosts
 
 
@@ -69,10 +73,11 @@ def _may_overlap(one: AclEntry, other: AclEntry) -> bool:
 
 def _read_secrets(vendor: VendorPolicy, action: Setting, match: AclEntry, importable: bool) -> None:
     by_hand = "declare this secret by hand"
-    if action["aws_sigv4"]:
+    if action["aws_sigv4"].ignore(because="it is reported as lost"):
         vendor.report_lost_secret(action, match.host, by_hand)
     for header in action[_INJECTED].items():
-        if not importable or not header["secret_env_var"] or header["placeholder"]:
+        if not importable or not header.has("secret_env_var") or header.has("placeholder"):
+            header.ignore(because="it is reported as lost")
             vendor.report_lost_secret(header, match.host, by_hand)
             continue
         prefix = header["prefix"].data if isinstance(header["prefix"].data, str) else ""

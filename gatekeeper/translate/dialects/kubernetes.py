@@ -46,7 +46,7 @@ def read(vendor: VendorPolicy) -> None:
     if not applying:
         vendor.allow_everything_else(chosen.spec, "This object does not limit the internet")
     for policy in policies:
-        if policy.egress is not None and not any(policy.egress is each for each in applying):
+        if policy.egress is not None and policy.egress not in applying:
             policy.egress.ignore(because="it is for other pods")
     for rules in applying:
         for rule in rules.items():

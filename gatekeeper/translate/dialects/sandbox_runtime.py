@@ -92,7 +92,8 @@ def _read_credentials(vendor: VendorPolicy, credentials: Setting, excluded: Sett
             vendor.report_lost_secret(
                 variable, ANY_HOST, "a secret needs its hosts: add injectHosts"
             )
-        elif variable.has("extract decode maskClaims") or any(
+        # Any key beside these three changes what is masked, or where it goes.
+        elif len(variable.pairs()) > len(("name", "mode", "injectHosts")) or any(
             entry.host.overlaps(host) for entry in hosts for host in opaque
         ):
             vendor.report_lost_secret(variable, hosts[0].host, by_hand)
