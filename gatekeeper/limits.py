@@ -11,6 +11,7 @@ class Limits:
     head_bytes: int = 64 * KIB
     hello_bytes: int = 32 * KIB
     held_body_bytes: int = 8 * MIB
+    prompt_bytes: int = 128 * MIB  # It takes the place of held_body_bytes under llm:.
     addon_body_bytes: int = 128 * MIB
     held_total_bytes: int = 256 * MIB
     # A scrubbed body may inflate to inflate_bytes plus inflate_ratio times its size.

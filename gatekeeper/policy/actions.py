@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gatekeeper.policy.errors import Invalid, did_you_mean
+from gatekeeper.policy.llm import CONTACT_KINDS, HOSTED, READ_AS, api_of, is_contact
 from gatekeeper.policy.paths import PathIndex, parse_pattern, readings
 
 type Actions = tuple[str, ...]
@@ -19,6 +20,7 @@ KEYS = {
     "git": {"push": "push", "delete": "delete", "options": "option", "lfs": "lfs"},
     "graphql": {"queries": "query", "mutations": "mutation", "subscriptions": "subscription"},
     "mcp": {"tools": "tool", "methods": "method"},
+    "llm": {"tools": HOSTED},
 }
 METHODS = {
     "git": frozenset({"GET", "POST"}),
@@ -42,14 +44,18 @@ GIT_ENDPOINTS = {
 }
 
 _PROTOCOLS = {kind: name for name, keys in KEYS.items() for kind in keys.values()}
+_PROTOCOLS |= dict.fromkeys(CONTACT_KINDS, "llm")
 _WHOLE = {FETCH: "git", DOWNLOAD: "git", UPLOAD: "git", GIT_HANDSHAKE: "git", MCP_HANDSHAKE: "mcp"}
+_WHOLE |= dict.fromkeys(READ_AS, "llm")
+_TOOL = re.compile(r"[a-z0-9_*]+")
+_DATED = re.compile(r"(.+?)_(?:\d{8}|\d{4}_\d\d_\d\d)")
 _FIELD = re.compile(r"[\w*]+", re.ASCII)
 _SEGMENT = r"(?:\*\*|(?:[^\s/*%;#?\\]|\*(?!\*))+)"
 _NAME = re.compile(f"{_SEGMENT}(?:/{_SEGMENT}){{0,31}}")
 
 
 class Protocol(NamedTuple):
-    """A rule's `git:`, `graphql:` or `mcp:`."""
+    """A rule's `git:`, `graphql:`, `mcp:` or `llm:`."""
 
     name: str
     grants: Actions  # patterns, sorted
@@ -57,6 +63,8 @@ class Protocol(NamedTuple):
 
     def lacks(self, actions: Iterable[str]) -> Actions:
         index = _index(self.name, self.grants)
+        if self.name == "llm":
+            actions = (each for each in actions if not is_contact(each))
         return tuple(each for each in actions if not index.match(_as_path(each).split("/")))
 
     def names(self, kind: str) -> list[str]:
@@ -93,6 +101,10 @@ def parse_grant(kind: str, text: str) -> str:
     """The pattern for actions of one kind."""
     if _PROTOCOLS[kind] == "graphql" and not _FIELD.fullmatch(text):
         raise Invalid(f"{text!r} is not the name of a root field", "List each one by itself.")
+    if kind == HOSTED and not _TOOL.fullmatch(text):
+        raise Invalid(f"{text!r} is not a kind of hosted tool", "Write it as in web_fetch.")
+    if kind == HOSTED and (dated := _DATED.fullmatch(text)):
+        raise Invalid(f"{text!r} has the date of a version", f"Write {dated[1]}.")
     if not (_NAME.fullmatch(text) and text.isprintable()) or {".", ".."} & {*text.split("/")}:
         fix = "* stays within a segment, and ** is any number of whole ones."
         raise Invalid(f"{text!r} is not a name or a pattern of names", fix)
@@ -170,7 +182,10 @@ def likely_protocol(method: str, path: str) -> str | None:
 
 def granting(actions: Actions, path: str) -> Protocol | None:
     """The narrowest limit that permits the actions, if one can name them."""
+    actions = tuple(each for each in actions if not is_contact(each))
     name = protocol_of(actions[0]) if actions else None
+    if name == "llm" and not api_of(actions):
+        return None
     if name is None or any(protocol_of(each) != name or "*" in each for each in actions):
         return None
     try:

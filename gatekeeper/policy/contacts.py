@@ -53,10 +53,12 @@ def limited_tool(action: str) -> tuple[str, Rule] | None:
 
 def judge_contacts(policy: "Policy", decision: Decision, actions: Actions) -> Decision:
     """`decision`, unless it allows a request that names a destination which the policy refuses."""
+    if not (decision.allowed and (contacts := [*filter(is_contact, actions)])):
+        return decision
     limits = [rule.protocol for rule in decision.rules if rule.protocol]
-    if not decision.allowed or len(limits) < len(decision.rules):
-        return decision  # a rule that reads nothing permits it too
-    for action in filter(is_contact, actions):
+    if len(limits) < len(decision.rules):
+        return decision  # A rule that reads nothing permits it too.
+    for action in contacts:
         try:
             if request := contacted(action):
                 refusal = _refuse_request(policy, request)

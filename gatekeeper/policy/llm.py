@@ -53,6 +53,11 @@ APIS = {
         uploads="/upload/*/files",
     ),
 }
+HOSTS = {
+    "api.anthropic.com": "anthropic",
+    "api.openai.com": "openai",
+    "generativelanguage.googleapis.com": "gemini",
+}
 READ_AS = tuple(f"llm:{api}" for api in APIS)
 
 _CONTACT = re.compile(rf"(?:{'|'.join(map(re.escape, CONTACT_KINDS))}):|{HOSTED}:[^@]*@")
@@ -79,6 +84,13 @@ def endpoint_at(api: str, path: str) -> Endpoint | None:
     """None if the API has no such endpoint, or if origins could differ about the path."""
     found = _index(api).match_all(readings(path) or [])
     return _ENDPOINTS[max(found)] if found else None
+
+
+def likely_api(host: str, method: str, path: str, websocket: bool) -> str | None:
+    """Names the API, if this is a request that carries a prompt to a provider's own host."""
+    if (api := HOSTS.get(host)) and (websocket or method == "POST"):
+        return api if endpoint_at(api, path) in (Endpoint.PROMPT, Endpoint.FORM) else None
+    return None
 
 
 def is_readable(api: str, method: str, path: str, websocket: bool) -> bool:

@@ -26,7 +26,7 @@ class Rule:
     foreign_credentials: bool | None = None  # None: refused only at a secret's hosts
     private: tuple[HostPattern, ...] = ()
     dns: frozenset[str] = frozenset()
-    protocol: Protocol | None = None  # with it, methods and paths are set too
+    protocol: Protocol | None = None  # Any but llm: sets methods and paths too.
     forward: Forward | None = None
     # On a deny only.
     exceptions: frozenset[HostPattern] = frozenset()
@@ -36,7 +36,8 @@ class Rule:
 
     @property
     def limits_requests(self) -> bool:
-        return self.methods is not None or self.paths is not None or not self.websocket
+        limits = (self.methods, self.paths, self.protocol)
+        return any(limit is not None for limit in limits) or not self.websocket
 
     @property
     def opaque(self) -> bool:

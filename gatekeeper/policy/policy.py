@@ -10,8 +10,10 @@ from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType
 
-from gatekeeper.policy.actions import MCP_HANDSHAKE, Actions, implied
+from gatekeeper.policy.actions import MCP_HANDSHAKE, OTHER, Actions, implied, protocol_of
+from gatekeeper.policy.contacts import judge_contacts
 from gatekeeper.policy.index import HostIndex
+from gatekeeper.policy.llm import api_of, is_readable
 from gatekeeper.policy.model import Decision, Expectation, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.rules import Rules
@@ -163,9 +165,12 @@ class Policy:
             method, path = request.method, request.path
             foreign = request.foreign and site.refuses_foreign
             actions = request.actions or _implied(site, method, path, foreign)
+            if "llm" in site.rules.protocols and (api := site.api_at(path)):
+                actions = _as_prompt(api, request)
             decision = site.decide_actions(
                 request.methods, path, request.websocket, foreign, actions
             )
+            decision = judge_contacts(self, decision, actions)
         address = site.literal or request.address
         return site.check_address(decision, address) if decision.allowed and address else decision
 
@@ -183,6 +188,18 @@ def _implied(site: Site, method: str, path: str, foreign: bool) -> Actions:
     if actions == (MCP_HANDSHAKE,) and "mcp" not in site.protocols_for((method,), path, foreign):
         return ()  # away from an MCP endpoint, a GET is just that
     return actions
+
+
+def _as_prompt(api: str, request: Request) -> Actions:
+    """Unless its actions say otherwise, a request to a model API is an ordinary one."""
+    actions = request.actions
+    if request.overrides or not is_readable(
+        api, request.method or "", request.path, request.websocket
+    ):
+        return (OTHER,)
+    if api_of(actions) or any(protocol_of(action) != "llm" for action in actions):
+        return actions
+    return (f"llm:{api}", *actions)
 
 
 def _digest(*sections: tuple[Rule, ...] | tuple[Secret, ...]) -> str:

@@ -14,7 +14,9 @@ from gatekeeper.policy.actions import (
     Protocol,
     granting,
     likely_protocol,
+    protocol_of,
 )
+from gatekeeper.policy.llm import HOSTED, api_of, likely_api
 from gatekeeper.policy.model import Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import narrowest_patterns
@@ -52,7 +54,7 @@ def entry(rule: Rule, deny: bool = False) -> str | dict[str, Any]:
     given: dict[str, Any] = {key: value for key, value in options.items() if value}
     if protocol := rule.protocol:
         given[protocol.name] = _limits(protocol)
-        if rule.methods == METHODS[protocol.name]:
+        if protocol.name != "llm" and rule.methods == METHODS[protocol.name]:
             del given["methods"]
         if protocol.name == "git":
             del given["paths"]
@@ -61,7 +63,10 @@ def entry(rule: Rule, deny: bool = False) -> str | dict[str, Any]:
     return {"host": host, **given} if given else host
 
 
-def _limits(protocol: Protocol) -> dict[str, Any]:
+def _limits(protocol: Protocol) -> str | dict[str, Any]:
+    if api := api_of(protocol.grants):
+        tools = protocol.names(HOSTED)
+        return {"api": api, "tools": True if tools == ["**"] else tools} if tools else api
     given: dict[str, Any] = {"repos": list(protocol.repos)} if protocol.repos else {}
     fetches = FETCH in protocol.grants
     if protocol.name == "git" and not fetches:
@@ -107,6 +112,11 @@ def smallest_rule(request: Request) -> Rule | None:
     if not paths or not all(map(METHOD.fullmatch, methods)):
         return None
     rule = replace(rule, foreign_credentials=request.foreign or None, websocket=request.websocket)
+    api = likely_api(request.host, request.method, request.path, request.websocket)
+    if api or any(protocol_of(action) == "llm" for action in request.actions):
+        actions = request.actions if api_of(request.actions) else (f"llm:{api}", *request.actions)
+        protocol = None if request.overrides else granting(actions, request.path)
+        return protocol and replace(rule, methods=methods, paths=paths, protocol=protocol)
     likely = None if request.websocket else likely_protocol(request.method, request.path)
     if not likely and request.actions in ((), (OTHER,)):
         return replace(rule, methods=methods, paths=paths)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gatekeeper.policy.actions import Actions
+from gatekeeper.policy.llm import api_of
 from gatekeeper.policy.model import Rule
 from gatekeeper.policy.paths import PathIndex, readings
 from gatekeeper.reasons import Reason
@@ -32,6 +33,7 @@ class Rules:
         self.allow = tuple(rule for rule in self.allow if rule.forward) or self.allow
         self.forward = self.allow[0].forward if self.allow else None
         self.protocols = frozenset(rule.protocol.name for rule in self.allow if rule.protocol)
+        self._reads_differ = "llm" in self.protocols and len(_read_as(self.allow)) > 1
         self.deny = deny
         self.nearest = nearest  # an allow for this host, perhaps at another port or scheme
         self.closed_by = next((rule for rule in deny if not rule.limits_requests), None)
@@ -78,8 +80,9 @@ class Rules:
 
     def on_path(self, hits: Hits) -> tuple[list[Rule], list[Rule]]:
         """The allows and the denies that apply to a path, whatever the method."""
+        allows = [self.allow[n] for n in sorted((*self._any_path_allow, *hits[0]))]
         return (
-            [self.allow[n] for n in sorted((*self._any_path_allow, *hits[0]))],
+            _one_reading(allows) if self._reads_differ else allows,
             [self.deny[n] for n in sorted((*self._any_path_deny, *hits[1]))],
         )
 
@@ -115,6 +118,18 @@ class Rules:
         if not permits:
             return Verdict(Reason.FOREIGN_CREDENTIAL, by_kind[0])
         return Verdict(Reason.ALLOWED, permits[0], tuple(permits))
+
+
+def _read_as(rules: Sequence[Rule]) -> set[str]:
+    limits = (rule.protocol for rule in rules if rule.protocol)
+    return {api_of(limit.grants) or limit.name for limit in limits}
+
+
+def _one_reading(allows: list[Rule]) -> list[Rule]:
+    """An `llm:` rule takes nearly any JSON, so it gives way to every other reading of a path."""
+    if len(_read_as(allows)) < 2:
+        return allows
+    return [rule for rule in allows if not (rule.protocol and rule.protocol.name == "llm")]
 
 
 def _lacking(rule: Rule, actions: Actions) -> int:

@@ -7,6 +7,7 @@ from gatekeeper.policy.actions import OTHER, PUSHING, REFS, Actions
 from gatekeeper.policy.addresses import classify
 from gatekeeper.policy.errors import printable
 from gatekeeper.policy.forward import Forward
+from gatekeeper.policy.llm import api_of, is_contact
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import readings
@@ -133,11 +134,18 @@ class Site:
         request = Request(*place, methods[0], path, websocket, foreign, None, actions)
         return self._decide(request, methods, self.rules.hits(path))
 
-    def protocols_for(self, methods: tuple[str, ...], path: str, foreign: bool) -> list[str]:
+    def api_at(self, path: str) -> str | None:
+        """The model API as which `llm:` rules read the requests to a path."""
+        allows = self.rules.on_path(self.rules.hits(path))[0]
+        return api_of(grant for rule in allows if rule.protocol for grant in rule.protocol.grants)
+
+    def protocols_for(
+        self, methods: tuple[str, ...], path: str, foreign: bool, websocket: bool = False
+    ) -> list[str]:
         """The protocols in which it is worth reading a request."""
         limited = [rule for rule in self.rules.on_path(self.rules.hits(path))[0] if rule.protocol]
         names = {rule.protocol.name for rule in limited if rule.protocol}
-        plain = self.decide(methods, path, False, foreign)
+        plain = self.decide(methods, path, websocket and "llm" in names, foreign)
         if not plain.allowed:
             # A push to another repository is read too, so that git can be told ref by ref.
             pushes = self.rules.protocols & {"git"} if path.endswith((PUSHING, REFS)) else set()
@@ -199,12 +207,12 @@ class Site:
         private = nearest.private if nearest and nearest.forward == forward else ()
 
         def write() -> str | None:
-            if sum(map(len, request.actions)) > _LONGEST_ACTIONS:
+            if sum(len(a) for a in request.actions if not is_contact(a)) > _LONGEST_ACTIONS:
                 return None
             if not (rule := smallest_rule(request._replace(overrides=methods[1:]))):
                 return None
             line = flow(entry(replace(rule, forward=forward, private=private)))
-            unread = rule.protocol and not request.actions
+            unread = rule.protocol and rule.protocol.name != "llm" and not request.actions
             return f"{line}  # and then the action that the next refusal names" if unread else line
 
         return write

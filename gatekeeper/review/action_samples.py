@@ -8,6 +8,7 @@ from gatekeeper.policy.actions import (
     GIT_ENDPOINTS,
     KEYS,
     MCP_HANDSHAKE,
+    METHODS,
     OTHER,
     Actions,
     Protocol,
@@ -15,13 +16,16 @@ from gatekeeper.policy.actions import (
     implied,
     protocol_of,
 )
+from gatekeeper.policy.llm import HOSTED, READ_AS
 from gatekeeper.review.samples import path_samples
 
 
 def action_samples(limits: Sequence[Protocol], method: str, path: str) -> list[Actions]:
     """First a request that no limit permits, then single actions, then several at once."""
-    found: list[Actions] = [(OTHER,) if implied(method, path) else ()]
-    for name in KEYS:
+    prompts = [limit for limit in dict.fromkeys(limits) if limit.name == "llm"]
+    found: list[Actions] = [(OTHER,) if prompts or implied(method, path) else ()]
+    found += _prompts(tuple(prompts))
+    for name in METHODS:
         if own := [each for each in dict.fromkeys(limits) if each.name == name]:
             kinds = _possible(name, method, path)
             singles = [each for kind in kinds for each in _names(kind, tuple(own))]
@@ -32,6 +36,17 @@ def action_samples(limits: Sequence[Protocol], method: str, path: str) -> list[A
             if name != "git" or "push" in kinds:
                 found += _together(singles, lacking)
     return list(dict.fromkeys(found))
+
+
+def _prompts(limits: tuple[Protocol, ...]) -> Iterator[Actions]:
+    """URLs need no samples: one passes exactly when the same request from the sandbox does."""
+    for read_as in READ_AS:
+        if own := tuple(limit for limit in limits if read_as in limit.grants):
+            tools = _names(HOSTED, own)
+            lacking = [frozenset(limit.lacks(tools)) for limit in own]
+            yield (read_as,)
+            yield from ((read_as, tool) for tool in tools)
+            yield from ((read_as, *several) for several in _together(tools, lacking))
 
 
 def _possible(name: str, method: str, path: str) -> Sequence[str]:

@@ -13,6 +13,7 @@ from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.targets import HostPattern, Scheme, Target, shared_ports
 from gatekeeper.review.diff import diff
 from gatekeeper.review.samples import name_sample
+from gatekeeper.review.unread_prompts import unread_prompts
 
 _MOST_TOGETHER = 16  # rules that are compared with a limit at once
 
@@ -113,6 +114,9 @@ def _unread_bypasses(
     policy: Policy, rule: Rule, forwards: list[Rule]
 ) -> Iterator[IneffectiveLimit]:
     """To undo a limit on actions, it is enough to let their one request through unread."""
+    for other, request in unread_prompts(policy, rule):
+        cause = f"llm: is void: {other.where} allows any {request}, with any URL or hosted tool"
+        yield IneffectiveLimit(rule, [other], cause)
     scheme, pattern, ports = rule.target
     for (method, path), host, (port, _) in product(
         _protocol_requests(rule), _hosts(pattern), ports
@@ -132,7 +136,7 @@ def _unread_bypasses(
 def _protocol_requests(rule: Rule) -> list[tuple[str, str]]:
     """The methods and paths of the requests that could do what the rule's protocol forbids."""
     protocol, paths = rule.protocol, rule.paths or ()
-    if protocol is None:
+    if protocol is None or protocol.name == "llm":
         return []
     if protocol.name == "git":
         endpoints = (PUSHING,) if UPLOAD in protocol.grants else (PUSHING, LFS_BATCH)

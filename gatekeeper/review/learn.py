@@ -2,12 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gatekeeper.policy.actions import OTHER
 from gatekeeper.policy.addresses import classify
-from gatekeeper.policy.errors import printable
+from gatekeeper.policy.contacts import contacted
+from gatekeeper.policy.errors import Invalid, printable
+from gatekeeper.policy.llm import READ_AS, api_of, is_contact
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import MAX_PATTERN_SEGMENTS
@@ -82,9 +85,8 @@ def learn(
     left_out: Counter[tuple[str, str]] = Counter()
     looked_up: Counter[str] = Counter()
     events = 0
-    for event, times in traffic:
-        events += times
-        request = event.request
+    for event, times, request, is_own in _with_contacts(traffic):
+        events += times * is_own
         if request is None:
             if event.protocol != "dns" or not event.name:
                 left_out["events", "they name no valid destination"] += times
@@ -116,6 +118,27 @@ def learn(
     if base:
         rules = [each._replace(rule=_forwarded(each.rule, base)) for each in rules]
     return Proposal(rules, left_out, events)
+
+
+def _with_contacts(
+    traffic: Iterable[tuple[LoggedEvent, int]],
+) -> Iterator[tuple[LoggedEvent, int, Request | None, bool]]:
+    """Each event's own request, and then those that it asked a model's provider to send.
+
+    The last item tells them apart. A hosted tool's domains are not proposed, as no request says
+    what it needs of them.
+    """
+    for event, times in traffic:
+        request = event.request
+        actions = request.actions if request else ()
+        own = tuple(action for action in actions if not is_contact(action))
+        if request and api_of(own) and request.method != "POST" and not request.websocket:
+            own = ()  # It has no prompt, so its path can be merged with others.
+        yield event, times, request and request._replace(actions=own), True
+        for action in actions:
+            with suppress(Invalid):
+                if contact := contacted(action):
+                    yield event, times, contact._replace(foreign=False), False
 
 
 def _has_actions(request: Request, decision: Decision | None) -> bool:
@@ -161,7 +184,8 @@ def _record(
         use.passthrough |= event.protocol == "tls" and event.verdict == "allow"
         use.guessed |= event.protocol in ("connect", "socks5")
     elif protocol := rule.protocol:
-        bare = replace(rule, protocol=protocol._replace(grants=()))
+        read_as = tuple(grant for grant in protocol.grants if grant in READ_AS)
+        bare = replace(rule, protocol=protocol._replace(grants=read_as))
         use.grants.setdefault(bare, set()).update(protocol.grants)
     else:
         paths = use.paths.setdefault((request.method, request.websocket), _PathSet(max_paths))

@@ -23,8 +23,8 @@ _SECOND_COLON = re.compile(r"\w:\s++(\w++:)\s")
 # A line that was meant as a list's item, or as a key that narrows a rule.
 _ENTRY = re.compile(
     rb"\s*+(?:-\s*+(?:\{|host:|(?P<bare>(?=\S*[./*])\S++)\s*+(?:#|$))"
-    rb"|(?:deny|except|ports|methods|paths|websocket|foreign_credentials|git|graphql|mcp|forward):"
-    rb"(?!//|\s++[a-z](?-i:[a-z]*+) ++\w))",  # a URL, or a sentence
+    rb"|(?:deny|except|ports|methods|paths|websocket|foreign_credentials|git|graphql|mcp|llm"
+    rb"|forward):(?!//|\s++[a-z](?-i:[a-z]*+) ++\w))",  # a URL, or a sentence
     re.IGNORECASE,
 )
 

@@ -1,4 +1,4 @@
-"""The `git:`, `graphql:` and `mcp:` of an allow rule."""
+"""The `git:`, `graphql:`, `mcp:` and `llm:` of an allow rule."""
 
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from gatekeeper.policy.actions import (
     parse_grant,
     parse_repo,
 )
+from gatekeeper.policy.llm import APIS, HOSTED
 from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.reader import Reader, boolean, one_of
 from gatekeeper.policy.paths import parse_pattern
@@ -23,8 +24,8 @@ _lfs = one_of("download", "upload")
 
 class ProtocolLimits(NamedTuple):
     protocol: Protocol
-    methods: frozenset[str]
-    paths: tuple[str, ...]
+    methods: frozenset[str] | None
+    paths: tuple[str, ...] | None
 
 
 def read_protocol(
@@ -39,6 +40,9 @@ def read_protocol(
     node = fields[name]
     for other in others:
         reader.problem(fields[other], f"a rule has {name}: or {other}:", "Write two rules.")
+    if name == "llm":
+        model_api = _llm(reader, node)
+        return model_api and ProtocolLimits(model_api, methods, paths)
     for key in ("websocket", *(("methods", "paths") if name == "git" else ())):
         if key in fields:
             reader.problem(fields[key], f"{key}: does not go with {name}:", "Remove it.")
@@ -65,6 +69,17 @@ def read_protocol(
         for grant in _grants(reader, given.get(key), kind, [f"{kind}:**"], kind == "query")
     }
     return ProtocolLimits(Protocol(name, tuple(sorted(grants))), methods or METHODS[name], paths)
+
+
+def _llm(reader: Reader, node: Node) -> Protocol | None:
+    """The name of an API alone stands for `{api: NAME}`."""
+    is_mapping = isinstance(node.value, dict)
+    given = reader.mapping(node, "llm:", ("api", "tools")) if is_mapping else {"api": node}
+    if "api" not in given:
+        reader.problem(node, "llm: needs api:", f"Write one of {', '.join(APIS)}.")
+    api = reader.value(given.get("api"), one_of(*APIS))
+    tools = _grants(reader, given.get("tools"), HOSTED, [f"{HOSTED}:**"])
+    return Protocol("llm", tuple(sorted({f"llm:{api}", *tools}))) if api else None
 
 
 def _git(reader: Reader, node: Node, given: dict[str, Node], base: str) -> Protocol:

@@ -5,6 +5,7 @@ from string import punctuation
 from urllib.parse import quote
 
 from gatekeeper.policy.actions import git_route, parse_actions, protocol_of
+from gatekeeper.policy.contacts import contacted, limited_tool
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.read_rules import parse_method
@@ -28,6 +29,10 @@ def parse_request(text: str) -> Request:
     request = _parse_head(words[: 2 if bare else 1])
     if not (actions := parse_actions(words[2 if bare else 1 :])):
         return request
+    for action in actions:
+        contacted(action) or limited_tool(action)  # They raise for a bad URL or domain.
+    if request.websocket and protocol_of(actions[0]) == "llm":
+        return request._replace(actions=actions)
     if request.method is None or request.websocket:
         raise Invalid("only an HTTP request has actions", "Remove them.")
     method, path = request.method if bare else "POST", request.path

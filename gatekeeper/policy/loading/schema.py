@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gatekeeper.policy.llm import APIS
 from gatekeeper.policy.loading.read_rules import ALLOW_KEYS, DENY_KEYS, DNS_TYPES
 from gatekeeper.policy.loading.read_secrets import MAX_LENGTH, MIN_RANDOM
 from gatekeeper.policy.loading.read_shapes import AWS_KEYS, FILE_KEYS
@@ -112,7 +113,13 @@ def _protocols() -> Schema:
         "tools": names("Tools that may be called. Default: none."),
         "methods": names("Further JSON-RPC methods, such as resources/read."),
     }
+    api = _about("The model API.", {"enum": list(APIS)})
+    llm = {"api": api, "tools": names("Hosted tools that may reach any host. Default: none.")}
     return {
+        "llm": _about(
+            "Judges the URLs and hosted tools in each prompt.",
+            {"anyOf": [api, _mapping(llm, "api")]},
+        ),
         "git": _about("Only git's smart HTTP, within these limits.", _mapping(git, "repos")),
         "graphql": _about("Only GraphQL. paths defaults to /graphql.", _mapping(graphql)),
         "mcp": _about("Only MCP. paths defaults to /mcp.", _mapping(mcp)),
