@@ -6,6 +6,8 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from gatekeeper.audit.event import Event
+from gatekeeper.policy.contacts import contacted
+from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.targets import ANY_HOST, parse_target
 
 
@@ -28,4 +30,14 @@ class PathFilter:
         )
 
     def apply(self, event: Event) -> Event:
+        if event.actions:
+            event = replace(event, actions=tuple(map(self._action, event.actions)))
         return replace(event, path=None) if event.path and self._hides(event.host) else event
+
+    def _action(self, action: str) -> str:
+        """A URL that a prompt names loses its path too."""
+        try:
+            request = contacted(action)
+        except Invalid:
+            return action
+        return "/".join(action.split("/")[:3]) if request and self._hides(request.host) else action

@@ -90,6 +90,11 @@ class Framed(ABC):
     def found(self) -> bool:
         return self._message.found or self._control.found
 
+    @property
+    def is_between_messages(self) -> bool:
+        """Whether all that it has passed on ends where a message does."""
+        return self._final and not (self._left or self._header or self._due)
+
     @abstractmethod
     def _header_size(self, start: bytes) -> int:
         """The size of the header that begins with `start`, as far as that tells."""

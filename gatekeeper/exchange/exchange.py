@@ -13,13 +13,14 @@ from gatekeeper.audit.event import Event
 from gatekeeper.exchange import heads
 from gatekeeper.exchange.attempts import secrets_in, secrets_in_head
 from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.codings import WebSocketFrames
 from gatekeeper.exchange.events import conclude, monotonic, request_event
 from gatekeeper.exchange.headers import ParsedResponseHeaders
 from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import BodyUse, RequestVerdict
 from gatekeeper.exchange.response import BodyScrubber, body_scrubber
-from gatekeeper.exchange.scrub import Matcher, RotatingMatcher, mask
+from gatekeeper.exchange.scrub import Matcher, RotatingMatcher, SecretMatcher, mask
 from gatekeeper.exchange.upstream import FetchedSecrets, build_upstream_request
 from gatekeeper.exchange.websocket import Swapper
 from gatekeeper.identity import Sandbox
@@ -86,6 +87,15 @@ class Exchange:
         """Says whether the body must go through `read_start` and `read_body` before it leaves."""
         return bool(self.verdict.body_uses)
 
+    @property
+    def inflates(self) -> bool:
+        """Says whether `read_body` may have far more to read than it is given."""
+        return bool((reader := self.verdict.prompt_reader) and reader.is_compressed)
+
+    @property
+    def _judges_messages(self) -> bool:
+        return self.request.websocket and self.verdict.prompt_reader is not None
+
     # The request.
 
     def judge(self) -> None:
@@ -122,13 +132,17 @@ class Exchange:
         self, secrets: FetchedSecrets, body: bytes | None
     ) -> tuple[RequestHead, bytes | None]:
         built = build_upstream_request(self.verdict, secrets, body)
-        if wanted := self.verdict.message_secrets:
+        wanted = self.verdict.message_secrets
+        if wanted or self._judges_messages:
             swaps = {
                 secret.name: (placeholder, secrets.values[secret.name])
                 for placeholder, secret in self.sandbox.keyring.secrets.items()
                 if secret in wanted
             }
-            self.swapper = Swapper(swaps, self._limits.held_body_bytes)
+            if self._judges_messages:
+                self.swapper = Swapper(swaps, self._limits.prompt_bytes, self.verdict.judge_message)
+            else:
+                self.swapper = Swapper(swaps, self._limits.held_body_bytes)
         self._matcher = secrets.matcher
         self.stage = RequestStage.BUILT
         return built
@@ -144,7 +158,7 @@ class Exchange:
         verdict.judge_again()
         new, unsent = verdict.site, self.stage is not RequestStage.SENT
         # The old policy chose the secrets that are still to be sent.
-        if new.secrets != old.secrets and (self.swapper or unsent):
+        if new.secrets != old.secrets and (verdict.message_secrets or unsent):
             raise Refusal(Reason.SECRET_OUT_OF_SCOPE)
         # The matcher knows no new source, and the store forgets the values of one that is gone.
         before, now = _sources(old), _sources(new)
@@ -175,6 +189,15 @@ class Exchange:
             response.fields = self._mask(response.fields)
         if matcher:
             self.scrubber = body_scrubber(matcher, response, headers, self._limits)
+        elif response.status == 101 and self._judges_messages:
+            self.scrubber = WebSocketFrames(SecretMatcher(()))  # It only follows the frames.
+
+    def closing_frames(self, refusal: Refusal) -> bytes:
+        """Tells a model API's client why its WebSocket ends, unless a message is under way."""
+        reader, frames = self.verdict.prompt_reader, self.scrubber
+        if reader and isinstance(frames, WebSocketFrames) and frames.is_between_messages:
+            return reader.closing_frames(refusal) if refusal.verdict == "deny" else b""
+        return b""
 
     def read_trailers(self, trailers: Fields) -> Fields:
         return self._mask(heads.read_trailers(trailers, self._response_headers))

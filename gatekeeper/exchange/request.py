@@ -16,15 +16,17 @@ from urllib.parse import quote_from_bytes
 from gatekeeper.exchange import caches, heads, mirror, sigv4
 from gatekeeper.exchange.bodies import FormField, form_fields
 from gatekeeper.exchange.client_info import ClientInfo
-from gatekeeper.exchange.credentials import is_name_alone, method_overrides, pairs
+from gatekeeper.exchange.credentials import is_name_alone, method_overrides, pairs, watched_keys
 from gatekeeper.exchange.headers import ParsedRequestHeaders
 from gatekeeper.exchange.message import RequestHead
-from gatekeeper.exchange.protocols.reading import ActionReader
+from gatekeeper.exchange.protocols.llm.reader import PromptReader
+from gatekeeper.exchange.protocols.reading import ActionReader, head_of
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request_credentials import RequestCredentials, out_of_scope
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Decision, Secret, Site
+from gatekeeper.policy.contacts import judge_contacts
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS
 from gatekeeper.reasons import Reason
 
@@ -128,6 +130,15 @@ class RequestVerdict:
         self._check_scope()
         self._decide()
 
+    @property
+    def prompt_reader(self) -> PromptReader | None:
+        return self.action_reader if isinstance(self.action_reader, PromptReader) else None
+
+    def judge_message(self, text: bytes) -> None:
+        """Judges a whole message that the client sends on a WebSocket to a model API."""
+        if (reader := self.prompt_reader) and reader.feed_message(text):
+            self._decide()
+
     def judge_again(self) -> None:
         """Judges what is known of the request by the sandbox's present policy."""
         old = self.site
@@ -144,7 +155,13 @@ class RequestVerdict:
 
     def check_body_size(self, size: int) -> None:
         """Refuses a held body that is, or will be, larger than the limit."""
-        if size > (limit := self._limits.held_body_bytes):
+        if (reader := self.prompt_reader) and self.body_uses == (BodyUse.ACTIONS,):
+            if size > (limit := self._limits.prompt_bytes):
+                refusal = Refusal(Reason.BODY_TOO_LARGE, rule=self.decision.rule)
+                refusal.message = f"A prompt may have at most prompt_bytes: {limit:,} bytes."
+                reader.explain(refusal)
+                raise refusal
+        elif size > (limit := self._limits.held_body_bytes):
             refusal = Refusal(Reason.BODY_TOO_LARGE, f"{limit:,} bytes", rule=self.decision.rule)
             if BodyUse.FIELDS in self.body_uses and self.decision.method_bound:
                 refusal.message += _UPLOAD_HINT
@@ -192,9 +209,21 @@ class RequestVerdict:
 
     def _read_actions(self) -> ActionReader | None:
         foreign = bool(self.credentials and self.credentials.foreign)
+        if "llm" in self.site.rules.protocols and (api := self.site.api_at(self.path)):
+            return self._read_prompt(api, foreign)
         return ActionReader.begin(
             self.site, self.request, self.headers, self.methods, self.path, foreign, self._limits
         )
+
+    def _read_prompt(self, api: str, foreign: bool) -> PromptReader | None:
+        request, headers = self.request, self.headers
+        if not self.site.protocols_for(self.methods, self.path, foreign, request.websocket):
+            return None  # A rule that reads nothing permits it.
+        keys = watched_keys(self.sandbox.policy.secrets.values())
+        reader = PromptReader(api, head_of(request, headers, self.path), keys, self._limits)
+        overridden = len(self.methods) > 1 or b"content_encoding" in headers.lines
+        reader.read_head(request.websocket, overridden)
+        return reader
 
     def _plan_body(self) -> None:
         may_have_fields = self.sandbox.keyring.in_body or self.decision.method_bound
@@ -206,6 +235,8 @@ class RequestVerdict:
             self.check_body_size(self.request.length or 0)
         if self.action_reader and self.action_reader.actions is None:
             self.body_uses += (BodyUse.ACTIONS,)
+            if self.prompt_reader:
+                self.check_body_size(self.request.length or 0)
 
     def _check_scope(self) -> None:
         """An override in the body, or a new policy, can put a secret out of scope."""
@@ -227,6 +258,7 @@ class RequestVerdict:
             decision = site.decide_actions(
                 self.methods, self.path, websocket, foreign is not None, reader.actions
             )
+            decision = judge_contacts(self.sandbox.policy, decision, reader.actions)
         else:
             return  # Only the body can tell, and the request is held until it has.
         self.decision = decision
@@ -240,6 +272,8 @@ class RequestVerdict:
             logins = self.headers.values(b"authorization")
             if logins and self.path.endswith("/info/refs") and is_name_alone(logins[0]):
                 refusal.challenge(401)
+        if prompt_reader := self.prompt_reader:
+            prompt_reader.explain(refusal)
         if not self._observe:
             raise refusal
         self.waived = refusal

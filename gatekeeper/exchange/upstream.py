@@ -37,6 +37,8 @@ def build_upstream_request(
         body = body and credentials.swap_body(body, secrets.values)
     else:
         fields = verdict.headers.edits.apply(request.fields)
+    if request.websocket and verdict.prompt_reader:  # Its messages must stay readable.
+        fields = without(fields, b"sec-websocket-extensions")
     if body is not None:
         if len(body) != length or verdict.headers.expects_continue:
             fields = without(fields, b"content-length", b"expect")

@@ -66,10 +66,16 @@ class Messages:
 
 
 class Swapper:
-    """Puts secrets into the client's text messages."""
+    """Has the client's messages judged, and puts secrets into those that are text."""
 
-    def __init__(self, secrets: dict[str, tuple[bytes, bytes]], limit: int) -> None:
-        """`secrets` gives each name's placeholder and value."""
+    def __init__(
+        self,
+        secrets: dict[str, tuple[bytes, bytes]],
+        limit: int,
+        judge: Callable[[bytes], None] | None = None,
+    ) -> None:
+        """`secrets` gives each name's placeholder and value. `judge` may raise a Refusal."""
+        self._judge = judge
         self.secrets = secrets
         self.used: dict[str, None] = {}
         self.messages = Messages(from_client=True, limit=limit)
@@ -79,6 +85,8 @@ class Swapper:
 
     def _swap(self, message: Message) -> Message:
         text = message.content
+        if self._judge:
+            self._judge(text)
         for name, (placeholder, value) in self.secrets.items():
             if message.is_text and placeholder in text:
                 if text.lstrip().startswith((b"{", b"[", b'"')):

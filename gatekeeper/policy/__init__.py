@@ -1,7 +1,8 @@
 """The policy language. It opens no socket and imports nothing else of gatekeeper.
 
 Values:    model (rules, requests, decisions), targets, names, addresses, suffixes, paths, actions,
-           llm, forward; secret, sources, positions; errors, tokens. render writes rules back as text
+           llm, forward; secret, sources, positions; errors, tokens.
+           render writes rules back as text
 Deciding:  policy finds a host's rules in an index, rules judges a request, and site says why;
            contacts judges what a model's provider would send
 Presets:   presets finds the policies that ship with gatekeeper

@@ -154,7 +154,7 @@ class HttpTransaction(Activity):
         held += data
         if self._request_done:
             body, self._held = bytes(held), None
-            if len(body) > _READ_AT_ONCE_BYTES:
+            if len(body) > _READ_AT_ONCE_BYTES or self._exchange.inflates:
                 read = partial(self._read_aside, body, self._exchange.sandbox.policy)
                 self._defer(Reason.OVERLOADED, _READING_SECONDS, read)
             else:
@@ -354,7 +354,11 @@ class HttpTransaction(Activity):
             return
         # In HTTP/2 the end of a response can follow its last byte, and need not be waited for.
         has_all = exchange.status == 101 or exchange.received == self._response_length
-        if self._response_done or (gone and has_all):
+        if not gone and (frames := exchange.closing_frames(refusal)):
+            self._end(refusal)
+            client.send_body(frames, True)
+            client.finish()
+        elif self._response_done or (gone and has_all):
             # Only an upload that the origin had already answered, or a WebSocket, was left.
             self._end(None if gone else refusal)
             client.cut(at_once=not self._response_done)

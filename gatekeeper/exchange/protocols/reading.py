@@ -37,6 +37,13 @@ READERS = {
 }
 
 
+def head_of(request: RequestHead, headers: ParsedRequestHeaders, path: str) -> Head:
+    codings = [each for each in headers.tokens(b"content-encoding") if each != b"identity"]
+    query, kind = request.target.partition(b"?")[2], heads.content_type(request)
+    method = request.method.decode()
+    return Head(method, path, query, request.fields, kind, codings, request.length != 0)
+
+
 class ActionReader:
     def __init__(self, head: Head) -> None:
         self.actions: Actions | None = None  # None until the body has told
@@ -59,11 +66,7 @@ class ActionReader:
     ) -> Self | None:
         if not (protocols := site.protocols_for(methods, path, foreign)):
             return None
-        codings = [each for each in headers.tokens(b"content-encoding") if each != b"identity"]
-        query, kind = request.target.partition(b"?")[2], heads.content_type(request)
-        self = cls(
-            Head(methods[0], path, query, request.fields, kind, codings, request.length != 0)
-        )
+        self = cls(head_of(request, headers, path))
         if len(methods) > 1 or request.websocket or b"content_encoding" in headers.lines:
             self._give_up("it is a WebSocket, or overrides its method or its coding")
             return self
@@ -71,7 +74,7 @@ class ActionReader:
         self._ask(lambda reader: reader.head(self._head))
         if self.actions is None:
             if self._readers == [READERS["git"]] and path.endswith(PUSHING):
-                self.push = Push(bool(codings), limits.held_body_bytes)
+                self.push = Push(bool(self._head.codings), limits.held_body_bytes)
             elif (request.length or 0) > limits.held_body_bytes:
                 self.actions, self._problem = (OTHER,), (Reason.BODY_TOO_LARGE, None)
         if self.actions is None and request.length == 0:

@@ -1,5 +1,6 @@
 """Reads what a request to a model API would make the provider contact, for `llm:` rules.
 
+reader      drives one request, or the messages of one WebSocket
 request     the head, the content type and the coding of one request
 prompt      finds the URLs and hosted tools in its JSON
 vocabulary  what the keys and tools of each API mean

@@ -79,7 +79,7 @@ def _quick_check(api: str) -> msgspec.json.Decoder[Any]:
 
     # A message, a block, a block in a tool's result, and the source of its image.
     message = level(level(level(level(None))))
-    return msgspec.json.Decoder(message | list[message])
+    return msgspec.json.Decoder(message | list[message])  # type: ignore[valid-type]
 
 
 class Document:

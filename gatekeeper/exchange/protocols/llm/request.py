@@ -14,11 +14,11 @@ from gatekeeper.limits import Limits
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.llm import Endpoint, endpoint_at
 
-_CODINGS = ([], [b"gzip"], [b"zstd"])
+_CODINGS: tuple[list[bytes], ...] = ([], [b"gzip"], [b"zstd"])
 _WORDS = re.compile(r"[^.\[\]]+").findall
 # Google takes options from keys that start with `$`. Others could replace the body or its type.
 _SYSTEM_KEYS = (b"$alt", b"$fields", b"$prettyPrint", b"$.xgafv")
-_ACTING = keys.TOOL_KEYS | {"agent", "environment", "inputconfig", "inputfileid"}
+_ACTING = keys.TOOL_KEYS | {"agent", "environment", "inputconfig", "inputfileid", "method"}
 
 
 class ModelRequest:

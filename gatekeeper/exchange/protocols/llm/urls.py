@@ -4,7 +4,7 @@ import re
 from string import punctuation
 from urllib.parse import quote
 
-from gatekeeper.exchange.credentials import overrides, pairs, plain_key
+from gatekeeper.exchange.credentials import method_overrides, pairs, plain_key
 from gatekeeper.exchange.protocols.strict import Unreadable
 from gatekeeper.policy import Invalid, is_address
 from gatekeeper.policy.llm import HOSTED
@@ -37,7 +37,7 @@ def url_action(method: str, url: str, login: bool, credential_keys: frozenset[by
     except Invalid:
         raise Unreadable("it has a URL whose host is not a plain name or address") from None
     fields = list(pairs((parts[4] or "").encode()))
-    if any(overrides([], fields)):
+    if any(method_overrides([], fields)):
         raise Unreadable("it has a URL that overrides its method")
     login |= any(value and plain_key(key) in credential_keys for key, value, _ in fields)
     authority = format_authority(host, port).removesuffix(f":{_PORTS[scheme]}")

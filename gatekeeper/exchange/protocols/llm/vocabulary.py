@@ -26,7 +26,9 @@ def _names(keys: str) -> frozenset[str]:
 is_url_key = re.compile(r"(?:ur[il]s?|uriprefix|webhook|callback)\Z").search
 TOOL_KEYS = _names("tools definition")
 # The provider posts to the URLs under these keys, and writes to the storage under the next.
-POSTED_TO = _names("mcp_servers server_url webhook webhook_url webhook_config callback callback_url")
+POSTED_TO = _names(
+    "mcp_servers server_url webhook webhook_url webhook_config callback callback_url"
+)
 WRITTEN_TO = _names("gcs_uri output_gcs_uri output_uri_prefix")
 LOGIN_KEYS = _names("authorization authorization_token headers")
 MCP_TOOLS = frozenset({"mcp", "mcp_server"})

@@ -1,0 +1,132 @@
+"""`llm:` on the wire. Each refusal is proved at the provider, beside an allowed twin."""
+
+import gzip
+import json
+
+import pytest
+import zstandard
+from wsproto.events import CloseConnection, TextMessage
+
+from tests.llm.prompts import BY_URL, PATHS, URL, anthropic_image, openai_image, said, tools
+from tests.support.websocket import WebSocket, echo_messages
+
+JSON = {"Content-Type": "application/json"}
+DOCS = {"host": "docs.example", "methods": ["GET"]}
+ALLOWED_URL = "https://docs.example/a.png"
+HELLO = json.dumps(said({"type": "text", "text": "Hello"})).encode()
+LEAK = json.dumps(anthropic_image()).encode()
+FORM = b'--b\r\nContent-Disposition: form-data; name="%b"\r\n\r\nvalue\r\n--b--\r\n'
+FORM_TYPE = {"Content-Type": "multipart/form-data; boundary=b"}
+
+
+def post(gate, provider, path, body, headers=JSON):
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return gate.open(provider).request("POST", path, headers, body)
+
+
+@pytest.mark.parametrize("api", BY_URL)
+def test_a_url_passes_only_if_the_sandbox_could_fetch_it(gate, origins, api):
+    provider = origins.https()
+    gate.load(allow=[provider.rule(llm=api), DOCS])
+    refused = post(gate, provider, PATHS[api], BY_URL[api](f"{URL}?data=stolen"))
+    assert (refused.status, refused.reason) == (403, "action_not_allowed")
+    message = json.loads(refused.body)["error"]["message"]
+    assert f"The provider would send GET {URL}." in message
+    assert "- {host: drop.example, methods: [GET], paths: [/a.png]}" in message
+    assert provider.untouched
+    assert gate.event(verdict="deny")["actions"] == [f"llm:{api}", f"get:{URL}"]
+
+    body = json.dumps(BY_URL[api](ALLOWED_URL), indent=1).encode()
+    assert post(gate, provider, PATHS[api], body).status == 200
+    assert [request.body for request in provider.requests] == [body]
+
+
+@pytest.mark.parametrize(
+    ("coding", "pack"), [("zstd", zstandard.compress), ("gzip", gzip.compress)]
+)
+def test_a_compressed_prompt_is_read_and_goes_on_unchanged(gate, origins, coding, pack):
+    provider = origins.https()
+    gate.load(allow=[provider.rule(llm="anthropic")])
+    headers = JSON | {"Content-Encoding": coding}
+    for body, reason in [
+        (pack(LEAK), "action_not_allowed"),
+        (pack(HELLO) + pack(LEAK), "body_unreadable"),
+        (pack(HELLO)[:-1], "body_unreadable"),
+        (pack(HELLO + b" " * 80_000_000), "body_unreadable" if coding == "zstd" else None),
+    ]:
+        if reason:
+            assert post(gate, provider, "/v1/messages", body, headers).reason == reason
+    assert provider.untouched
+    assert post(gate, provider, "/v1/messages", body := pack(HELLO), headers).status == 200
+    assert [request.body for request in provider.requests] == [body]
+
+
+def test_what_the_provider_could_read_differently_is_refused(gate, origins):
+    provider = origins.https()
+    gate.load(allow=[provider.rule(llm="openai")])
+    for path, headers, body, cause in [
+        ("/v1/responses", {"Content-Type": "text/plain"}, HELLO, "Content-Type"),
+        ("/v1/responses", {"Content-Type": "application/json; charset=utf-7"}, HELLO, "Type"),
+        ("/v1/responses", FORM_TYPE, FORM % b"input", "Content-Type"),
+        ("/v1/responses", JSON | {"Content-Encoding": "br"}, HELLO, "Content-Encoding"),
+        ("/v1/responses", JSON | {"Content_Encoding": "gzip"}, HELLO, "overrides"),
+        ("/v1/responses?input.fileData.fileUri=x", JSON, HELLO, "part of a prompt"),
+        ("/v1/responses?%24ct=application/x-protobuf", JSON, HELLO, "part of a prompt"),
+        ("/v1/images/edits", FORM_TYPE, FORM % b"mask[image_url]", "a field for a URL"),
+        ("/v1/responses/..;/files", JSON, LEAK, "does not know this endpoint"),
+        ("/v1/webhook_endpoints", JSON, HELLO, "does not know this endpoint"),
+    ]:
+        reply = post(gate, provider, path, body, headers)
+        assert reply.reason == "body_unreadable" and cause in reply.body.decode(), path
+    assert provider.untouched
+    assert post(gate, provider, "/v1/images/edits", FORM % b"image[]", FORM_TYPE).status == 200
+    assert post(gate, provider, "/v1/files", FORM % b"file", FORM_TYPE).status == 200
+    assert post(gate, provider, "/v1/responses/r/cancel", b"", {}).status == 200
+    assert gate.open(provider).request("GET", "/v1/models?limit=1").status == 200
+
+
+def test_a_prompt_has_a_limit_of_its_own(start_gate, origins):
+    provider = origins.https()
+    limits = {"held_body_bytes": 100, "prompt_bytes": 1000}
+    gate = start_gate({"allow": [provider.rule(llm="anthropic")]}, limits=limits)
+    refused = post(gate, provider, "/v1/messages", HELLO.ljust(1001))
+    assert refused.reason == "body_too_large" and b"prompt_bytes" in refused.body
+    assert provider.untouched
+    assert post(gate, provider, "/v1/messages", HELLO.ljust(1000)).status == 200
+
+
+@pytest.mark.parametrize("with_secret", [True, False])
+def test_each_message_of_a_websocket_is_judged(gate, origins, with_secret):
+    provider = origins.https(script=echo_messages)
+    secrets = {"API_KEY": provider.secret()} if with_secret else {}
+    gate.load(allow=[provider.rule(llm="openai"), DOCS], secrets=secrets)
+    offer = {"Sec-WebSocket-Extensions": "permessage-deflate"}
+    socket = WebSocket.open(gate.open(provider), "/v1/responses", offer)
+    allowed, leak = json.dumps(openai_image(ALLOWED_URL)), json.dumps(openai_image())
+    assert socket.send(allowed).receive() == allowed
+
+    socket.send(TextMessage(leak[:50], message_finished=False)).send(leak[50:])
+    assert URL in json.loads(socket.receive())["error"]["message"]
+    closed = socket.receive()
+    assert isinstance(closed, CloseConnection) and closed.code == 1008 and URL in closed.reason
+    assert gate.event(verdict="deny")["actions"][:2] == ["llm:openai", f"get:{URL}"]
+    assert provider.requests[0]["sec-websocket-extensions"] is None
+    assert len(provider.received) < provider.received.index(b"\r\n\r\n") + len(allowed + leak)
+
+
+def test_a_new_policy_ends_a_session_whose_tool_it_no_longer_lists(gate, origins):
+    provider = origins.https(script=echo_messages)
+    gate.load(allow=[provider.rule(llm={"api": "gemini", "tools": ["url_context"]})])
+    socket = WebSocket.open(gate.open(provider), "/v1/interactions/live")
+    setup = json.dumps(tools({"urlContext": {}})).encode()
+    assert socket.send(setup).receive() == setup
+    gate.load(allow=[provider.rule(llm="gemini")])
+    assert "No rule allows hosted:url_context" in socket.receive().reason
+
+
+def test_the_log_hides_the_path_of_a_url_as_it_does_a_requests(start_gate, origins):
+    provider = origins.https()
+    policy = {"allow": [provider.rule(llm="anthropic")]}
+    gate = start_gate(policy, "--audit-hide-paths", "drop.example")
+    assert post(gate, provider, "/v1/messages", LEAK).status == 403
+    assert gate.event(verdict="deny")["actions"] == ["llm:anthropic", "get:https://drop.example"]
