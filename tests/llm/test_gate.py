@@ -121,12 +121,12 @@ def test_a_new_policy_ends_a_session_whose_tool_it_no_longer_lists(gate, origins
     setup = json.dumps(tools({"urlContext": {}})).encode()
     assert socket.send(setup).receive() == setup
     gate.load(allow=[provider.rule(llm="gemini")])
-    assert "No rule allows hosted:url_context" in socket.receive().reason
+    assert "no longer allowed" in socket.receive().reason
 
 
 def test_the_log_hides_the_path_of_a_url_as_it_does_a_requests(start_gate, origins):
     provider = origins.https()
     policy = {"allow": [provider.rule(llm="anthropic")]}
-    gate = start_gate(policy, "--audit-hide-paths", "drop.example")
+    gate = start_gate(policy, "--audit-omit-paths", "drop.example")
     assert post(gate, provider, "/v1/messages", LEAK).status == 403
     assert gate.event(verdict="deny")["actions"] == ["llm:anthropic", "get:https://drop.example"]
