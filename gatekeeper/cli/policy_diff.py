@@ -1,4 +1,4 @@
-"""`gatekeeper policy diff`."""
+"""The command `gatekeeper policy diff`."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from gatekeeper.cli.log import Rotated
 from gatekeeper.cli.options import FORMAT, Exit, bad_input, pairs, print_json, refusing
 from gatekeeper.cli.policy_options import Params
 from gatekeeper.cli.policy_shared import counted, read_traffic
-from gatekeeper.policy import Policy, PolicyError, Rule, load
+from gatekeeper.policy import PolicyError, Rule
 from gatekeeper.policy.errors import printable
 from gatekeeper.policy.render import entry, flow
 
@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from gatekeeper.review.traffic import Replay
 
 SHOWN_EXAMPLES = 5
-COMMENT_CHARS = 60_000  # GitHub refuses a comment of more than 65,536
+COMMENT_CHARS = 60_000  # GitHub refuses a comment of more than 65,536 characters.
 
-type _Section = tuple[str, list[tuple[str, list[str]]]]  # a heading, and items with their examples
+# A section is a heading and a list of items, each with its examples.
+type _Section = tuple[str, list[tuple[str, list[str]]]]
 
 
 def diff(
@@ -43,54 +44,68 @@ def diff(
     ] = None,
     rotated: Rotated = True,
     params: Params = None,
+    given_only: Annotated[
+        bool,
+        typer.Option("--given-params-only", help="Compare for the --param values, not for all."),
+    ] = False,
     output: Annotated[Literal["text", "json", "markdown"], FORMAT] = "text",
 ) -> None:
-    """Compare what two policies mean. Exit 1 if the new one widens anything."""
-    from gatekeeper.review.diff import diff
+    """Compare what two policies mean. Exit 1 if the new one widens anything, 3 if it may."""
+    from gatekeeper.review.compare import compare
+    from gatekeeper.review.every_value import EveryValueComparison
     from gatekeeper.review.samples import TooComplex
     from gatekeeper.review.traffic import replay
+    from gatekeeper.review.versions import PolicyVersion
 
     wanted = 2 if base is None and within is None else 1
     if (base is not None and within) or len(files) < wanted or (len(files) > wanted and not logs):
         bad_input("write OLD NEW, --base GIT_REF FILE, or --within CEILING FILE")
-    with refusing(PolicyError):
-        old, new = _load(within or files[0], files[wanted - 1], base, pairs(params, "--param"))
-    with refusing(TooComplex, code=Exit.INCONCLUSIVE):
-        changes = [change for change in diff(old, new) if change.widens or not within]
+    given = pairs(params, "--param")
+    with refusing(PolicyError), refusing(TooComplex, code=Exit.INCONCLUSIVE):
+        before = PolicyVersion(within or files[0], base, may_be_missing=base is not None)
+        was_there = base is not None and not before.is_missing
+        after = PolicyVersion(files[wanted - 1], may_be_missing=was_there)
+        every_value = bool(before.params or after.params) and not given_only
+        if logs or not every_value:
+            new, old = after.load(given), before.load(given)
+        if every_value:
+            comparison = EveryValueComparison(before, after, given)
+            (old, new), (changes, undecided) = comparison.policies, comparison.run()
+        else:
+            changes, undecided = compare(old, new)
+    changes = [change for change in changes if change.widens or not within]
     # The shell spreads `--replay audit*` over the option and the arguments.
     past = replay(old, new, read_traffic([*logs, *files[wanted:]], rotated)) if logs else None
     widenings = sum(change.widens for change in changes)
 
     if output == "json":
+        widens = None if undecided and not widenings else bool(widenings)
+        result = {"old": old.digest, "new": new.digest, "widens": widens, "undecided": undecided}
         described = [_described(change) for change in changes]
-        result = {"old": old.digest, "new": new.digest, "widens": bool(widenings)}
         print_json({**result, "changes": described, "replay": past and _described_replay(past)})
     else:
-        if within:
-            verb = (
-                f"exceeds {within} in {counted(widenings, 'way')}"
-                if changes
-                else f"stays within {within}"
-            )
-            summary = f"{files[0]} {verb}."
+        if undecided and not widenings:
+            summary = "Cannot tell whether anything widens."
+        elif within and changes:
+            summary = f"{files[0]} exceeds {within} in {counted(widenings, 'way')}."
+        elif within:
+            summary = f"{files[0]} stays within {within}."
         elif changes:
             narrowings = counted(len(changes) - widenings, "narrowing")
             summary = f"{counted(widenings, 'widening')}, {narrowings}."
+        elif every_value and old.digest != new.digest:
+            # Narrowings that only a particular value would show are not searched for.
+            summary = "No widening, for any values of the params."
         else:
             summary = "No change in meaning."
-        sections = [*_sections(changes), *(_replay_sections(past) if past else ())]
+        sections = list(_sections(changes))
+        if undecided:
+            sections.append(("Undecided", [(text, []) for text in undecided]))
+        sections += _replay_sections(past) if past else ()
         show = _markdown if output == "markdown" else _text
         print("\n".join(show(summary, sections)))
-    raise typer.Exit(Exit.DOES_NOT_HOLD if widenings else Exit.HOLDS)
-
-
-def _load(old: Path, new: Path, base: str | None, given: dict[str, str]) -> tuple[Policy, Policy]:
-    after = load(new, given, spare_params=True)
-    if base is None:
-        return load(old, given, spare_params=True), after
-    from gatekeeper.review.history import load_at
-
-    return load_at(base, old, given), after
+    if widenings or undecided:
+        raise typer.Exit(Exit.DOES_NOT_HOLD if widenings else Exit.INCONCLUSIVE)
 
 
 def _examples(change: "PolicyChange") -> list[str]:
@@ -111,6 +126,7 @@ def _described(change: "PolicyChange") -> dict[str, Any]:
         "rule": rule(change.rule),
         "deny": change.deny and rule(change.deny, deny=True),
         "examples": _examples(change),
+        "params": change.params,
     }
 
 
@@ -127,7 +143,13 @@ def _sections(changes: list["PolicyChange"]) -> Iterator[_Section]:
     from gatekeeper.review.changes import KINDS
 
     for kind, group in groupby(changes, lambda change: change.kind):
-        yield KINDS[kind][1], [(_title(change), _shortened(_examples(change))) for change in group]
+        items = [(_title(each) + _values(each), _shortened(_examples(each))) for each in group]
+        yield KINDS[kind][1], items
+
+
+def _values(change: "PolicyChange") -> str:
+    values = " ".join(f"{name}={value}" for name, value in change.params.items())
+    return f", with {values}" if values else ""
 
 
 def _title(change: "PolicyChange") -> str:
@@ -186,6 +208,6 @@ def _markdown(summary: str, sections: list[_Section]) -> Iterator[str]:
 
 
 def _code(text: str) -> str:
-    """A code span, within which nothing is markup, a link or a mention."""
+    """Writes a code span, within which nothing is markup, a link or a mention."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"

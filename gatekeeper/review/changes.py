@@ -52,6 +52,8 @@ class PolicyChange:
     secret: str = ""
     detail: str = ""  # the source, position, destination or DNS type
     examples: list[Request] = field(default_factory=list)
+    # These are the values, other than the given ones, with which the change shows.
+    params: dict[str, str] = field(default_factory=dict)
 
     @property
     def widens(self) -> bool:

@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +39,7 @@ def read_file(path: Path) -> bytes:
 
 def load(
     path: Path,
-    params: Mapping[str, str] = {},
+    params: Mapping[str, str | None] = {},
     read: Read = read_file,
     spare_params: bool = False,
     untrusted: bool = False,
@@ -56,6 +56,16 @@ def load(
     with loader.loading():
         loader.file(Path(path), str(path), context, read)
         return loader.finish()
+
+
+def declared_params(path: Path, read: Read = read_file) -> tuple[str, ...]:
+    """Returns the names under a file's `params:`. Its problems are left for `load` to report."""
+    with suppress(OSError, PolicyError):
+        root = parse(read(path), str(path), []).value
+        fields = {key.lower(): node for key, node in root.items()} if isinstance(root, dict) else {}
+        nodes = Reader.items(fields.get("params"))
+        return tuple(node.value.strip() for node in nodes if isinstance(node.value, str))
+    return ()
 
 
 def loads(text: str, name: str = "policy", params: Mapping[str, str] = {}) -> Policy:

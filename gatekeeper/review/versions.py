@@ -1,4 +1,4 @@
-"""A policy as it was at a git commit, its includes too."""
+"""One side of a comparison: a policy file with its includes, on disk or at a git commit."""
 
 import errno
 import os
@@ -7,24 +7,46 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gatekeeper.policy.errors import PolicyError, Problem
-from gatekeeper.policy.loading.loader import MAX_BYTES, load
+from gatekeeper.policy.loading.loader import MAX_BYTES, declared_params, load, read_file
 from gatekeeper.policy.policy import Policy
 
 
-def load_at(ref: str, path: Path, params: Mapping[str, str] = {}) -> Policy:
-    """A file that the commit does not have is the empty policy. Params it lacks are ignored."""
-    commit = _Commit(ref, path)
-    try:
-        commit.read(path)
-    except FileNotFoundError:
-        return Policy()
-    except OSError as error:
-        raise PolicyError([Problem(f"{path} at {ref}", str(error.strerror))]) from None
-    try:
-        return load(path, params, commit.read, spare_params=True)
-    except PolicyError as error:
-        marked = (each._replace(where=f"{each.where} at {ref}") for each in error.problems)
-        raise PolicyError(marked) from None
+class PolicyVersion:
+    """Reads each file once, so that the policy can be loaded with many values of its params."""
+
+    def __init__(self, path: Path, ref: str | None = None, may_be_missing: bool = False) -> None:
+        self._path = path
+        self._suffix = "" if ref is None else f" at {ref}"
+        self._read_file = read_file if ref is None else _Commit(ref, path).read
+        self._files: dict[Path, bytes] = {}
+        self.is_missing = False
+        try:
+            self._read(path)
+        except FileNotFoundError:
+            self.is_missing = may_be_missing
+        except OSError:
+            pass  # Loading reports it.
+        self.params = declared_params(path, self._read)
+
+    def _read(self, path: Path) -> bytes:
+        if path not in self._files:
+            self._files[path] = self._read_file(path)
+        return self._files[path]
+
+    @property
+    def text(self) -> str:
+        """The text of the files that have been read so far."""
+        return b"\n".join(self._files.values()).decode(errors="replace")
+
+    def load(self, params: Mapping[str, str | None]) -> Policy:
+        """A missing file is the empty policy. Params that the file does not take are ignored."""
+        if self.is_missing:
+            return Policy()
+        try:
+            return load(self._path, params, self._read, spare_params=True)
+        except PolicyError as error:
+            marked = (each._replace(where=each.where + self._suffix) for each in error.problems)
+            raise PolicyError(marked) from None
 
 
 class _Commit:
