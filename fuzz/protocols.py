@@ -14,6 +14,7 @@ from gatekeeper.exchange.protocols import mcp
 from gatekeeper.exchange.protocols.push import Push
 from gatekeeper.exchange.protocols.strict import Head, Unreadable
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.reasons import Reason
 from gatekeeper.limits import MIB
 
 POST = Head("POST", "/", b"", NO_FIELDS, b"application/json", [], True)
@@ -102,7 +103,7 @@ def mcp_requests(data):
             assert f"tool:{message['params']['name']}" in found.actions
         elif method.startswith(("resources/read", "prompts/get", "tools/call")):
             assert f"method:{method}" in found.actions
-    found.explain(refusal := Refusal("denied"))
+    found.explain(refusal := Refusal(Reason.DENIED))
     response, body = refusal.answer()
     if b"application/json" in response.fields:
         calls = [message.get("id") for message in readings(data) if "method" in message]
