@@ -48,8 +48,8 @@ def path_readings(data):
             assert f"{reading}/".startswith("/open/"), reading
             assert not f"{reading}/".lower().startswith("/open/private/"), reading
     if found := paths.readings(path):
-        offered = paths.narrowest_pattern(path)
-        assert paths.PathIndex([(1, [offered])]).match_all(found), offered
+        offered = paths.narrowest_patterns(path)
+        assert not offered or paths.PathIndex([(1, offered)]).match_all(found), offered
     with suppress(Invalid):
         pattern = paths.parse_pattern(path)
         try:

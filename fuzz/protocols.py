@@ -14,8 +14,8 @@ from gatekeeper.exchange.protocols import mcp
 from gatekeeper.exchange.protocols.push import Push
 from gatekeeper.exchange.protocols.strict import Head, Unreadable
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.reasons import Reason
 from gatekeeper.limits import MIB
+from gatekeeper.reasons import Reason
 
 POST = Head("POST", "/", b"", NO_FIELDS, b"application/json", [], True)
 SCHEMA = graphql.build_schema(

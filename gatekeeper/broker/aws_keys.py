@@ -46,6 +46,12 @@ def confidential(values: tuple[bytes, ...]) -> tuple[bytes, ...]:
     return tuple(found)
 
 
+def forget_logins() -> None:
+    """Empties the two caches above, so that no key outlives its policy or its sandbox."""
+    login_in.cache_clear()
+    confidential.cache_clear()
+
+
 class Assembled(Source):
     """A login whose parts have a source each."""
 

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Protocol
 
-from gatekeeper.broker.aws_keys import Assembled, confidential, login_in
+from gatekeeper.broker.aws_keys import Assembled, confidential, forget_logins, login_in
 from gatekeeper.broker.fetched import Fetched
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sent import SentSecrets
@@ -100,6 +100,7 @@ class SecretStore:
         origins = [secret.origin for policy in policies for secret in policy.secrets.values()]
         named = {_apart_from_repos(each) for origin in origins for each in walk(origin)}
         gone = self._shared.keys() - named
+        forget_logins()
         self._release(map(self._shared.pop, gone))
         self._board.drop(gone)
         for own in self._own.values():
@@ -109,6 +110,7 @@ class SecretStore:
 
     def forget(self, holder: Holder) -> None:
         """Releases what was made for a sandbox that has ended."""
+        forget_logins()
         self._release(self._own.pop(holder.uid, {}).values())
         self._board.drop(self._own_topics.pop(holder.uid, ()))
 

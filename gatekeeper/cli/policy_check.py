@@ -9,7 +9,7 @@ import typer
 
 from gatekeeper.cli.options import FORMAT, Exit, pairs, print_json
 from gatekeeper.cli.policy_options import Params
-from gatekeeper.cli.policy_shared import Files, counted, read_query
+from gatekeeper.cli.policy_shared import Files, counted
 from gatekeeper.policy import PolicyError, Problem, load
 from gatekeeper.policy.errors import printable
 from gatekeeper.review.testing import ExpectationResult, run_tests
@@ -110,7 +110,7 @@ def test(
     for file in files:
         try:
             policy = load(file, given, spare_params=len(files) > 1)
-            suites.append((file, run_tests(policy, read_query), []))
+            suites.append((file, run_tests(policy), []))
         except PolicyError as error:
             suites.append((file, [], error.problems))
     outcomes = [outcome for _, outcomes, _ in suites for outcome in outcomes]

@@ -6,7 +6,7 @@ import typer
 
 from gatekeeper.cli.options import Exit, Format, Output, print_json, refusing
 from gatekeeper.cli.policy_options import Params, PolicyOptions
-from gatekeeper.cli.policy_shared import File, read_query
+from gatekeeper.cli.policy_shared import File
 from gatekeeper.policy import Invalid, is_address, parse_request
 from gatekeeper.policy.errors import printable
 from gatekeeper.policy.loading.read_tests import parse_address
@@ -33,14 +33,14 @@ def explain(
     output: Output = Format.TEXT,
 ) -> None:
     """Say what the gate would do with a request, and why. Exit 0 if it is allowed, 1 if not."""
+    from gatekeeper.exchange.described import OfflineJudge
+
     policy = PolicyOptions(file, params).load()
     with refusing(Invalid):
         request = parse_request(" ".join(words))
         request = request._replace(address=address and parse_address(address), foreign=foreign)
-        request = read_query(policy, request) if request.query else request
-    decision = policy.decide(request)
+        request, decision, secrets = OfflineJudge(policy).judge(request)
     site = policy.site(request.scheme, request.host, request.port)
-    secrets = [secret.name for secret in policy.secrets_for(request)]
     withheld = [secret.name for secret in site.secrets if secret.name not in secrets]
     verdict = "allow" if decision.allowed else "deny"
     inspected = request.scheme != "tcp" and not site.passthrough

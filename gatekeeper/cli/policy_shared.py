@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gatekeeper.cli.options import refusing
-from gatekeeper.policy import Policy, Request
 
 if TYPE_CHECKING:
     from gatekeeper.review.traffic import LoggedEvent
@@ -22,16 +21,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def read_query(policy: Policy, request: Request, secret: str | None = None) -> Request:
-    from gatekeeper.exchange.query import read
-
-    return read(policy, request, secret)
-
-
 def read_traffic(logs: Sequence[Path], rotated: bool) -> Iterator[tuple["LoggedEvent", int]]:
     from gatekeeper.audit.logs import Logs
     from gatekeeper.audit.reader import AuditError
-    from gatekeeper.audit.traffic import seen
+    from gatekeeper.review.traffic import seen
 
     with refusing(AuditError), closing(Logs(logs, rotated)) as opened:
         for event in opened.in_any_order():

@@ -39,8 +39,8 @@ def report(
 
     from gatekeeper.audit.logs import Logs
     from gatekeeper.audit.reader import AuditError
-    from gatekeeper.audit.report.page import render
-    from gatekeeper.audit.report.tally import tally
+    from gatekeeper.report.page import render
+    from gatekeeper.report.tally import tally
 
     wanted = log.selection(sandbox, since, until)
     if output is None and format == "html" and sys.stdout.isatty():

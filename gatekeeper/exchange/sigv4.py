@@ -12,7 +12,6 @@ from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
-from gatekeeper.broker.aws_keys import login_in
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.exchange.bodies import FormField
 from gatekeeper.exchange.credentials import unescape
@@ -39,6 +38,15 @@ _REPLACED = (b"authorization", b"x-amz-date", b"x-amz-security-token")
 _UNSIGNED = frozenset(b"connection expect keep-alive te trailer transfer-encoding upgrade".split())
 # They take a path as an object's name: not normalised, and encoded once rather than twice.
 _S3 = frozenset(b"s3 s3express s3-object-lambda s3-outposts".split())
+
+
+class SigningKey(NamedTuple):
+    """The real keys, and the time to sign with."""
+
+    key_id: bytes
+    secret_key: bytes
+    session_token: bytes
+    time: datetime  # It is in UTC.
 
 
 class Signing(NamedTuple):
@@ -68,10 +76,9 @@ class Signing(NamedTuple):
             return
         raise Refusal(Reason.SECRET_OUT_OF_SCOPE, f"{name} {cause}", rule=self.secret.where)
 
-    def sign(self, request: RequestHead, body: bytes | None, value: bytes, now: datetime) -> Fields:
-        """The fields of a request that is otherwise ready for the wire. `now` is in UTC."""
-        login = login_in(value)
-        stamp = now.strftime("%Y%m%dT%H%M%SZ").encode()
+    def sign(self, request: RequestHead, body: bytes | None, login: SigningKey) -> Fields:
+        """The fields of a request that is otherwise ready for the wire."""
+        stamp = login.time.strftime("%Y%m%dT%H%M%SZ").encode()
         headers = [pair for pair in unpack(request.fields) if pair[0].lower() not in _REPLACED]
         headers.append((b"X-Amz-Date", stamp))
         if login.session_token:

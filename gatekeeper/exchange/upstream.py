@@ -1,7 +1,5 @@
 """Builds what goes to the origin. No other module puts a secret's value into a request."""
 
-from datetime import datetime
-
 from msgspec import Struct
 
 from gatekeeper.exchange import mirror
@@ -9,6 +7,7 @@ from gatekeeper.exchange.credentials import SecretValues
 from gatekeeper.exchange.message import RequestHead, without
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.exchange.scrub import Matcher
+from gatekeeper.exchange.sigv4 import SigningKey
 
 _METHODS_WITH_BODY = frozenset({b"POST", b"PUT", b"PATCH"})
 
@@ -18,7 +17,7 @@ class FetchedSecrets(Struct, frozen=True):
 
     values: SecretValues  # These are for the verdict's `credentials.used` and `message_secrets`.
     matcher: Matcher | None = None  # It finds every value that the response must not show.
-    signing_time: datetime | None = None  # It is needed when the verdict has a `signing`.
+    signing_key: SigningKey | None = None  # It is needed when the verdict has a `signing`.
 
 
 NO_SECRETS = FetchedSecrets({})
@@ -50,7 +49,6 @@ def build_upstream_request(
     if site.forward:
         mirror.readdress(upstream, site.forward)
     if signing := verdict.signing:
-        assert secrets.signing_time is not None
-        value = secrets.values[signing.secret.name]
-        upstream.fields = signing.sign(upstream, body, value, secrets.signing_time)
+        assert secrets.signing_key is not None
+        upstream.fields = signing.sign(upstream, body, secrets.signing_key)
     return upstream, body

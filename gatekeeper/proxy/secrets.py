@@ -3,12 +3,14 @@
 from datetime import UTC, datetime
 from functools import partial
 
+from gatekeeper.broker.aws_keys import login_in
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.exchange.caches import secret_matcher
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.exchange.scrub import Matcher, RotatingMatcher
+from gatekeeper.exchange.sigv4 import SigningKey
 from gatekeeper.exchange.upstream import NO_SECRETS, FetchedSecrets
 from gatekeeper.reasons import Reason
 
@@ -36,4 +38,7 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
         matcher = RotatingMatcher(known, sent, partial(secret_matcher, sandbox))
     else:
         matcher = secret_matcher(sandbox, known) if known else None
-    return FetchedSecrets(values, matcher, datetime.now(UTC) if verdict.signing else None)
+    if verdict.signing:
+        login = login_in(values[verdict.signing.secret.name])
+        return FetchedSecrets(values, matcher, SigningKey(*login, datetime.now(UTC)))
+    return FetchedSecrets(values, matcher)

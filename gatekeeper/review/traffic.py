@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
+from gatekeeper.audit.event import Event
+from gatekeeper.exchange.described import OfflineJudge
 from gatekeeper.policy.model import Request
 from gatekeeper.policy.names import BadName, normalise_host
 from gatekeeper.policy.policy import Policy
@@ -49,6 +52,17 @@ class LoggedEvent(NamedTuple):
         return Request(scheme, host, port, *asked, None, self.actions)
 
 
+_fields = attrgetter(*LoggedEvent._fields)
+
+
+def seen(event: Event) -> LoggedEvent:
+    found = LoggedEvent._make(_fields(event))
+    # A placeholder in a request that was refused for another reason may have been mere text.
+    if event.secrets and event.reason != Reason.SECRET_OUT_OF_SCOPE:
+        return found._replace(secrets=event.secrets_that_left)
+    return found
+
+
 @lru_cache(4096)
 def _normalised(host: str) -> str | None:
     try:
@@ -68,13 +82,15 @@ class Replay:
 def replay(old: Policy, new: Policy, traffic: Iterable[tuple[LoggedEvent, int]]) -> Replay:
     """`traffic` is events, each with the number of times that it happened."""
 
+    judges = OfflineJudge(old), OfflineJudge(new)
+
     @lru_cache(65536)
     def judge(event: LoggedEvent) -> tuple[bool, bool, str] | None:
         if event.protocol == "dns" and (name := event.name):
             return old.lookup(name).allowed, new.lookup(name).allowed, f"DNS {name}"
         if (request := event.request) is None:
             return None
-        was, now = (_passes(policy, request, event.secrets) for policy in (old, new))
+        was, now = (_passes(each, request, event.secrets) for each in judges)
         carrying = f" with {', '.join(event.secrets)}" if event.secrets else ""
         return was, now, f"{request}{carrying}" if was != now else ""
 
@@ -88,7 +104,6 @@ def replay(old: Policy, new: Policy, traffic: Iterable[tuple[LoggedEvent, int]])
     return result
 
 
-def _passes(policy: Policy, request: Request, secrets: tuple[str, ...]) -> bool:
-    if secrets:
-        return {secret.name for secret in policy.secrets_for(request)}.issuperset(secrets)
-    return policy.decide(request).allowed
+def _passes(judge: OfflineJudge, request: Request, secrets: tuple[str, ...]) -> bool:
+    found = judge.judge(request)
+    return found.decision.allowed and {*secrets}.issubset(found.secrets)

@@ -6,11 +6,11 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from gatekeeper.audit.event import Event
-from gatekeeper.audit.traffic import seen
 from gatekeeper.net.synthetic import NETWORKS
 from gatekeeper.policy import Decision, Policy, is_address
 from gatekeeper.policy.errors import printable
 from gatekeeper.reasons import POLICY_REASONS, Reason
+from gatekeeper.review.traffic import seen
 
 _KEPT, _SHOWN, _WIDEST = 200, 8, 160
 # Errors that mean only that one side had had enough.

@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 
 from gatekeeper.broker.placeholders import key_id
 from gatekeeper.exchange.message import RequestHead, pack, unpack
-from gatekeeper.exchange.sigv4 import Signing
+from gatekeeper.exchange.sigv4 import Signing, SigningKey
 from gatekeeper.limits import Limits
 from tests.broker import aws
 from tests.support.checks import assert_refused
@@ -262,9 +262,9 @@ def test_a_value_that_is_no_login_is_explained(cloud):
     ],
 )
 def test_signatures_match_awss_published_examples(target, signature):
-    login = {"key_id": "AKIDEXAMPLE", "secret_key": "wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY"}
+    login = b"AKIDEXAMPLE", b"wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY", b""
     request = RequestHead(b"GET", target, "1.1", pack([(b"Host", b"example.amazonaws.com")]))
     signing = Signing(None, b"us-east-1", b"service", frozenset(), None, False)
     now = datetime(2015, 8, 30, 12, 36, tzinfo=UTC)
-    fields = signing.sign(request, None, json.dumps(login).encode(), now)
+    fields = signing.sign(request, None, SigningKey(*login, now))
     assert unpack(fields)[-1][1].decode().endswith(f"Signature={signature}")

@@ -25,7 +25,7 @@ PLANTED = [
     (
         "heads",
         b"GET /open/ HTTP/1.1\r\nHost: $H\r\nProxy-Authorization: a\r\n\r\n",
-        "exchange.heads:Edits.apply",
+        "exchange.headers:Edits.apply",
         lambda self, fields: fields,
     ),
     ("scrubbers", b"$S", "exchange.scrub:SecretMatcher.undecided", lambda *_: 0),

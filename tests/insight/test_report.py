@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from gatekeeper.audit.report import ranking
-from gatekeeper.audit.report.page import render
-from gatekeeper.audit.report.tally import tally
-from gatekeeper.audit.report.timeline import BARS
+from gatekeeper.report import ranking
+from gatekeeper.report.page import render
+from gatekeeper.report.tally import tally
+from gatekeeper.report.timeline import BARS
 from tests.audit.events import event, refusal
 from tests.insight.logs import at, gatekeeper, write
 

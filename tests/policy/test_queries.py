@@ -19,6 +19,7 @@ REQUESTS = {
     "GET plain/x?page=2&method=DELETE&key=abc&_method=": True,
     "GET plain/x?_method=put": True,
     "GET plain/x?_method=DELETE": False,
+    "GET plain/x?_method=PUT&_method=DELETE": False,
     "GET plain/x?a=1;%2EMethod[]=delete": False,
     "GET keyed/x?page=2&key=": True,
     "GET keyed/x?key=abc": False,
@@ -97,9 +98,14 @@ def test_explain_shows_what_the_query_says_and_never_its_values(file):
 
 def test_a_query_that_cannot_be_judged_gets_no_verdict(file):
     own = placeholder(b"key", "local", load(file).secrets["KEY"])
-    for query, cause in (f"key={own}", "placeholder"), ("_method=A&_method=B", "more than once"):
-        result = run("explain", file, f"a.test/?{query}")
-        assert result.exit_code == 2 and cause in result.stderr
-        file.write_text(f"allow: a.test\ntests: {{allow: 'a.test/?{query}'}}")
-        result = run("test", file)
-        assert result.exit_code == 1 and cause in result.stdout
+    result = run("explain", file, f"a.test/?key={own}")
+    assert result.exit_code == 2 and "placeholder" in result.stderr
+    file.write_text(f"allow: a.test\ntests: {{allow: 'a.test/?key={own}'}}")
+    result = run("test", file)
+    assert result.exit_code == 1 and "placeholder" in result.stdout
+
+
+@pytest.mark.parametrize("words", ["CONNECT a.test/", "POST wss://a.test/"])
+def test_what_the_gate_refuses_before_it_asks_the_rules_is_refused_here_too(file, words):
+    said = json.loads(run("explain", file, *words.split(), "--format=json").stdout)
+    assert (said["verdict"], said["reason"]) == ("deny", "bad_request")

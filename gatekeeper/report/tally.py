@@ -5,10 +5,10 @@ from typing import Any
 
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.lines import destination
-from gatekeeper.audit.report.advice import advise, sample
-from gatekeeper.audit.report.ranking import Ranking, Row
-from gatekeeper.audit.report.timeline import VERDICTS, Timeline
 from gatekeeper.audit.selection import REFUSED
+from gatekeeper.report.advice import advise, sample
+from gatekeeper.report.ranking import Ranking, Row
+from gatekeeper.report.timeline import VERDICTS, Timeline
 
 Fields = dict[str, Any]
 

@@ -3,12 +3,11 @@
 from typing import Any
 
 from gatekeeper.audit.event import Event
-from gatekeeper.audit.report.ranking import Row
-from gatekeeper.audit.traffic import seen
 from gatekeeper.policy.render import entry, flow
 from gatekeeper.reasons import Reason
+from gatekeeper.report.ranking import Row
 from gatekeeper.review.learn import learn
-from gatekeeper.review.traffic import LoggedEvent
+from gatekeeper.review.traffic import LoggedEvent, seen
 
 PATHS = 3  # A sample with more requests of one kind than this may be incomplete.
 KINDS = 8  # of refusal at one host

@@ -15,7 +15,7 @@ _TICKS = 6
 
 def render(report: dict[str, Any], selection: str) -> str:
     environment = Environment(
-        loader=PackageLoader("gatekeeper.audit.report", "."),
+        loader=PackageLoader("gatekeeper.report", "."),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_visible,
