@@ -1,6 +1,7 @@
-"""Methods and paths are judged as the origin might read them."""
+"""Methods and paths are judged as the origin might read them.
 
-import gzip
+The tables are in tests/exchange/test_methods_and_paths.py.
+"""
 
 import pytest
 
@@ -36,32 +37,7 @@ def test_a_deny_beats_an_allow_and_gives_its_reason(gate, limited, connect):
     assert connect(limited).request("GET", "/public/payrolls").status == 200
 
 
-def test_options_of_two_rules_do_not_combine(gate, origins):
-    origin = origins.https()
-    gate.load(allow=[origin.rule(methods=["GET"]), origin.rule(methods=["PUT"], paths=["/up"])])
-    assert gate.open(origin).request("PUT", "/elsewhere").status == 403
-    assert origin.untouched
-    assert gate.open(origin).request("PUT", "/up").status == 200
-
-
-ESCAPES = [
-    "/private",
-    "/publicity",
-    "/private?/public/a",
-    "/public/../private",
-    "/public/%2e%2e/private",
-    "/public/.%2E/private",
-    "/public/..;x/private",
-    "/public/..%2fprivate",
-    "/public/..%5cprivate",
-    "/public/..\\private",
-    "/private/../public/a",
-    "/public/./payroll/a",
-    "/public//payroll/a",
-    "/public/%70ayroll/a",
-    "/public/payroll;x/a",
-    "/public/payroll%2fa",
-]
+ESCAPES = ["/private", "/public/../private", "/public/%2e%2e/private", "/public/payroll%2fa"]
 
 
 def test_a_path_passes_only_if_every_reading_does(gate, limited, connect):
@@ -70,18 +46,6 @@ def test_a_path_passes_only_if_every_reading_does(gate, limited, connect):
     gate.events(len(ESCAPES), verdict="deny", port=limited.port)
     assert limited.untouched
     assert connect(limited).request("GET", "/public/a").status == 200
-
-
-def test_cleartext_paths_are_read_the_same_way(gate, origins):
-    origin = origins.http()
-    gate.load(
-        allow=[origin.rule(paths=["/public/**"])],
-        deny=[{"host": origin.name, "paths": ["/public/payroll/**"]}],
-    )
-    statuses = {path: gate.open(origin).request("GET", path).status for path in ESCAPES}
-    assert statuses == dict.fromkeys(ESCAPES, 403)
-    assert origin.untouched
-    assert gate.open(origin).request("GET", "/public/a").status == 200
 
 
 def test_an_allowed_target_arrives_as_it_was_sent(limited, connect):
@@ -98,33 +62,13 @@ def test_an_allowed_target_arrives_as_it_was_sent(limited, connect):
     assert [request.target for request in limited.requests] == targets
 
 
-@pytest.mark.parametrize(
-    ("query", "headers", "body"),
-    [
-        ("", {"X-HTTP-Method-Override": "{}"}, ""),
-        ("", {"X-HTTP-Method": "{}"}, ""),
-        ("", {"X-Method-Override": "{}"}, ""),
-        ("?_method={}", {}, ""),
-        ("?_method=GET&%5fmethod={}", {}, ""),
-        ("", FORM, "a=1&_method={}"),
-        (
-            "",
-            {"Content-Type": "multipart/form-data; boundary=b"},
-            '--b\r\nContent-Disposition: form-data; name="_method"\r\n\r\n{}\r\n--b--\r\n',
-        ),
-    ],
-    ids=["override", "http-method", "method-override", "query", "repeated", "form", "multipart"],
-)
-def test_a_method_override_must_pass_too(gate, limited, connect, query, headers, body):
+def test_a_method_override_must_pass_too(gate, limited, connect):
     def post(method):
-        fields = {name: value.format(method) for name, value in headers.items()}
-        target = "/public/a" + query.format(method)
-        return connect(limited).request("POST", target, fields, body.format(method).encode())
+        return connect(limited).request("POST", "/public/a", {"X-HTTP-Method-Override": method})
 
     assert_refused(gate, post("delete"), "method_not_allowed")
     assert limited.untouched
     assert post("GET").status == 200
-    assert limited.requests[0].body == body.format("GET").encode()
 
 
 def test_an_override_at_the_end_of_a_chunked_form_is_seen(gate, limited, connect):
@@ -134,21 +78,6 @@ def test_an_override_at_the_end_of_a_chunked_form_is_seen(gate, limited, connect
     assert limited.untouched
     assert connect(limited).request("POST", "/public/a", FORM, pieces[:1]).status == 200
     assert limited.requests[0].body == pieces[0]
-
-
-def test_a_form_that_cannot_be_read_is_refused(gate, limited):
-    headers = FORM | {"Content-Encoding": "gzip"}
-    reply = gate.open(limited).request("POST", "/public/a", headers, gzip.compress(b"_method=PUT"))
-    assert reply.status == 403
-    assert reply.reason in ("body_unreadable", "method_not_allowed")
-    assert limited.untouched
-    assert gate.open(limited).request("POST", "/public/a", FORM, b"a=1").status == 200
-
-
-def test_an_override_does_not_excuse_the_method_on_the_wire(gate, limited):
-    reply = gate.open(limited).request("DELETE", "/public/a", {"X-HTTP-Method-Override": "GET"})
-    assert_refused(gate, reply, "method_not_allowed")
-    assert limited.untouched
 
 
 @pytest.mark.parametrize("chunked", [False, True], ids=["length", "chunked"])
@@ -183,35 +112,9 @@ def test_a_form_too_large_to_read_is_refused_with_a_remedy_that_works(gate, orig
     assert gate.open(origin).request("POST", "/uploads", form, large).status == 200
 
 
-def part(head, content=b"x"):
-    return b"--aBoundary\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n" % (head, content)
-
-
-PARTS, END = "multipart/form-data; boundary=aBoundary", b"--aBoundary--"
-URL, JSON = FORM["Content-Type"], "application/json"
-UNREADABLE = {
-    "a second name": (PARTS, part(b"name=a; name*=utf-8''_method") + END, part(b"name=a") + END),
-    "a folded name": (PARTS, part(b"x=y\r\n ;name=a") + END, part(b"x=y; name=a") + END),
-    "an inner boundary": (PARTS, part(b"name=a", b"x--aBoundary") + END, part(b"name=a") + END),
-    "a name that ends early": (PARTS, part(b"name=_method/x") + END, part(b"name=a.x") + END),
-    "a Unicode space": (PARTS, part("name\u2028=_method".encode()) + END, part(b"name=a") + END),
-    "too many parts": (PARTS, part(b"name=a") * 10_001 + END, part(b"name=a") * 10_000 + END),
-    "too many fields": (URL, b"a=&" * 10_001, b"a=&" * 10_000),
-    "a long head": (PARTS, part(b"name=" + b"a" * 8192) + END, part(b"name=" + b"a" * 8100) + END),
-    "too many percents": (URL, b"a=" + b"%" * 100_001, b"a=" + b"%" * 100_000),
-    "too wide": (JSON, b'{%b"a":1}' % (b'"b":1,' * 10_000), b'{%b"a":1}' % (b'"b":1,' * 9_999)),
-    "too deep": (JSON, b'[[[[[{"a": 1}]]]]]', b'[[[[{"a": 1}]]]]'),
-    "NaN": (JSON, b'{"a": NaN}', b'{"a": null}'),
-}
-
-
-@pytest.mark.parametrize(("kind", "refused", "twin"), UNREADABLE.values(), ids=UNREADABLE)
-def test_a_held_body_that_cannot_be_judged_does_not_arrive(gate, origins, kind, refused, twin):
-    origin = origins.https()
-    secrets = {"API_KEY": origin.secret(**{"in": "json:token"})} if "json" in kind else {}
-    gate.load(allow=[origin.rule(methods=["POST"])], secrets=secrets)
-    reply = gate.open(origin).request("POST", "/", {"Content-Type": kind}, refused)
+def test_a_held_body_that_cannot_be_judged_does_not_arrive(gate, limited):
+    reply = gate.open(limited).request("POST", "/public/a", FORM, b"a=&" * 10_001)
     assert_refused(gate, reply, "body_unreadable")
-    assert origin.untouched
-    assert gate.open(origin).request("POST", "/", {"Content-Type": kind}, twin).status == 200
-    assert origin.requests[0].body == twin
+    assert limited.untouched
+    assert gate.open(limited).request("POST", "/public/a", FORM, b"a=&" * 10_000).status == 200
+    assert limited.requests[0].body == b"a=&" * 10_000

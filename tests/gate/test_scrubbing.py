@@ -1,4 +1,7 @@
-"""What a secret's host sends back. The harness also sweeps every byte that a client receives."""
+"""What a secret's host sends back. The harness also sweeps every byte that a client receives.
+
+The tables are in tests/exchange/test_responses.py.
+"""
 
 import base64
 import gzip
@@ -7,7 +10,6 @@ import random
 import threading
 import zlib
 from contextlib import suppress
-from urllib.parse import quote
 
 import pytest
 
@@ -19,10 +21,6 @@ from tests.support.wire import Closed, Reply, chunk, head
 REAL = SECRETS["API_KEY"].encode()
 MASK = b"*" * len(REAL)
 TEXT = base64.encodebytes(random.Random(5).randbytes(200_000))
-CODINGS = {
-    "gzip": ("gzip", gzip.compress, 31),
-    "deflate": ("deflate", zlib.compress, 15),
-}
 
 
 def test_the_head_body_and_trailers_are_masked(gate, api, connect):
@@ -32,12 +30,6 @@ def test_the_head_body_and_trailers_are_masked(gate, api, connect):
     assert reply.complete and reply.body == b"<" + MASK + b">"
     assert reply["x-seen"] == reply.trailers[0][1] == MASK.decode()
     gate.event(verdict="allow", scrubbed=True, port=api.port)
-
-
-def test_a_request_that_used_no_secret_is_scrubbed_too(api, connect):
-    api.respond = lambda _: Reply(b"stored: " + REAL)
-    reply = connect(api).request()
-    assert reply.complete and reply.body == b"stored: " + MASK
 
 
 @pytest.mark.parametrize(
@@ -79,14 +71,6 @@ def test_no_corner_of_a_response_or_error_page_shows_it(gate, origins, connect, 
     assert REAL.decode().lower() not in seen.lower()
 
 
-def test_every_chunk_border_is_bridged(api, connect):
-    text = b"key=" + REAL + b"\n"
-    api.respond = lambda r: Reply([text[: int(r.target[1:])], text[int(r.target[1:]) :]])
-    client = connect(api)
-    for cut in range(1, len(text)):
-        assert client.request("GET", f"/{cut}").body == b"key=" + MASK + b"\n"
-
-
 def test_the_start_of_a_secret_is_held_until_the_rest_shows(gate, api, connect):
     first_part_seen = threading.Event()
 
@@ -106,103 +90,36 @@ def test_the_start_of_a_secret_is_held_until_the_rest_shows(gate, api, connect):
     assert seen + b"".join(body) == b"before " + MASK + b" after"
 
 
-@pytest.mark.parametrize(
-    "spell",
-    [
-        lambda key: quote(key, safe=""),
-        quote,
-        lambda key: (
-            quote(key, safe="").replace("%2F", "%2f").replace("%2B", "%2b").replace("%3D", "%3d")
-        ),
-        json.dumps,
-        lambda key: json.dumps(key).replace("/", "\\/"),
-        lambda key: base64.b64encode(key.encode()).decode(),
-        lambda key: base64.b64encode(f"u:{key}".encode()).decode(),
-        lambda key: base64.urlsafe_b64encode(f"abc:{key}!".encode()).decode(),
-    ],
-    ids=["percent", "path", "lower percent", "json", "json slash", "base64", "basic", "base64url"],
-)
-def test_other_spellings_are_masked(gate, origins, spell):
-    text = f"seen {spell(SECRETS['ODD_KEY'])} here".encode()
-    api = origins.https(lambda _: Reply(text))
-    gate.load(allow=[api.rule()], secrets={"ODD_KEY": api.secret("ODD_KEY")})
-    body = gate.open(api).request().body
-    assert len(body) == len(text) and body.count(b"*") >= len(SECRETS["ODD_KEY"])
-    assert body.startswith(b"seen ") and body.endswith(b" here")
+def test_a_clean_compressed_body_keeps_its_bytes(api, connect):
+    packed = gzip.compress(TEXT)
+    api.respond = lambda _: Reply(packed, {"Content-Encoding": "gzip"})
+    reply = connect(api).request(headers={"Accept-Encoding": "br, gzip"})
+    assert api.requests[0]["accept-encoding"] == "gzip"
+    assert (reply["content-encoding"], reply["content-length"]) == ("gzip", str(len(packed)))
+    assert reply.body == packed
 
 
-def test_near_misses_arrive_byte_for_byte(gate, api, connect):
-    text = TEXT + REAL[:-1] + b" " + REAL[1:] + b" " + REAL[:-1]
-    api.respond = lambda _: Reply(text)
-    assert connect(api).request().body == text
-    assert "scrubbed" not in gate.event(port=api.port)
-
-
-@pytest.mark.parametrize(("coding", "compress", "wbits"), CODINGS.values(), ids=CODINGS)
-def test_a_clean_compressed_body_keeps_its_bytes(api, connect, coding, compress, wbits):
-    packed = compress(TEXT)
-    api.respond = lambda _: Reply(packed, {"Content-Encoding": coding})
-    reply = connect(api).request(headers={"Accept-Encoding": coding})
-    assert (reply["content-encoding"], reply["content-length"]) == (coding, str(len(packed)))
-    assert reply.body == packed and zlib.decompress(reply.body, wbits) == TEXT
-
-
-@pytest.mark.parametrize("size", [7, 2**20], ids=["dribbled", "whole"])
-@pytest.mark.parametrize(("coding", "compress", "wbits"), CODINGS.values(), ids=CODINGS)
-def test_a_compressed_secret_is_cut_off(gate, api, connect, coding, compress, wbits, size):
-    packed = compress(TEXT[:500] + b" " + REAL + b" tail")
-    pieces = [packed[at : at + size] for at in range(0, len(packed), size)]
-    api.respond = lambda _: Reply(pieces, {"Content-Encoding": coding})
+def test_a_compressed_secret_is_cut_off(gate, api, connect):
+    packed = gzip.compress(TEXT[:500] + b" " + REAL + b" tail")
+    pieces = [packed[at : at + 7] for at in range(0, len(packed), 7)]
+    api.respond = lambda _: Reply(pieces, {"Content-Encoding": "gzip"})
     with suppress(Closed):
-        reply = connect(api).request(headers={"Accept-Encoding": coding})
+        reply = connect(api).request(headers={"Accept-Encoding": "gzip"})
         if reply.status == 200:
             assert not reply.complete
-            assert REAL[:8] not in zlib.decompressobj(wbits).decompress(reply.body)
+            assert REAL[:8] not in zlib.decompressobj(31).decompress(reply.body)
     gate.event(reason="secret_in_response", port=api.port)
 
 
-@pytest.mark.parametrize(
-    ("headers", "body"),
-    [
-        ({"Content-Encoding": "gzip"}, gzip.compress(b"clean") + gzip.compress(REAL)),
-        ({"Content-Encoding": "GZIP"}, gzip.compress(REAL)),
-        ({"Content-Encoding": "x-gzip"}, gzip.compress(REAL)),
-        ({"Content-Encoding": "gzip, gzip"}, gzip.compress(gzip.compress(REAL))),
-        ([("Content-Encoding", "gzip")] * 2, gzip.compress(gzip.compress(REAL))),
-        ({"Content-Encoding": "deflate"}, zlib.compress(REAL, wbits=-15)),
-        ({"Content-Encoding": "gzip"}, b"not gzip " + REAL),
-        ({"Content-Encoding": "gzip"}, gzip.compress(b"clean") + REAL),
-        ({"Transfer-Encoding": "gzip"}, gzip.compress(REAL)),
-    ],
-    ids=[
-        "second member",
-        "capitals",
-        "alias",
-        "twice",
-        "two headers",
-        "raw",
-        "false",
-        "after",
-        "te",
-    ],
-)
-def test_unusual_compression_hides_nothing(gate, origins, headers, body):
-    api = origins.https(lambda _: Reply([body], headers))
+@pytest.mark.parametrize("header", ["Content-Encoding", "Transfer-Encoding"])
+def test_a_response_that_is_cut_off_does_not_look_whole(gate, origins, header):
+    body = gzip.compress(b"clean") + gzip.compress(REAL)
+    api = origins.https(lambda _: Reply([body], {header: "gzip"}))
     gate.load(allow=[api.rule()], secrets={"API_KEY": api.secret()})
     seen = gate.open(api).send_request(headers={"Connection": "close"}).read_to_end()
     assert body[-20:] not in seen and not seen.endswith(b"\r\n" + chunk(b""))
     assert_clean(seen, "the response")
     gate.event(verdict="error", port=api.port)
-
-
-def test_only_readable_encodings_are_offered(gate, origins, connect):
-    api, other = origins.h2(), origins.h2(name="second.test")
-    gate.load(allow=[api.rule(), other.rule()], secrets={"API_KEY": api.secret()})
-    for origin in (api, other):
-        connect(origin).request(headers={"Accept-Encoding": "br, gzip, zstd"})
-    connect(api).request(headers={"Accept-Encoding": "br"})
-    assert [request["accept-encoding"] for request in api.requests] == ["gzip", "identity"]
-    assert other.requests[0]["accept-encoding"] == "br, gzip, zstd"
 
 
 def test_an_encoding_that_was_not_offered_is_refused(gate, api, connect):

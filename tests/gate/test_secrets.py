@@ -1,4 +1,7 @@
-"""A secret goes to its hosts, in its positions, and nowhere else."""
+"""A secret goes to its hosts, in its positions, and nowhere else.
+
+The tables are in tests/exchange/test_secret_positions.py.
+"""
 
 import base64
 import json
@@ -12,7 +15,6 @@ from tests.support.waiting import wait_for
 
 REAL, ODD = SECRETS["API_KEY"], SECRETS["ODD_KEY"]
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
-JSON = {"Content-Type": "application/json"}
 
 
 def basic(text):
@@ -32,24 +34,10 @@ def declare(gate, origins):
     return declare
 
 
-@pytest.mark.parametrize(
-    ("header", "spell"),
-    [
-        ("Authorization", "Bearer {}".format),
-        ("authorization", "token {}".format),
-        ("Authorization", str),
-        ("Authorization", lambda key: basic(f"user:{key}")),
-        ("Authorization", lambda key: basic(f"{key}:")),
-        ("Authorization", lambda key: basic(f"{key}:x-oauth-basic")),
-        ("X-Api-Key", str),
-        ("Api-Key", str),
-        ("X-Goog-Api-Key", str),
-    ],
-    ids=["bearer", "token", "bare", "password", "user", "user and filler", "x-api", "api", "goog"],
-)
-def test_the_usual_headers_are_swapped(gate, api, connect, header, spell):
-    assert connect(api).request(headers={header: spell(gate.placeholder())}).status == 200
-    assert api.requests[0][header] == spell(REAL)
+def test_a_header_is_swapped(gate, api, connect):
+    headers = {"Authorization": f"Bearer {gate.placeholder()}"}
+    assert connect(api).request(headers=headers).status == 200
+    assert api.requests[0]["authorization"] == f"Bearer {REAL}"
     assert gate.event(port=api.port)["secrets"] == ["API_KEY"]
 
 
@@ -67,22 +55,6 @@ def test_a_swap_does_not_carry_over_to_the_next_request(gate, api, connect):
     client.request()
     assert [request["x-api-key"] for request in api.requests] == [REAL, None]
     assert [event.get("secrets") for event in gate.events(2, port=api.port)] == [["API_KEY"], None]
-
-
-def test_a_declared_header_replaces_the_usual_ones(gate, declare):
-    origin, placeholder = declare("header:X-Token")
-    gate.open(origin).request(headers={"Authorization": placeholder})
-    assert all(request["authorization"] == placeholder for request in origin.requests)
-    assert gate.open(origin).request(headers={"x-token": placeholder}).status == 200
-    assert origin.requests[-1]["x-token"] == ODD
-
-
-def test_a_query_key_is_swapped_and_the_rest_kept(declare, connect):
-    origin, placeholder = declare("query:key")
-    connect(origin).request("GET", f"/?a=%2f+b&key={placeholder}&note={placeholder}")
-    before, swapped, after = origin.requests[0].target.split("&")
-    assert (before, after) == ("/?a=%2f+b", f"note={placeholder}")
-    assert parse_qs(swapped) == {"key": [ODD]}
 
 
 def test_a_path_is_swapped_and_logged_as_sent(gate, declare, connect):
@@ -104,14 +76,6 @@ def test_a_form_field_is_swapped_and_the_rest_kept(declare, connect, chunked):
     assert parse_qs(swapped) == {"client_secret": [ODD]}
 
 
-def test_a_json_field_is_swapped_and_the_rest_kept(declare, connect):
-    origin, placeholder = declare("json:auth.token")
-    text = '{"n": 1.10,  "token":"%s", "auth": {"é": [1e400], "token" : %s}}'
-    sent = (text % (placeholder, json.dumps(placeholder))).encode()
-    assert connect(origin).request("POST", "/", JSON, sent).status == 200
-    assert origin.requests[0].body.decode() == text % (placeholder, json.dumps(ODD))
-
-
 def test_a_held_body_is_asked_for_with_100_continue(gate, declare):
     origin, placeholder = declare("form:client_secret")
     form = f"client_secret={placeholder}"
@@ -122,38 +86,14 @@ def test_a_held_body_is_asked_for_with_100_continue(gate, declare):
     assert parse_qs(origin.requests[0].body.decode()) == {"client_secret": [ODD]}
 
 
-def test_json_that_cannot_be_read_is_refused(gate, declare):
-    origin, placeholder = declare("json:token")
-    reply = gate.open(origin).request("POST", "/", JSON, b'{"token": "%s"' % placeholder.encode())
-    assert_refused(gate, reply, "body_unreadable")
-    assert origin.untouched
-    assert gate.open(origin).request("POST", "/", JSON, b'{"other": 1}').status == 200
-
-
-def test_a_quoted_placeholder_is_plain_text(gate, origins, connect):
-    api, other = origins.h2(), origins.h2(name="second.test")
-    secrets = {"API_KEY": api.secret(), "OTHER_KEY": other.secret("OTHER_KEY")}
-    gate.load(allow=[api.rule(), other.rule()], secrets=secrets)
-    own, others = gate.placeholder(), gate.placeholder("OTHER_KEY")
-    body = json.dumps({"content": f"API_KEY={own} OTHER_KEY={others}"}).encode()
-    headers = JSON | {"X-Api-Key": own, "X-Note": f"{own} {others}"}
-    assert connect(api).request("POST", f"/{own}?note={own}", headers, body).status == 200
-    [request] = api.requests
-    assert (request.target, request.body) == (f"/{own}?note={own}", body)
-    assert (request["x-api-key"], request["x-note"]) == (REAL, f"{own} {others}")
-
-
 @pytest.mark.parametrize("where", ["another host", "another port", "cleartext"])
-@pytest.mark.parametrize(
-    "spell", ["Bearer {}".format, lambda key: basic(f"u:{key}")], ids=["bearer", "basic"]
-)
-def test_a_placeholder_sent_elsewhere_is_refused_and_flagged(gate, origins, where, spell):
+def test_a_placeholder_sent_elsewhere_is_refused_and_flagged(gate, origins, where):
     api = origins.https()
     elsewhere = origins.http() if where == "cleartext" else origins.https()
     if where == "another host":
         elsewhere.name = "second.test"
     gate.load(allow=[api.rule(), elsewhere.rule()], secrets={"API_KEY": api.secret()})
-    headers = {"Authorization": spell(gate.placeholder())}
+    headers = {"Authorization": f"Bearer {gate.placeholder()}"}
     reply = gate.open(elsewhere).request(headers=headers)
     assert_refused(gate, reply, "secret_out_of_scope", flagged=True, port=elsewhere.port)
     assert elsewhere.untouched
@@ -180,20 +120,6 @@ def test_the_host_header_cannot_borrow_a_secret(gate, origins):
     assert api.untouched
 
 
-@pytest.mark.parametrize(
-    ("method", "target"),
-    [("POST", "/v1/a"), ("GET", "/v2/a"), ("GET", "/v1/../v2/a"), ("GET", "/v1/a?_method=POST")],
-)
-def test_methods_and_paths_narrow_a_secret(gate, origins, method, target):
-    api = origins.https()
-    secret = api.secret(methods=["GET"], paths=["/v1/**"])
-    gate.load(allow=[api.rule()], secrets={"API_KEY": secret})
-    key = {"X-Api-Key": gate.placeholder()}
-    assert_refused(gate, gate.open(api).request(method, target, key), "secret_out_of_scope")
-    assert api.untouched
-    assert gate.open(api).request("GET", "/v1/a", key).status == 200
-
-
 def test_a_secret_s_host_list_grants_no_access(gate, origins):
     api = origins.https()
     gate.load(secrets={"API_KEY": api.secret()})
@@ -212,15 +138,6 @@ def test_inject_needs_no_placeholder_and_replaces_the_client_s_header(gate, orig
     seen = [request.all("authorization") for request in api.requests]
     assert seen == [[f"Bearer {REAL}"], [f"Bearer {REAL}"], []]
     assert gate.event(port=api.port)["secrets"] == ["API_KEY"]
-
-
-def test_a_placeholder_takes_the_shape_asked_for(gate, origins):
-    api = origins.https()
-    gate.load(allow=[api.rule()], secrets={"API_KEY": api.secret(prefix="tk-", length=43)})
-    placeholder = gate.placeholder()
-    assert placeholder[:3] == "tk-" and len(placeholder) == 43 and placeholder[3:].isalnum()
-    gate.open(api).request(headers={"X-Api-Key": placeholder})
-    assert api.requests[0]["x-api-key"] == REAL
 
 
 @pytest.fixture
