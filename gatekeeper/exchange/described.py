@@ -22,7 +22,7 @@ from gatekeeper.identity import LOCAL, Sandbox
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Decision, Invalid, Policy, Position, Request, Secret, format_authority
 from gatekeeper.policy.actions import OTHER, Actions, protocol_of
-from gatekeeper.policy.policy import _implied
+from gatekeeper.policy.policy import assumed_actions
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS
 from gatekeeper.reasons import Reason
 
@@ -136,11 +136,10 @@ class _DescribedVerdict(RequestVerdict):
 
     def _read_actions(self) -> ActionReader:
         foreign = bool(self.credentials and self.credentials.foreign)
-        stated = self._description.actions
-        actions = self._actions_with_query(foreign) if self._description.query else stated
-        return self._reader_with(
-            actions or _implied(self.site, self.methods[0], self.path, foreign)
-        )
+        request = self._description._replace(overrides=self.methods[1:])
+        if request.query and not self.site.api_at(self.path):
+            request = request._replace(actions=self._actions_with_query(foreign))
+        return self._reader_with(assumed_actions(self.site, request, foreign))
 
     def _actions_with_query(self, foreign: bool) -> Actions:
         head = self._head._replace(query=self.request.target.partition(b"?")[2])

@@ -158,17 +158,17 @@ class Policy:
         return types if types and self.lookup(name).allowed else frozenset()
 
     def decide(self, request: Request) -> Decision:
-        """The gate's verdict on a request, from the same calls that the gate makes."""
+        """Asks the rules alone, for code that compares or translates many requests.
+
+        It reads no query. `exchange.described` puts a request before the gate's whole judge.
+        """
         site = self.site(request.scheme, request.host, request.port)
         decision = site.decision
         if request.method is not None and request.scheme != "tcp":
-            method, path = request.method, request.path
             foreign = request.foreign and site.refuses_foreign
-            actions = request.actions or _implied(site, method, path, foreign)
-            if "llm" in site.rules.protocols and (api := site.api_at(path)):
-                actions = _as_prompt(api, request)
+            actions = assumed_actions(site, request, foreign)
             decision = site.decide_actions(
-                request.methods, path, request.websocket, foreign, actions
+                request.methods, request.path, request.websocket, foreign, actions
             )
             decision = judge_contacts(self, decision, actions)
         address = site.literal or request.address
@@ -183,8 +183,14 @@ class Policy:
         return tuple(each for each in site.secrets if each.covers(request.methods, path))
 
 
-def _implied(site: Site, method: str, path: str, foreign: bool) -> Actions:
-    actions = implied(method, path) if site.rules.protocols else ()
+def assumed_actions(site: Site, request: Request, foreign: bool) -> Actions:
+    """Returns what a request without a body is taken to do: what it states, or else the usual."""
+    method, path = request.method or "", request.path
+    if "llm" in site.rules.protocols and (api := site.api_at(path)):
+        return _as_prompt(api, request)
+    if request.actions or not site.rules.protocols:
+        return request.actions
+    actions = implied(method, path)
     if actions == (MCP_HANDSHAKE,) and "mcp" not in site.protocols_for((method,), path, foreign):
         return ()  # away from an MCP endpoint, a GET is just that
     return actions
