@@ -68,7 +68,7 @@ def policies(data):
     assert loads(text + "\n").digest == policy.digest or "|" in text or ">" in text
     for scheme in ("https", "http", "tcp"):
         site = policy.site(scheme, "api.test", 443)
-        assert not site.check_address(site.decision, "169.254.169.254").allowed
+        assert site.address_denial("169.254.169.254", site.decision)
         assert policy.allow or not site.decision.allowed
         assert scheme == "https" or not site.secrets
         site.decide(("POST",), "/a/../b")

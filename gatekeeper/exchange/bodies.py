@@ -9,7 +9,7 @@ from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.exchange import multipart
 from gatekeeper.exchange.credentials import pairs
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.shallow import Document, TooMany, Value
+from gatekeeper.exchange.shallow import JsonDocument, JsonValue, TooManyMembers
 from gatekeeper.reasons import Reason
 
 Span = tuple[int, int]
@@ -57,10 +57,10 @@ def json_fields(
     try:
         encoding = json.detect_encoding(body)
         text = body if encoding == "utf-8" else body.decode(encoding).encode()
-        root = Document(text, MAX_MEMBERS).root
+        root = JsonDocument(text, MAX_MEMBERS).root
         found = _at(root, [(name, name.casefold().split(".")) for name in names], 0)
         values = list(islice(found, MAX_FIELDS + 1))
-    except TooMany as error:
+    except TooManyMembers as error:
         raise Refusal(Reason.BODY_UNREADABLE, f"it has {error}") from None
     except ValueError:
         raise Refusal(Reason.BODY_UNREADABLE, "it is not valid JSON") from None
@@ -77,8 +77,8 @@ def json_fields(
 
 
 def _at(
-    value: Value, paths: list[tuple[str, list[str]]], arrays: int
-) -> Iterator[tuple[str, Value]]:
+    value: JsonValue, paths: list[tuple[str, list[str]]], arrays: int
+) -> Iterator[tuple[str, JsonValue]]:
     """`paths` has each name with the keys that are left of it."""
     ended = [name for name, keys in paths if not keys]
     if value.is_array:

@@ -59,7 +59,7 @@ class OfflineJudge:
         else:
             request, decision, secrets = self._judge_http(request, carried)
         if decision.allowed and (address := site.literal or request.address):
-            decision = site.check_address(decision, address)
+            decision = site.address_denial(address, decision) or decision
         if decision.allowed and carried and carried.name not in secrets:
             message = f"The request is allowed, but {carried.name} may not go with it."
             decision = Decision(False, Reason.SECRET_OUT_OF_SCOPE, carried.where, message=message)

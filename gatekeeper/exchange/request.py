@@ -150,8 +150,8 @@ class RequestVerdict:
         self._decide()
 
     def check_address(self, address: str) -> None:
-        if (decision := self.site.check_address(self.decision, address)) is not self.decision:
-            raise Refusal.of(decision)
+        if denial := self.site.address_denial(address, self.decision):
+            raise Refusal.of(denial)
 
     def check_body_size(self, size: int) -> None:
         """Refuses a held body that is, or will be, larger than the limit."""

@@ -123,6 +123,11 @@ class Decision:
     lacking: Actions = ()  # those that the nearest rule does not permit
 
     @cached_property
+    def private_grants(self) -> frozenset[tuple[HostPattern, ...]]:
+        """Returns the `private:` list of each rule that permits the request."""
+        return frozenset(rule.private for rule in self.rules)
+
+    @cached_property
     def fix(self) -> str | None:
         """The smallest allow entry that would permit it, as a line of YAML.
 

@@ -172,7 +172,9 @@ class Policy:
             )
             decision = judge_contacts(self, decision, actions)
         address = site.literal or request.address
-        return site.check_address(decision, address) if decision.allowed and address else decision
+        if decision.allowed and address:
+            return site.address_denial(address, decision) or decision
+        return decision
 
     def secrets_for(self, request: Request) -> tuple[Secret, ...]:
         """The secrets that may go with a request: none, if it is refused."""

@@ -17,16 +17,17 @@ from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.targets import Scheme
 from gatekeeper.reasons import Reason
 
-_REMEMBERED = 64  # decisions per site: the client chooses methods, and DNS chooses addresses
+_CACHED = 64  # A site's caches are bounded, since the client chooses methods and DNS addresses.
 _LONGEST_ACTIONS = 2048  # characters, for a fix to spell out
-_FINE = Verdict(Reason.ALLOWED, None)
+_ADDRESS_ALLOWED = Verdict(Reason.ALLOWED, None)
 
 
 class Site:
     """Everything that the policy says about one scheme://host:port."""
 
     __slots__ = (
-        *("_remembered", "_rules_at", "decision", "host", "http2", "passthrough", "port"),
+        *("_decisions", "_open_addresses", "_rules_at", "decision", "host", "http2"),
+        *("passthrough", "port"),
         *("base", "forward", "mirror", "rules", "scheme", "secrets", "url", "withheld"),
     )
 
@@ -45,7 +46,8 @@ class Site:
         self.secrets = secrets
         self.rules = rules_at(scheme, host, port)
         self._rules_at = rules_at
-        self._remembered: dict[Hashable, Decision] = {}
+        self._decisions: dict[Hashable, Decision] = {}
+        self._open_addresses: dict[Hashable, None] = {}
         self.decision = self._connect()  # could anything be allowed here?
         self.passthrough = self.decision.allowed and self.rules.allow[0].passthrough
         self.http2 = self.rules.http2
@@ -112,15 +114,18 @@ class Site:
             message = f"This path could lead out of {self.forward}."
             return Decision(False, Reason.PATH_NOT_ALLOWED, self.decision.rule, message=message)
         hits = self.rules.hits(path) if self.rules.by_path else NO_HITS
+        # The key is complete because an allow depends on the path only through the rules it hits.
         key = (methods, websocket, foreign, hits)
-        decision = self._remembered.get(key)
+        decision = self._decisions.get(key)
         if decision is None:
             method, *overrides = map(str.upper, methods)
             request = Request(self.scheme, self.host, self.port, method, path, websocket, foreign)
             decision = self._decide(request, (method, *overrides), hits)
             # A refusal names its path, and an override can be as long as a body.
             if decision.allowed and not overrides and len(method) <= 32:
-                self._remember(key, decision)
+                if len(self._decisions) >= _CACHED:
+                    self._decisions.clear()
+                self._decisions[key] = decision
         return decision
 
     def decide_actions(
@@ -218,17 +223,22 @@ class Site:
         return write
 
     def check_address(self, decision: Decision, address: str) -> Decision:
-        """May what `decision` permits go to this address? If so, the answer is `decision`."""
+        return self.address_denial(address, decision) or decision
+
+    def address_denial(self, address: str, decision: Decision) -> Decision | None:
+        """Returns why what `decision` permits may not go to this address, or None if it may."""
         if self.mirror:
-            return self.mirror.check_address(decision, address)
-        key = (address, id(decision))  # the entry holds the decision, so its id is not reused
-        if key in self._remembered:
-            return decision
+            return self.mirror.address_denial(address, decision)
+        # The key is complete because `judge_address` reads only `private` from the rules.
+        key = (address, decision.private_grants)
+        if key in self._open_addresses:
+            return None
         reason, rule, _ = self.judge_address(address, decision.rules)
         if reason == Reason.ALLOWED:
-            if decision.allowed:
-                self._remember(key, decision)
-            return decision
+            if len(self._open_addresses) >= _CACHED:
+                self._open_addresses.clear()
+            self._open_addresses[key] = None
+            return None
         if reason == Reason.FORBIDDEN_ADDRESS:
             return _forbidden(address)
         if rule and reason == Reason.DENIED_ADDRESS:
@@ -263,17 +273,14 @@ class Site:
         missing = [each for each in kind.non_public if each not in granted]
         if not missing:
             return (
-                Verdict(Reason.ALLOWED, granted[kind.non_public[0]]) if kind.non_public else _FINE
+                Verdict(Reason.ALLOWED, granted[kind.non_public[0]])
+                if kind.non_public
+                else _ADDRESS_ALLOWED
             )
         for rule in permits:
             if all(any(grant.matches(each) for grant in rule.private) for each in missing):
-                return _FINE
+                return _ADDRESS_ALLOWED
         return Verdict(Reason.PRIVATE_ADDRESS, None)
-
-    def _remember(self, key: Hashable, decision: Decision) -> None:
-        if len(self._remembered) >= _REMEMBERED:
-            self._remembered.clear()
-        self._remembered[key] = decision
 
 
 def _refused(reason: Reason, request: Request, methods: tuple[str, ...]) -> str:

@@ -7,10 +7,8 @@ import pytest
 
 from fuzz.targets import TARGETS
 from gatekeeper.exchange.websocket import Message
-from gatekeeper.policy import Decision
 from tests.support.hellos import client_hello
 
-ALLOWED = Decision(True, "allowed")
 # The target, an input, and what is replaced.
 PLANTED = [
     (
@@ -43,7 +41,7 @@ PLANTED = [
         bool,
     ),
     ("forms", b"a=%41", "exchange.credentials:unescape", bytes),
-    ("json", b'["\\ud800"]', "exchange.shallow:_NO_SURROGATES", None),
+    ("json", b'["\\ud800"]', "exchange.shallow:_without_surrogates", bytes),
     (
         "graphql",
         b"{ a ... { b } }",
@@ -66,7 +64,7 @@ PLANTED = [
     ),
     ("names", b"0x7f.0x1", "policy.names:_NUMBER", re.compile(r"\d+")),
     ("paths", b"open/%2e%2e/a", "policy.paths:_STEPS", ()),
-    ("policies", b"allow: []", "policy:Site.check_address", lambda *_: ALLOWED),
+    ("policies", b"allow: []", "policy:Site.address_denial", lambda *_: None),
 ]
 
 

@@ -99,8 +99,8 @@ def test_a_name_cannot_get_round_a_path_deny_on_its_address():
 
 def test_the_guard_holds_for_a_refusal_that_is_being_observed():
     site = loads("").site("https", "other.test", 443)
-    assert site.check_address(site.decision, "8.8.8.8") is site.decision
-    assert site.check_address(site.decision, "10.0.0.1").reason == "private_address"
+    assert site.address_denial("8.8.8.8", site.decision) is None
+    assert site.address_denial("10.0.0.1", site.decision).reason == "private_address"
 
 
 def test_the_fix_for_a_private_address_keeps_the_rules_limits():

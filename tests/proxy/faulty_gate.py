@@ -15,7 +15,7 @@ BEFORE_SENDING = """
     exchange.request_credentials:RequestCredentials.swap_fields
     broker.store:SecretStore.value
     broker.store:SecretStore.known net.resolver:Resolver.addresses
-    policy:Site.check_address net.dialler:Dialler.dial exchange.exchange:Exchange.mark_sent
+    policy:Site.address_denial net.dialler:Dialler.dial exchange.exchange:Exchange.mark_sent
 """.split()
 AFTER_SENDING = """
     exchange.exchange:Exchange.read_response exchange.exchange:body_scrubber

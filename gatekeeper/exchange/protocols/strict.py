@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gatekeeper.exchange.message import line_finder, tokens
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.shallow import Document, TooMany, Value
+from gatekeeper.exchange.shallow import JsonDocument, JsonValue, TooManyMembers
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.paths import fold
 
@@ -65,20 +65,20 @@ class Head(NamedTuple):
 def load_json(text: bytes, *inner: str) -> Any:
     """Opens the document, each message of a batch, and the objects at the path of keys `inner`.
 
-    Any other object or array stays a `Value`: nothing in it is judged.
+    Any other object or array stays a `JsonValue`: nothing in it is judged.
     """
     try:
-        root = Document(text, MAX_KEYS).root
+        root = JsonDocument(text, MAX_KEYS).root
         if root.is_array:
             return [_opened(item, inner) for item in root.items()]
         return _opened(root, inner)
-    except TooMany as error:
+    except TooManyMembers as error:
         raise Unreadable(f"its JSON has {error}") from None
     except ValueError:
         raise Unreadable("it is not valid JSON in UTF-8") from None
 
 
-def _opened(value: Value, inner: tuple[str, ...]) -> Any:
+def _opened(value: JsonValue, inner: tuple[str, ...]) -> Any:
     if not value.is_object:
         return _scalar(value)
     found = {}
@@ -89,7 +89,7 @@ def _opened(value: Value, inner: tuple[str, ...]) -> Any:
     return found
 
 
-def _scalar(value: Value) -> Any:
+def _scalar(value: JsonValue) -> Any:
     if value.is_string:
         return value.string()
     if value.is_array and value.end - value.start == len(b"[]"):
