@@ -28,7 +28,7 @@ class Sandbox:
         self.uid = uid or name
         self.labels = labels
         self.meter: Meter | None = None
-        # What the control API handed over for this sandbox alone, by secret name.
+        # The control API handed these over for this sandbox alone. The key is the secret's name.
         self.values: Mapping[str, bytes] = {}
         self._key = key
         self.adopt(policy)

@@ -1,15 +1,27 @@
-"""One request and its response, without I/O.
+"""The verdicts on traffic, and the rewriting of one request and its response.
 
-`exchange.Exchange` is the whole of it, in order:
+Nothing here does I/O. The driver in `proxy` passes in bytes and secret values, and each step
+returns what may go on the wire or raises a `refusal.Refusal`. The clock is read only to stamp an
+audit event or a refusal. The linters' settings in pyproject.toml hold both rules.
 
-validate     heads, and client_info for what the connection has said
-decide       the policy, with what protocols/ reads
-credentials  wallet, over credentials and bodies; sigv4 signs again, and mirror redirects
-scrub        shield, over scrub and codings
-describe     an audit event
+Start with `exchange`, which holds these steps for one request, and then read `request`.
 
-Every step returns what may go on the wire, as a `message`, or raises a `refusal` (which
-`aws_errors` writes in AWS's form). `websocket` gathers whole messages, to swap secrets in them
-or to show them to addons. `multipart` and `shallow` read those bodies, and JSON, for `bodies`.
-`query` lends these readers to the commands that judge a URL without a gate.
+1. Parse    `heads` validates a `message`, using `headers`. `client_info` checks that the request
+            agrees with its connection.
+2. Judge    `request` is the one judge. It asks `request_credentials` whose each credential is,
+            `protocols` what the request does, and the policy whether that is allowed.
+3. Build    `upstream` makes the request for the origin. `offers` narrows its compression, `mirror`
+            readdresses it, and `sigv4` signs it again.
+4. Scrub    `response` picks a scrubber from `scrub` or `codings`.
+5. Record   `events` describes the exchange. `attempts` names the secrets of a refused request.
+
+`connection` judges a connection before any request. `described` puts a URL before the same judge,
+for `policy explain`, `policy test` and replays of a log.
+
+Real secret values appear in three places: the request that `upstream` builds, the messages that
+`websocket.Swapper` rewrites, and the matchers in `scrub`. A verdict holds only placeholders.
+
+The other modules serve these. `credentials` reads one credential, and `bodies` a form or JSON, with
+`multipart` and `shallow`. `aws_errors` words a refusal for AWS's clients. `caches` holds all that
+requests share.
 """

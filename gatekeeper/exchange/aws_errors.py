@@ -1,4 +1,4 @@
-"""A refusal as AWS would write it, since its SDKs show no other to their users."""
+"""Writes a refusal as AWS would, since its SDKs show no other kind to their users."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _XML_PATHS = (b"route53", b"cloudfront")
 
 
 def aws_error(asked: Fields, code: str, text: str) -> tuple[Headers, bytes] | None:
-    """None unless the request, whose fields are `asked`, is signed for AWS."""
+    """Returns headers and a body, or None unless the request (`asked`) is signed for AWS."""
     asked = asked.lower()
     if not (signed := _SERVICE(asked)):
         return None
@@ -26,7 +26,7 @@ def aws_error(asked: Fields, code: str, text: str) -> tuple[Headers, bytes] | No
         return [(b"Content-Type", b"application/xml")], xml.encode()
     error = {"__type": code, "message": text}
     if b"\nsmithy-protocol: rpc-v2-cbor" in asked:
-        # A map of two, then each text after its length (RFC 8949 section 3).
+        # This is a CBOR map of two pairs, with each text after its length (RFC 8949 section 3).
         texts = (each.encode() for pair in error.items() for each in pair)
         body = b"\xa2" + b"".join(b"\x7a" + len(each).to_bytes(4) + each for each in texts)
         return [(b"Content-Type", b"application/cbor"), (b"Smithy-Protocol", b"rpc-v2-cbor")], body

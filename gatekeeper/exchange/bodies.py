@@ -13,12 +13,13 @@ from gatekeeper.exchange.shallow import JsonDocument, JsonValue, TooManyMembers
 from gatekeeper.reasons import Reason
 
 Span = tuple[int, int]
-FormField = tuple[bytes, bytes, Span | None]  # name, value, and where it can be swapped
+# A field has a name, a value, and perhaps a span in which a secret may be swapped.
+FormField = tuple[bytes, bytes, Span | None]
 
 MAX_FIELDS = 10_000
-MAX_PERCENTS = 100_000  # in a form where one of them begins no escape, which is slow to decode
-MAX_MEMBERS = 100_000  # of the JSON objects and arrays on the way to a field
-MAX_ARRAYS = 4  # around one field
+MAX_PERCENTS = 100_000  # This bounds a form with a stray percent sign, which is slow to decode.
+MAX_MEMBERS = 100_000  # This counts the JSON members on the way to a field.
+MAX_ARRAYS = 4  # So many arrays may be nested around one field.
 
 _JSON_TYPE = re.compile(rb"application/([\w.-]+\+|x-amz-)?json(-[\d.]+)?").fullmatch
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+[{\[]").match
@@ -26,7 +27,7 @@ _STRAY_PERCENT = re.compile(rb"%(?![0-9a-fA-F]{2})").search
 
 
 def is_kind(content_type: bytes, kind: str) -> bool:
-    """Whether the type says plainly that the body is a "form", or "json"."""
+    """Says whether the type says plainly that the body is a "form", or "json"."""
     media = content_type.partition(b";")[0].strip().lower()
     if kind == "form":
         return media == b"application/x-www-form-urlencoded"
@@ -51,7 +52,7 @@ def form_fields(body: bytes, content_type: bytes) -> Iterator[FormField]:
 def json_fields(
     body: bytes, content_type: bytes, keyring: Keyring, names: set[str]
 ) -> Iterator[tuple[str, bytes, Span | None]]:
-    """The values at the dotted `names`, and where a value that is one placeholder stands."""
+    """Yields the values at the dotted `names`, with a span for each that is one placeholder."""
     if not _OPENS_JSON(body) and b"json" not in content_type.lower():
         return
     try:
@@ -66,7 +67,7 @@ def json_fields(
         raise Refusal(Reason.BODY_UNREADABLE, "it is not valid JSON") from None
     if len(values) > MAX_FIELDS:
         raise _too_many(MAX_FIELDS, "fields")
-    shift = len(body) - len(text)  # a byte order mark
+    shift = len(body) - len(text)  # Decoding has removed any byte order mark.
     for name, value in values:
         if not value.is_string:
             yield name, value.raw, None
@@ -79,7 +80,7 @@ def json_fields(
 def _at(
     value: JsonValue, paths: list[tuple[str, list[str]]], arrays: int
 ) -> Iterator[tuple[str, JsonValue]]:
-    """`paths` has each name with the keys that are left of it."""
+    """Yields the values at `paths`, which pairs each name with the keys that remain of it."""
     ended = [name for name, keys in paths if not keys]
     if value.is_array:
         if ended or value.may_hold_objects:
@@ -92,6 +93,6 @@ def _at(
         yield from ((name, value) for name in ended)
     if value.is_object and (wanted := {keys[0] for _, keys in paths if keys}):
         for key, member in value.members():
-            if (key := key.casefold()) in wanted:  # Go matches keys whatever their case
+            if (key := key.casefold()) in wanted:  # Go matches keys whatever their case.
                 rest = [(name, keys[1:]) for name, keys in paths if keys[:1] == [key]]
                 yield from _at(member, rest, arrays)

@@ -38,13 +38,13 @@ class ClientInfo:
     # A tunnel has a port. It has a host too, unless it was opened to a bare address.
     host: str | None = None
     port: int | None = None
-    _agreed: bytes | None = None  # a Host that is known to name them
+    _agreed: bytes | None = None  # This Host is already known to name them.
 
     def destination(self, request: RequestHead, named: bytes | None) -> tuple[Scheme, str, int]:
-        """Where the request goes. `named` is its Host. Leaves it in origin form, with a Host."""
+        """Returns where the request goes, and leaves it in origin form. `named` is its Host."""
         scheme: Scheme = "https" if self.protocol == "https" else "http"
         host, port, target = self.host, self.port, request.target
-        if target[0] == 47:  # a slash
+        if target[0] == 47:  # The target starts with a slash.
             if named == self._agreed and named and host and port:
                 return scheme, host, port
         elif (target, request.method) != (b"*", b"OPTIONS"):
@@ -77,7 +77,7 @@ class ClientInfo:
         waived: Refusal | None = None,
         head: bytes = b"",
     ) -> Event:
-        """The event for this connection: refused, or else allowed by `rule`.
+        """Returns the event for this connection: refused, or else allowed by `rule`.
 
         `head` is what has arrived of a request that was refused before it could be judged.
         """
@@ -101,7 +101,7 @@ class ClientInfo:
 
 
 def _pathless(request: RequestHead, query: bytes) -> bytes:
-    """The target for a URL without a path (RFC 9112 sections 3.2.1 and 3.2.4)."""
+    """Returns the target for a URL without a path (RFC 9112 sections 3.2.1 and 3.2.4)."""
     return b"*" if request.method == b"OPTIONS" and not query else b"/" + query
 
 

@@ -24,7 +24,8 @@ class Inflating:
         self._scrubber = Scrubber(matcher)
         self._limits = limits
         self._inflater: zlib_ng._Decompress | None = None
-        self._waiting: deque[tuple[int, bytes]] = deque()  # with the decoded offset of its end
+        # Each piece waits with the offset at which its decoded text ends.
+        self._waiting: deque[tuple[int, bytes]] = deque()
         self._waiting_bytes = self._read = self._decoded = 0
         self._ended_once = False
 
@@ -34,7 +35,8 @@ class Inflating:
 
     def feed(self, data: bytes, last: bool) -> bytes:
         self._read += len(data)
-        for start in range(0, len(data), _SLICE):  # each gzip member copies what follows it
+        # The end of each gzip member copies what follows it, so the input comes in slices.
+        for start in range(0, len(data), _SLICE):
             self._inflate(data[start : start + _SLICE])
         self._waiting.append((self._decoded, data))
         self._waiting_bytes += len(data)
@@ -52,7 +54,8 @@ class Inflating:
         more = False
         while data or more:
             if self._inflater is None:
-                if self._ended_once and not (data := data.lstrip(b"\0")):  # padding
+                # Zeros may pad the end of a gzip member.
+                if self._ended_once and not (data := data.lstrip(b"\0")):
                     return
                 # "deflate" comes with or without zlib's wrapper (RFC 9110 section 8.4.1.2).
                 wrapped = data[0] == 0x1F or data[0] & 0x0F == 8
@@ -78,12 +81,12 @@ class Framed(ABC):
 
     def __init__(self, matcher: Matcher) -> None:
         self._message = Scrubber(matcher)
-        self._control = Scrubber(matcher)  # a control frame may interrupt a message
+        self._control = Scrubber(matcher)  # A control frame may interrupt a message.
         self._current = self._message
         self._header = b""
-        self._left = 0
+        self._remaining = 0
         self._final = True
-        # What is due next on the wire: bytes as they are, or a count of the message's bytes.
+        # Each item due on the wire is either literal bytes or a count of the message's bytes.
         self._due: deque[bytes | int] = deque()
 
     @property
@@ -92,36 +95,37 @@ class Framed(ABC):
 
     @property
     def is_between_messages(self) -> bool:
-        """Whether all that it has passed on ends where a message does."""
-        return self._final and not (self._left or self._header or self._due)
+        """Says whether all that it has passed on ends where a message does."""
+        return self._final and not (self._remaining or self._header or self._due)
 
     @abstractmethod
     def _header_size(self, start: bytes) -> int:
-        """The size of the header that begins with `start`, as far as that tells."""
+        """Returns the size of the header that begins with `start`, as far as that tells."""
 
     @abstractmethod
     def _read_header(self, header: bytes) -> tuple[int, bool, bool]:
-        """The payload's size, whether it ends a message, and whether it is a control frame."""
+        """Returns the payload's size, whether it ends a message, and whether it is a control
+        frame."""
 
     def feed(self, data: bytes, last: bool) -> bytes:
         out: list[bytes] = []
         position = 0
         while position < len(data):
-            if not self._left:
+            if not self._remaining:
                 position = self._take_header(data, position)
                 if self._header:
                     continue
-            payload = data[position : position + self._left]
+            payload = data[position : position + self._remaining]
             position += len(payload)
-            self._left -= len(payload)
-            clean = self._current.feed(payload, self._final and not self._left)
+            self._remaining -= len(payload)
+            clean = self._current.feed(payload, self._final and not self._remaining)
             if self._current is self._control:
                 self._due.append(clean)
                 clean = b""
             elif payload:
                 self._due.append(len(payload))
             self._release(clean, out)
-        if last and (self._left or self._header or self._due):
+        if last and (self._remaining or self._header or self._due):
             raise Refusal(Reason.UPSTREAM_CLOSED, "it ended in the middle of a message")
         return b"".join(out)
 
@@ -129,7 +133,7 @@ class Framed(ABC):
         wanted = self._header_size(self._header) - len(self._header)
         self._header += data[position : position + wanted]
         if len(self._header) == self._header_size(self._header):
-            self._left, self._final, control = self._read_header(self._header)
+            self._remaining, self._final, control = self._read_header(self._header)
             self._current = self._control if control else self._message
             self._due.append(self._header)
             self._header = b""
@@ -152,7 +156,7 @@ class Framed(ABC):
 
 
 class WebSocketFrames(Framed):
-    """RFC 6455 section 5.2."""
+    """Reads the frames of RFC 6455 section 5.2."""
 
     def _header_size(self, start: bytes) -> int:
         return 2 if len(start) < 2 else {126: 4, 127: 10}.get(start[1] & 0x7F, 2)
@@ -162,13 +166,13 @@ class WebSocketFrames(Framed):
             raise Refusal(Reason.UNREADABLE_RESPONSE, "a WebSocket frame is compressed or masked")
         size = int.from_bytes(header[2:] or header[1:])
         final, control = bool(header[0] & 0x80), bool(header[0] & 0x08)
-        if control and (size > _MAX_CONTROL_BYTES or not final):  # section 5.5
+        if control and (size > _MAX_CONTROL_BYTES or not final):  # Section 5.5 forbids both.
             raise Refusal(Reason.UNREADABLE_RESPONSE, "a WebSocket control frame is long or split")
         return size, final, control
 
 
 class GrpcMessages(Framed):
-    """A flag byte and a length, as in gRPC, gRPC-Web and Connect."""
+    """Reads messages that follow a flag byte and a length, as in gRPC, gRPC-Web and Connect."""
 
     def _header_size(self, start: bytes) -> int:
         return 5

@@ -14,14 +14,14 @@ from gatekeeper.policy import Secret
 from gatekeeper.policy.positions import CREDENTIAL_KEYS, DEFAULT_HEADERS
 from gatekeeper.reasons import Reason
 
-# With each placeholder as NUL: "Bearer \0", 'Token token="\0"', "Key \0:\0".
+# With NUL for each placeholder, this matches "Bearer \0", 'Token token="\0"' or "Key \0:\0".
 _ALONE = re.compile(rb'(?:[A-Za-z_-]{1,20}\d? +)?(?:[a-z]{1,16}=)?"?\0(?::\0)?"?').fullmatch
 _BASIC = re.compile(rb"(?i)(basic +)(\S+)").fullmatch
 # The other half of a Basic login may be a user's name or address, but not a key.
 _NAME = re.compile(rb"\0|[^\0]{0,19}|[a-z._+$/@-]+\d{0,10}|[^\0@]{1,64}@[\w.-]{1,255}").fullmatch
-_PERCENT, _PLUS, _BRACKET = b"%+]"  # `in` finds a number far sooner than a string of one byte
+_PERCENT, _PLUS, _BRACKET = b"%+]"  # `in` finds a number far sooner than a string of one byte.
 
-SecretValues = Mapping[str, bytes]  # by the secret's name
+SecretValues = Mapping[str, bytes]  # The key is the secret's name.
 
 
 class Credential(NamedTuple):
@@ -30,13 +30,13 @@ class Credential(NamedTuple):
     kind: str
     name: str
     text: bytes
-    ours: tuple[tuple[bytes, Secret], ...]  # the placeholders in it
-    swapped: tuple[tuple[bytes, Secret], ...]  # those of them that declare this position
-    foreign: bool  # it holds something that is not ours
-    basic: bytes = b""  # the scheme, if `text` was in base64
+    ours: tuple[tuple[bytes, Secret], ...]  # These are the placeholders in it.
+    swapped: tuple[tuple[bytes, Secret], ...]  # Their secrets declare this position.
+    foreign: bool  # It holds something that is not ours.
+    basic: bytes = b""  # This is the scheme, if `text` came in base64.
 
     def swap(self, values: SecretValues) -> bytes:
-        """The text for the wire."""
+        """Returns the text with the real values in it, encoded for its position."""
         text = self.text
         for placeholder, secret in self.swapped:
             real = values[secret.name]
@@ -80,7 +80,7 @@ def read(keyring: Keyring, kind: str, name: str, text: bytes, basic: bytes = b""
 
 
 def _basic(value: bytes) -> tuple[bytes, bytes]:
-    """The scheme and the decoded login, or two empty strings."""
+    """Returns the scheme and the decoded login, or two empty strings."""
     if login := _BASIC(value):
         with suppress(ValueError):
             return login[1], b64decode(login[2] + b"=" * (-len(login[2]) % 4), validate=True)
@@ -88,7 +88,7 @@ def _basic(value: bytes) -> tuple[bytes, bytes]:
 
 
 def is_name_alone(value: bytes) -> bool:
-    """Whether it is a Basic login with a user's name and no password."""
+    """Says whether it is a Basic login with a user's name and no password."""
     user, colon, password = _basic(value)[1].partition(b":")
     return bool(colon and not password and _NAME(user))
 
@@ -105,7 +105,7 @@ def unescape(text: bytes) -> bytes:
         text = text.replace(b"+", b" ")
     if _PERCENT not in text:
         return text
-    try:  # ten times as fast as urllib, which is left with a "%" that begins no escape
+    try:  # The codec is ten times as fast as urllib, but fails on a "%" that begins no escape.
         escaped = text.replace(b"\\", b"\\\\").replace(b"%", b"\\x")
         return escaped.decode("unicode_escape").encode("latin-1")
     except UnicodeDecodeError:
@@ -113,7 +113,7 @@ def unescape(text: bytes) -> bytes:
 
 
 def plain_key(key: bytes) -> bytes:
-    """The key as the most lenient origin reads it: PHP takes ` Api.Key[]` for `api_key`."""
+    """Returns the key as the most lenient origin reads it: PHP takes ` Api.Key[]` for `api_key`."""
     key = key.strip().lower().partition(b"\0")[0]
     return (key.partition(b"[")[0] if _BRACKET in key else key).translate(_UNDERSCORES)
 
@@ -122,13 +122,13 @@ _UNDERSCORES = bytes.maketrans(b". [", b"___")
 
 
 def pairs(text: bytes, start: int = 0) -> Iterator[tuple[bytes, bytes, tuple[int, int] | None]]:
-    """The key, the value and where that can be swapped, for each pair of a query or a form.
+    """Yields the key, the value and its span for each pair of a query or a form.
 
     Some origins split at `;` too. To the others such a pair is part of another field's value, so
     it is judged, but no secret goes into it.
     """
     joined, last = text.replace(b";", b"&") + b"&", start
-    # From one "=" to the next, so that the time does not grow with what lies between pairs.
+    # Jumping from one "=" to the next keeps a long run of separators cheap.
     while (middle := text.find(b"=", last)) >= 0:
         first = joined.rfind(b"&", last, middle) + 1 or start
         last = joined.index(b"&", middle)
@@ -146,7 +146,7 @@ def credential_keys(keyring: Keyring) -> frozenset[bytes]:
 
 
 def watched_keys(secrets: Iterable[Secret]) -> frozenset[bytes]:
-    """The keys of a query that hold a credential, as `plain_key` gives them."""
+    """Returns the keys of a query that hold a credential, as `plain_key` gives them."""
     places = (place for secret in secrets for place in secret.positions if place.kind == "query")
     return CREDENTIAL_KEYS.union(plain_key(place.name.encode()) for place in places)
 
@@ -154,13 +154,13 @@ def watched_keys(secrets: Iterable[Secret]) -> frozenset[bytes]:
 def method_overrides(
     named: list[bytes], fields: Iterable[tuple[bytes, bytes, object]]
 ) -> Iterator[str]:
-    """The methods that headers have `named`, and those of a query's or a form's fields."""
+    """Yields the methods that headers have `named`, and those in a query or a form."""
     named = named + [value for key, value, _ in fields if plain_key(key) == b"_method"]
     return filter(None, (method.strip().upper().decode(errors="replace")[:32] for method in named))
 
 
 def splice(text: bytes, edits: list[tuple[tuple[int, int], bytes]]) -> bytes:
-    """`text` with each span replaced, and every other byte as it was."""
+    """Returns `text` with each span replaced, and every other byte as it was."""
     pieces, position = [], 0
     for (start, end), replacement in sorted(edits):
         pieces += [text[position:start], replacement]

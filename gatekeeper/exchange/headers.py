@@ -36,7 +36,8 @@ class Edits:
     __slots__ = ("added", "names", "swaps")
 
     def __init__(self) -> None:
-        self.names: tuple[bytes, ...] = ()  # dropped, though they are not of note
+        # Connection names these, so they are dropped although they were not parsed.
+        self.names: tuple[bytes, ...] = ()
         self.swaps: list[tuple[bytes, bytes]] = []
         self.added = b""
 
@@ -64,7 +65,7 @@ class Edits:
 
 
 class ParsedHeaders:
-    """The lines of note in one head. Raises a Refusal if they make its framing ambiguous."""
+    """Holds the parsed lines of one head. Raises a Refusal if its framing is ambiguous."""
 
     __slots__ = ("_length_at", "_reason", "by_cgi_name", "chunked", "close", "edits", "lines")
 
@@ -73,7 +74,7 @@ class ParsedHeaders:
     ) -> None:
         self._reason = reason
         self.edits = Edits()
-        self.lines: dict[bytes, list[bytes]] = {}  # by lower-case name
+        self.lines: dict[bytes, list[bytes]] = {}  # The key is the name in lower case.
         if len(found) > _MAX_PARSED_LINES:
             raise Refusal(reason, "it repeats its headers too often")
         for line in found:
@@ -85,7 +86,7 @@ class ParsedHeaders:
         self.edits.names = tuple(options - dropped - _ESSENTIAL)
         for name in self.edits.names:
             self.lines.pop(name, None)
-        self.by_cgi_name: dict[bytes, list[bytes]] = {}  # by name as CGI reads it
+        self.by_cgi_name: dict[bytes, list[bytes]] = {}  # Here the key also has `-` for `_`.
         for name, lines in self.lines.items():
             self.by_cgi_name.setdefault(name.replace(b"_", b"-"), []).extend(lines)
         for name in dropped & self.by_cgi_name.keys():
@@ -93,7 +94,7 @@ class ParsedHeaders:
         self._read_framing(version)
 
     def _read_framing(self, version: Version) -> None:
-        """RFC 9112 section 6.3, with every ambiguity an error."""
+        """Follows RFC 9112 section 6.3, but takes every ambiguity for an error."""
         lengths = self.by_cgi_name.get(b"content-length", [])
         codings = [split(line)[1].lower() for line in self.lines.get(b"transfer-encoding", ())]
         if codings and (lengths or version != "1.1"):
@@ -101,7 +102,8 @@ class ParsedHeaders:
         if codings and codings != [b"chunked"]:
             *inner, last = self.tokens(b"transfer-encoding") or [b""]
             framed = inner and last == b"chunked" and last not in inner
-            status = 501 if framed and self._reason == Reason.BAD_REQUEST else 0  # section 6.1
+            # Section 6.1 asks for 501 where only the coding is unknown.
+            status = 501 if framed and self._reason == Reason.BAD_REQUEST else 0
             raise Refusal(self._reason, "its Transfer-Encoding is not just chunked", status=status)
         if len(lengths) > 1 or (lengths and b"_" in lengths[0]):
             raise Refusal(self._reason, "it needs exactly one Content-Length")
@@ -133,7 +135,7 @@ class ParsedRequestHeaders(ParsedHeaders):
         if len(hosts) > 1 or not (hosts or version == "1.0"):
             raise Refusal(Reason.BAD_REQUEST, "it needs exactly one Host")
         self.host = hosts[0] if hosts else None
-        if self.host and not self.host.isascii():  # an origin would not read it as we do
+        if self.host and not self.host.isascii():  # An origin would not read it as we do.
             raise Refusal(Reason.BAD_REQUEST, "its Host must be ASCII")
         self.expects_continue = b"100-continue" in self.tokens(b"expect")
         offers = self.tokens(b"upgrade")
@@ -145,8 +147,8 @@ class ParsedRequestHeaders(ParsedHeaders):
             line for name in _OVERRIDES for line in self.by_cgi_name.get(name, ())
         )
         if b"te" in self.lines and version == "2":
-            self.edits.add(b"te", b"trailers")  # gRPC servers insist on it
-            self.edits.add(b"connection", b"te")  # for an HTTP/1 origin
+            self.edits.add(b"te", b"trailers")  # gRPC servers insist on it.
+            self.edits.add(b"connection", b"te")  # An HTTP/1 origin needs TE named in Connection.
         self.websocket = offers == [b"websocket"]
         if self.websocket:
             keys = self.values(b"sec-websocket-key")
@@ -157,17 +159,21 @@ class ParsedRequestHeaders(ParsedHeaders):
         elif not all(offer == b"h2c" or offer.startswith(b"tls/") for offer in offers):
             # Java and Maven offer those two on their own, and carry on without.
             raise Refusal(Reason.UPGRADE_NOT_ALLOWED)
-        self.unusual = self.websocket or b"max-forwards" in self.lines  # its method matters
+        # Such a head cannot be judged without its method.
+        self.unusual = self.websocket or b"max-forwards" in self.lines
 
     def count_hop(self) -> None:
-        """RFC 9110 section 7.6.2. Only for headers that are not shared."""
+        """Counts Max-Forwards down (RFC 9110 section 7.6.2).
+
+        It must not be called on a cached object.
+        """
         line, *more = self.lines[b"max-forwards"]
-        left = split(line)[1]
-        if more or not left.isdigit() or len(left) > _MAX_DIGITS:
+        hops = split(line)[1]
+        if more or not hops.isdigit() or len(hops) > _MAX_DIGITS:
             raise Refusal(Reason.BAD_REQUEST, "its Max-Forwards is not a number")
-        if int(left) == 0:
+        if int(hops) == 0:
             raise Refusal(Reason.MAX_FORWARDS_REACHED)
-        self.edits.swap(line, b"%d" % (int(left) - 1))
+        self.edits.swap(line, b"%d" % (int(hops) - 1))
         self.cacheable = False
 
 

@@ -36,7 +36,7 @@ _WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455 section 1.
 def read_request(request: RequestHead, watched: caches.Watched) -> ParsedRequestHeaders:
     """Fills in the request's framing. The headers in `watched` are parsed too, as credentials."""
     method, fields = request.method, request.fields
-    request.close = True  # until we know where it ends, nothing may follow it
+    request.close = True  # Nothing may follow a request whose end is not yet known.
     if not _METHOD(method) or not _TARGET(request.target):
         if len(method) > _MAX_METHOD:
             raise Refusal(Reason.BAD_REQUEST, "its method is too long", status=501)
@@ -69,7 +69,10 @@ def _parse_uncached(request: RequestHead, watched: caches.Watched) -> ParsedRequ
 
 
 def content_type(request: RequestHead) -> bytes:
-    """Not among the lines of note: a multipart boundary is new each time."""
+    """Returns the Content-Type.
+
+    It stays out of the cached headers, since each multipart boundary is new.
+    """
     lines = [line for line in _find_type(request.fields) if line[8] in b"tT"]
     if len(lines) > 1 or (lines and lines[0][7:8] == b"_"):
         raise Refusal(Reason.BAD_REQUEST, "its Content-Type is ambiguous")
@@ -79,9 +82,9 @@ def content_type(request: RequestHead) -> bytes:
 def read_response(
     response: ResponseHead, method: bytes, asked: ParsedRequestHeaders, shows_secret: bool
 ) -> ParsedResponseHeaders:
-    """Also removes what is hop-by-hop."""
+    """Fills in the response's framing, and removes its hop-by-hop headers."""
     fields, status = response.fields, response.status
-    # A WebSocket's proof and a range are of note, and never come again.
+    # A WebSocket's proof and a range differ each time, so caching them would gain nothing.
     recurs = len(fields) <= MAX_CACHED_BYTES and status not in (101, 206)
     read = caches.response_headers if recurs and not shows_secret else ParsedResponseHeaders
     headers = read(response.version, *_find_in_response(fields))

@@ -16,7 +16,7 @@ Version = Literal["1.0", "1.1", "2"]
 
 NO_FIELDS = b"\r\n"
 TOKEN = rb"[!#-'*+\-.^-`|~0-9A-Za-z]+"  # RFC 9110 section 5.6.2
-# What no field's value may hold (RFC 9110 section 5.5).
+# No field's value may hold these (RFC 9110 section 5.5).
 find_control = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
 
 
@@ -25,7 +25,7 @@ class RequestHead(Struct, gc=False):
     target: bytes
     version: Version
     fields: Fields
-    # The body's length; None if only its end will tell. Reading the head fills in the rest.
+    # The length is None if only the body's end will tell. `heads.read_request` fills these in.
     length: int | None = 0
     close: bool = False
     expects_continue: bool = False
@@ -39,7 +39,7 @@ class ResponseHead(Struct, gc=False):
     fields: Fields
     length: int | None = None
     until_close: bool = False
-    trailers_may_follow: bool = False  # even after an empty body
+    trailers_may_follow: bool = False  # They may follow even an empty body.
     close: bool = False
 
 
@@ -65,7 +65,7 @@ def without(fields: Fields, *names: bytes) -> Fields:
 
 
 def tokens(lines: Iterable[bytes]) -> list[bytes]:
-    """The members of a comma-separated list that may be spread over several lines."""
+    """Returns the members of a comma-separated list that may be spread over several lines."""
     members = (part.strip() for line in lines for part in split(line)[1].lower().split(b","))
     return [member for member in members if member]
 
@@ -80,7 +80,7 @@ def line_finder(names: Iterable[bytes]) -> Callable[[Fields], list[bytes]]:
 
 
 def _tree(words: list[bytes]) -> bytes:
-    """A pattern that looks at each character once, rather than once for each word."""
+    """Returns a pattern that looks at each character once, rather than once for each word."""
     rests: dict[bytes, list[bytes]] = {}
     for word in sorted(set(words)):
         rests.setdefault(word[:1], []).append(word[1:])

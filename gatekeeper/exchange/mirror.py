@@ -1,4 +1,4 @@
-"""A request that `forward:` sends to a mirror in place of the host that it names."""
+"""Rewrites a request that `forward:` sends to a mirror in place of the host that it names."""
 
 from urllib.parse import unquote_to_bytes
 

@@ -35,7 +35,7 @@ def _unreadable(cause: str) -> Refusal:
 
 
 def fields(body: bytes, content_type: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each part's name and content."""
+    """Yields each part's name and content."""
     subtype, delimiter = _read_type(content_type)
     if body.count(delimiter) > MAX_PARTS + 1:
         raise _unreadable(f"it has more than {MAX_PARTS:,} parts")
@@ -46,7 +46,7 @@ def fields(body: bytes, content_type: bytes) -> Iterator[tuple[bytes, bytes]]:
     framed = all(part.startswith(eol) and part.endswith(eol) for part in parts)
     if not (framed and after.startswith(b"--") and (not before or before.endswith(eol))):
         raise _unreadable("each boundary needs a line of its own with CRLF, and the last one --")
-    if _LIKE_A_HEAD(before) or _LIKE_A_HEAD(after):  # Django reads them as parts
+    if _LIKE_A_HEAD(before) or _LIKE_A_HEAD(after):  # Django reads them as parts.
         raise _unreadable("it has a part outside its boundaries")
     for part in parts:
         end = part.find(eol * 2, 0, MAX_HEAD)
@@ -62,7 +62,7 @@ def fields(body: bytes, content_type: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _read_type(text: bytes) -> tuple[bytes, bytes]:
-    """The subtype and the delimiter."""
+    """Returns the subtype and the delimiter."""
     kind, found, lower = _TYPE(text), _BOUNDARY(text), text.lower()
     # PHP goes by the first "boundary" anywhere, in lower case if it can; Rack by the last with "=".
     first = found and lower.find(b"boundary") == found.start(1) >= text.find(b"boundary")
@@ -72,14 +72,14 @@ def _read_type(text: bytes) -> tuple[bytes, bytes]:
 
 
 def _names(head: bytes) -> list[bytes]:
-    """Rack names a part after its Content-ID, too."""
+    """Returns every name that an origin may give the part. Rack also uses its Content-ID."""
     lower = head.lower()
     named = _NAMED(lower)
     names = [head[slice(*named.span(named.lastindex or 0))]] if named else []
-    # Some take a name from anywhere in a disposition, even from inside the name of a file.
+    # Some parsers take a name from anywhere in a disposition, even from inside a file's name.
     start = lower.find(b"content-disposition:")
     line = lower[start:].partition(b"\n")[0] if start >= 0 else b""
-    # And some skip Unicode's spaces between "name" and "=".
+    # Some parsers skip Unicode's spaces between "name" and "=".
     others = len(_ANY_NAME(line)) > len(names) or not _QUOTED.sub(b"", line).isascii()
     repeats = lower.count(b"content-disposition:") > 1 or lower.count(b"content-id:") > 1
     if others or repeats or (names and b"=?" in names[0]):

@@ -64,7 +64,7 @@ class Refusal(Exception):
         return text
 
     def answer(self, grpc: bool = False, asked: Fields = b"") -> tuple[ResponseHead, bytes]:
-        """The response that explains it, and its body. `asked` are the request's fields."""
+        """Returns the response that explains it, and its body. `asked` are the request's fields."""
         text = self.text
         headers = [(b"X-Gatekeeper-Reason", self.reason.encode()), *self.headers]
         headers.append((b"Date", _date(int(time()))))

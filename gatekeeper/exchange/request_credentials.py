@@ -1,4 +1,4 @@
-"""All the credentials that one request presents, and the request with ours swapped in."""
+"""Finds all the credentials that one request presents, and swaps ours for their values."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ def declared(site: Site, kind: str) -> set[str]:
 
 
 class RequestCredentials:
-    """A value: requests whose heads read alike share one, and `with_...` makes another."""
+    """Requests whose heads read alike share one of these, so `with_...` returns a changed copy."""
 
     def __init__(
         self, keyring: Keyring, site: Site, headers: ParsedRequestHeaders, *in_scope: str
@@ -46,8 +46,9 @@ class RequestCredentials:
         self._target: tuple[tuple[Span, Credential], ...] = ()
         self._body: tuple[tuple[Span, Credential], ...] = ()
         self._edits: dict[bool, Edits] = {}  # The key says whether cookies are kept.
-        self.used = {secret.name: secret for secret in self._injected}  # what goes on the wire
-        self.foreign: str | None = None  # where someone else's credential stands
+        # These secrets will go on the wire.
+        self.used = {secret.name: secret for secret in self._injected}
+        self.foreign: str | None = None  # This says where someone else's credential stands.
 
         self._replaced = {
             cgi_name(secret.inject.header) for secret in self._injected if secret.inject
@@ -103,7 +104,7 @@ class RequestCredentials:
     def _take_all(
         self, found: Iterable[tuple[Span | None, Credential]]
     ) -> tuple[tuple[Span, Credential], ...]:
-        """Those to swap. One without a span is only judged."""
+        """Returns the credentials to swap. One without a span is only judged."""
         return tuple(
             (span, each)
             for span, each in found
@@ -122,7 +123,7 @@ class RequestCredentials:
                 yield "json", name, value, span
 
     def _take(self, found: Credential) -> bool:
-        """Notes whose it is. True if there is something to swap."""
+        """Records whose credential this is. Returns True if it has something to swap."""
         site = self._site
         if found.foreign and site.guarded and self._counts(found):
             beside = ", beside the placeholder" if found.ours else ""

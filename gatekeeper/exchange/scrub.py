@@ -10,7 +10,7 @@ from urllib.parse import quote_from_bytes, quote_plus
 _TOKEN = (string.ascii_letters + string.digits + "-_.~+/=%\\:").encode()
 _LINE = bytes(range(256)).translate(None, b"\r\n")
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
-_SHORTEST_FRAGMENT = 6  # a shorter one would match innocent data
+_SHORTEST_FRAGMENT = 6  # A shorter one would match innocent data.
 _REACH_STEP = 64
 
 Span = tuple[int, int]
@@ -18,7 +18,7 @@ Values = tuple[bytes, ...]
 
 
 def _base64(value: bytes) -> Iterator[bytes]:
-    """The characters that `value` alone decides, at each offset in a longer text."""
+    """Yields the base64 that `value` alone decides, at each offset in a longer text."""
     for offset in range(3):
         encoded = b64encode(bytes(offset) + value)
         core = encoded[(offset * 8 + 5) // 6 : (offset + len(value)) * 8 // 6]
@@ -37,10 +37,11 @@ def _json(value: bytes) -> Iterator[bytes]:
     for ascii_only in (True, False):
         text = json.dumps(value.decode(errors="replace"), ensure_ascii=ascii_only)[1:-1]
         yield text.encode()
-        yield text.replace("/", "\\/").encode()  # PHP
-        yield re.sub("[<>&]", lambda c: f"\\u{ord(c[0]):04x}", text).encode()  # Go
-        yield re.sub("[<>&'=]", lambda c: f"\\u{ord(c[0]):04x}", text).encode()  # Gson
-        yield re.sub("[<>&'+`]", lambda c: f"\\u{ord(c[0]):04X}", text).encode()  # .NET
+        yield text.replace("/", "\\/").encode()  # PHP escapes slashes.
+        # Go, Gson and .NET, in that order, escape what matters in HTML.
+        yield re.sub("[<>&]", lambda c: f"\\u{ord(c[0]):04x}", text).encode()
+        yield re.sub("[<>&'=]", lambda c: f"\\u{ord(c[0]):04x}", text).encode()
+        yield re.sub("[<>&'+`]", lambda c: f"\\u{ord(c[0]):04X}", text).encode()
 
 
 def spellings(value: bytes) -> set[bytes]:
@@ -52,13 +53,13 @@ def spellings(value: bytes) -> set[bytes]:
 
 
 class SecretMatcher:
-    """Every spelling of some secrets."""
+    """Finds every spelling of some secrets."""
 
     def __init__(self, values: Values) -> None:
         self._values = values
         self._with_hex_dumps: SecretMatcher | None = None
         self._texts = sorted({text for value in values for text in spellings(value)})
-        # Both are coarse on purpose: a client can measure them.
+        # These two are coarse on purpose, because a client can measure them.
         self._reach = -(-max(map(len, self._texts), default=1) // _REACH_STEP) * _REACH_STEP
         self._run = _LINE if b"".join(self._texts).translate(None, _TOKEN) else _TOKEN
 
@@ -72,7 +73,8 @@ class SecretMatcher:
         return spans
 
     def undecided(self, data: bytes) -> int:
-        """How many last bytes could begin a secret, judged without looking at any secret."""
+        """Returns how many last bytes could begin a secret, judged without looking at any
+        secret."""
         tail = data[-self._reach :]
         return len(tail) - len(tail.rstrip(self._run))
 
@@ -118,7 +120,7 @@ Matcher = SecretMatcher | RotatingMatcher
 
 
 def mask(data: bytes, spans: list[Span]) -> bytes:
-    """Keeps the length, and so every framing around it."""
+    """Puts stars over the spans. The length stays the same, and so does any framing around it."""
     masked = bytearray(data)
     for start, end in spans:
         masked[start:end] = b"*" * (end - start)
@@ -131,7 +133,7 @@ class Scrubber:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._spans: list[Span] = []
-        self.held = b""  # as it came: a match may overlap one that is already known
+        self.held = b""  # It is held unmasked, because a new match may overlap a known one.
         self.found = False
 
     def feed(self, data: bytes, last: bool) -> bytes:

@@ -26,17 +26,17 @@ _AUTHORIZATION = re.compile(
     _ALGORITHM + rb" +Credential=\w+/\d{8}/([a-z0-9-]{1,64})/([\w-]{1,64})/aws4_request, *"
     rb"SignedHeaders=([^\s,]+), *Signature=[0-9a-f]{64}"
 ).fullmatch
-# What a payload's hash may be declared as, without the body's bytes depending on the key.
+# With these declared hashes, the body's bytes do not depend on the key.
 _PAYLOAD = re.compile(
     rb"[0-9a-fA-F]{64}|UNSIGNED-PAYLOAD|STREAMING-UNSIGNED-PAYLOAD-TRAILER"
 ).fullmatch
 _PRESIGNED = (b"x-amz-credential", b"awsaccesskeyid")
-# They name an object other than the one in the URL, which is all that policy has judged.
+# These headers name an object other than the one in the URL, which alone has been judged.
 _SOURCES = (b"x-amz-copy-source", b"x-amz-rename-source")
 _REPLACED = (b"authorization", b"x-amz-date", b"x-amz-security-token")
 # These may change after signing, on the way to the origin.
 _UNSIGNED = frozenset(b"connection expect keep-alive te trailer transfer-encoding upgrade".split())
-# They take a path as an object's name: not normalised, and encoded once rather than twice.
+# These services take a path as an object's name, which is not normalised and is encoded once.
 _S3 = frozenset(b"s3 s3express s3-object-lambda s3-outposts".split())
 
 
@@ -55,8 +55,8 @@ class Signing(NamedTuple):
     secret: Secret
     region: bytes
     service: bytes
-    names: frozenset[bytes]  # of the headers that the client signed
-    payload: bytes | None  # as declared; without it, the body has to be held and hashed
+    names: frozenset[bytes]  # The client signed these headers.
+    payload: bytes | None  # Without a declared hash, the body has to be held and hashed.
     copies: bool
 
     def check(self, site: Site) -> None:
@@ -77,7 +77,7 @@ class Signing(NamedTuple):
         raise Refusal(Reason.SECRET_OUT_OF_SCOPE, f"{name} {cause}", rule=self.secret.where)
 
     def sign(self, request: RequestHead, body: bytes | None, login: SigningKey) -> Fields:
-        """The fields of a request that is otherwise ready for the wire."""
+        """Returns the signed fields of a request that is otherwise ready for the wire."""
         stamp = login.time.strftime("%Y%m%dT%H%M%SZ").encode()
         headers = [pair for pair in unpack(request.fields) if pair[0].lower() not in _REPLACED]
         headers.append((b"X-Amz-Date", stamp))
@@ -112,7 +112,7 @@ class Signing(NamedTuple):
 
 
 def signer(keyring: Keyring, authorization: bytes) -> Secret | None:
-    """The secret whose placeholder key signed this, in any of AWS's schemes."""
+    """Returns the secret whose placeholder key signed this, in any of AWS's schemes."""
     found = _KEY_ID(authorization)
     return keyring.signers.get(found[1]) if found else None
 
@@ -120,7 +120,10 @@ def signer(keyring: Keyring, authorization: bytes) -> Secret | None:
 def recognise(
     keyring: Keyring, site: Site, request: RequestHead, logins: list[bytes], query: list[FormField]
 ) -> Signing | None:
-    """None if no placeholder key signed it. `logins` are its Authorization values."""
+    """Returns None if no placeholder key signed the request.
+
+    `logins` are its Authorization values.
+    """
     for key, value, _ in query:
         if key.lower() in _PRESIGNED and (secret := keyring.signers.get(value.partition(b"/")[0])):
             raise _unsupported(secret, "a presigned URL; make the call through the SDK")

@@ -1,4 +1,4 @@
-"""Builds what goes to the origin. No other module puts a secret's value into a request."""
+"""Builds what goes to the origin. Only this step puts secret values into a head or a body."""
 
 from msgspec import Struct
 

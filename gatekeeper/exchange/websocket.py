@@ -31,7 +31,7 @@ class Messages:
         return len(self._message)
 
     def feed(self, data: bytes) -> Iterator[Message | bytes]:
-        if self._closed:  # wsproto would keep it, unread
+        if self._closed:  # wsproto would buffer what follows a close, and never read it.
             return
         self._reader.receive_bytes(data)
         try:

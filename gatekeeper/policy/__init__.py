@@ -1,13 +1,15 @@
-"""The policy language. It opens no socket and imports nothing else of gatekeeper.
+"""The policy language. It opens no socket, and imports nothing else of gatekeeper but `reasons`.
 
-Values:    model (rules, requests, decisions), targets, names, addresses, suffixes, paths, actions,
-           llm, forward; secret, sources, positions; errors, tokens.
-           render writes rules back as text
-Deciding:  policy finds a host's rules in an index, rules judges a request, and site says why;
-           contacts judges what a model's provider would send
-Presets:   presets finds the policies that ship with gatekeeper
+A decision takes three steps. `policy` finds a host's rules with `index`, `rules` matches a request
+against them, and `site` turns the result into a Decision with a message and a fix. A *site* is one
+scheme, host and port. `contacts` judges what a model's provider would send on the sandbox's behalf.
 
-loading/   from text to values
+The values are in `model` (rules, requests and decisions) and in `secret`, `sources` and
+`positions`. Each part of a rule has a module: `targets` (with `names`, `addresses` and `suffixes`),
+`paths`, `actions`, `llm` and `forward`.
+
+`loading` turns text into values, with `errors` and `tokens`, and `render` writes rules back as
+text. `presets` finds the policies that ship with gatekeeper.
 """
 
 from gatekeeper.policy.errors import Invalid, PolicyError, Problem

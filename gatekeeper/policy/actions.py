@@ -15,7 +15,7 @@ from gatekeeper.policy.paths import PathIndex, parse_pattern, readings
 
 type Actions = tuple[str, ...]
 
-# For each protocol, its keys in a rule and the kind of action that each one grants.
+# This gives each protocol's keys in a rule, and the kind of action that each key grants.
 KEYS = {
     "git": {"push": "push", "delete": "delete", "options": "option", "lfs": "lfs"},
     "graphql": {"queries": "query", "mutations": "mutation", "subscriptions": "subscription"},
@@ -28,13 +28,13 @@ METHODS = {
     "mcp": frozenset({"GET", "POST", "DELETE"}),
 }
 FETCH, DOWNLOAD, UPLOAD = "fetch", "lfs:download", "lfs:upload"
-# What only sets up the rest. Every rule of the protocol grants it.
+# A handshake only sets up other requests, so every rule of its protocol grants it.
 GIT_HANDSHAKE, MCP_HANDSHAKE = "git:handshake", "mcp:handshake"
-OTHER = "other"  # a request that is none of the protocols, or cannot be read
+OTHER = "other"  # The request is of none of the protocols, or cannot be read.
 
 REFS, FETCHING, PUSHING = "/info/refs", "/git-upload-pack", "/git-receive-pack"
 LFS_BATCH, LFS_LOCKS = "/info/lfs/objects/batch", "/info/lfs/locks/verify"
-# What a request to each of a repository's endpoints can do: one of these, or at PUSHING several.
+# A request to one of a repository's endpoints does one of these, or at PUSHING several.
 GIT_ENDPOINTS = {
     ("POST", FETCHING): (FETCH,),
     ("GET", REFS): (FETCH, GIT_HANDSHAKE),
@@ -58,7 +58,7 @@ class Protocol(NamedTuple):
     """A rule's `git:`, `graphql:`, `mcp:` or `llm:`."""
 
     name: str
-    grants: Actions  # patterns, sorted
+    grants: Actions  # These are patterns, in sorted order.
     repos: tuple[str, ...] = ()
 
     def lacks(self, actions: Iterable[str]) -> Actions:
@@ -72,7 +72,7 @@ class Protocol(NamedTuple):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        """Those of its repositories' endpoints."""
+        """Returns the paths of its repositories' endpoints."""
         return tuple(
             sorted(
                 parse_pattern(f"/{repo}{suffix}{endpoint}")
@@ -98,7 +98,7 @@ def protocol_of(action: str) -> str | None:
 
 
 def parse_grant(kind: str, text: str) -> str:
-    """The pattern for actions of one kind."""
+    """Returns the pattern for actions of one kind."""
     if _PROTOCOLS[kind] == "graphql" and not _FIELD.fullmatch(text):
         raise Invalid(f"{text!r} is not the name of a root field", "List each one by itself.")
     if kind == HOSTED and not _TOOL.fullmatch(text):
@@ -125,7 +125,7 @@ def parse_repo(text: str) -> str:
 
 
 def parse_actions(words: Iterable[str]) -> Actions:
-    """Those of one request, as a test or `policy explain` gives them."""
+    """Parses the actions of one request, as a test or `policy explain` gives them."""
     actions = tuple(dict.fromkeys(words))
     for action in actions:
         if action != OTHER and not protocol_of(action):
@@ -139,7 +139,8 @@ def parse_actions(words: Iterable[str]) -> Actions:
 
 
 def git_endpoint(method: str, path: str) -> str | None:
-    """None also when origins could differ about the path."""
+    """Returns the git endpoint that a request is for, or None if there is none or origins could
+    differ."""
     for wanted, endpoint in GIT_ENDPOINTS:
         if method == wanted and path.endswith(endpoint):
             found = readings(path) or ()
@@ -148,7 +149,7 @@ def git_endpoint(method: str, path: str) -> str | None:
 
 
 def git_route(actions: Actions, method: str | None, path: str) -> tuple[str, str]:
-    """The method and path for git actions, given a repository's path or an endpoint's."""
+    """Returns the method and path for git actions, given a repository's path or an endpoint's."""
     kinds = {each if each in _WHOLE else each.partition(":")[0] for each in actions}
     able = [place for place, can in GIT_ENDPOINTS.items() if kinds <= {*can}]
     able = [place for place in able if method in (None, place[0])]
@@ -160,7 +161,7 @@ def git_route(actions: Actions, method: str | None, path: str) -> tuple[str, str
 
 
 def implied(method: str, path: str) -> Actions:
-    """What a request does that is known only by its method and path."""
+    """Returns what a request does that is known only by its method and path."""
     endpoint = git_endpoint(method, path)
     if endpoint in (REFS, FETCHING, LFS_LOCKS):
         return GIT_ENDPOINTS[method, endpoint][:1]
@@ -181,7 +182,7 @@ def likely_protocol(method: str, path: str) -> str | None:
 
 
 def granting(actions: Actions, path: str) -> Protocol | None:
-    """The narrowest limit that permits the actions, if one can name them."""
+    """Returns the narrowest limit that permits the actions, if one can name them."""
     actions = tuple(each for each in actions if not is_contact(each))
     name = protocol_of(actions[0]) if actions else None
     if name == "llm" and not api_of(actions):

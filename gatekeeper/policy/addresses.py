@@ -16,7 +16,7 @@ def _networks(*ranges: str) -> tuple[Network, ...]:
 
 
 FORBIDDEN = _networks(
-    "169.254.169.0/24",  # instance metadata on most clouds
+    "169.254.169.0/24",  # Most clouds serve instance metadata here.
     "169.254.170.0/24",  # ECS task and EKS pod credentials
     "169.254.0.23",  # Tencent
     "169.254.42.42",  # Scaleway
@@ -29,10 +29,10 @@ FORBIDDEN = _networks(
     "fd00:c1::a9fe:a9fe",  # Oracle
     "fd00:a9fe:a9fe::1",  # Akamai
     "fe80::a9fe:a9fe",  # OpenStack
-    # Not one remote host: unspecified (it reaches this machine), multicast and broadcast.
+    # These name no one remote host. The unspecified addresses reach this machine.
     *("0.0.0.0/8", "::", "224.0.0.0/4", "ff00::/8", "255.255.255.255"),
 )
-# From IANA's special-purpose address registries.
+# These come from IANA's special-purpose address registries.
 NON_PUBLIC = _networks(
     *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16"),
     *("172.16.0.0/12", "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16"),
@@ -41,21 +41,22 @@ NON_PUBLIC = _networks(
 )
 # NAT64's well-known prefix stands for an IPv4 address and nothing else.
 _NAT64 = IPv6Network("64:ff9b::/96")
-# These may: IPv4-compatible, SIIT, and NAT64's local prefix.
+# The IPv4-compatible, SIIT and local NAT64 prefixes may stand for an IPv4 address.
 _EMBEDDING = _networks("::/96", "::ffff:0:0:0/96", "64:ff9b:1::/48")
 _ISATAP = (0x00005EFE, 0x02005EFE)
-_FIRST_IPV6 = 1 << 128  # a multiple of every range's size, so that ranks keep their prefixes
+# This is a multiple of every range's size, so that ranks keep their prefixes.
+_FIRST_IPV6 = 1 << 128
 
 
 def rank(text: str) -> int:
-    """A canonical address as a number, in one order for both versions: IPv4 comes first."""
-    if octets := IPV4.fullmatch(text):  # several times faster than ipaddress
+    """Returns a canonical address as a number, in one order in which IPv4 comes first."""
+    if octets := IPV4.fullmatch(text):  # This is several times faster than ipaddress.
         return int.from_bytes(map(int, octets.groups()))
     return _FIRST_IPV6 + int(IPv6Address(text))
 
 
 def span(network: str) -> range:
-    """The ranks of a canonical range, or of one address."""
+    """Returns the ranks of a canonical range, or of one address."""
     first, _, length = network.partition("/")
     start = rank(first)
     size = 1 << (128 if ":" in first else 32) - int(length) if length else 1
@@ -77,7 +78,7 @@ _FORBIDDEN_EDGES, _NON_PUBLIC_EDGES = _edges(FORBIDDEN), _edges(NON_PUBLIC)
 
 
 def _destinations(address: IPv6Address) -> list[Address]:
-    """Every address that a packet sent to this one may end up at."""
+    """Returns every address that a packet sent to this one may end up at."""
     last = IPv4Address(int(address) & 0xFFFFFFFF)
     if address in _NAT64:
         return [last]
@@ -91,9 +92,10 @@ def _destinations(address: IPv6Address) -> list[Address]:
 
 
 class AddressClass(NamedTuple):
-    spellings: tuple[str, ...]  # its canonical text, and that of each IPv4 address within it
-    forbidden: bool  # no rule can grant it
-    non_public: tuple[str, ...]  # the addresses that a rule has to grant
+    # These are its canonical text, and that of each IPv4 address within it.
+    spellings: tuple[str, ...]
+    forbidden: bool  # No rule can grant it.
+    non_public: tuple[str, ...]  # A rule has to grant these.
 
 
 @lru_cache(8192)

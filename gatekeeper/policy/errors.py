@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Problem(NamedTuple):
-    where: str  # "file:line", or the file or flag alone
+    where: str  # This is "file:line", or the file or flag alone.
     cause: str
     fix: str = ""
 
@@ -19,7 +19,8 @@ class PolicyError(Exception):
 
     def __init__(self, problems: Iterable[Problem], files: Iterable[Path] = ()) -> None:
         self.problems = list(problems)
-        self.files = tuple(files)  # read or looked for: a change to one of them may be the repair
+        # These were read or looked for, so a change to one of them may be the repair.
+        self.files = tuple(files)
         super().__init__(self.problems)
 
     def __str__(self) -> str:
@@ -45,7 +46,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def printable(value: object) -> str:
-    """The text with control characters spelt out, safe for one line of a terminal."""
+    """Returns the text with control characters spelt out, safe for one line of a terminal."""
     text = str(value)
     if text.isprintable():
         return text

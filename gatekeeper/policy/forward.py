@@ -14,7 +14,7 @@ class Forward(NamedTuple):
     scheme: Scheme
     host: str
     port: int
-    base: str  # put before each path: "" or "/npm"
+    base: str  # This goes before each path, and is "" or like "/npm".
 
     @property
     def authority(self) -> str:
@@ -24,16 +24,17 @@ class Forward(NamedTuple):
         return f"{self.scheme}://{self.authority}{self.base}"
 
     def keeps(self, path: str) -> bool:
-        """Whether every reading of the path stays below the base."""
+        """Says whether every reading of the path stays below the base."""
         if not self.base:
             return True
-        # Two stand-ins for the base, because a path can climb out of one and back in.
+        # Two different bases are tried, because a path can climb out of one and back in.
         return path.startswith("/") and all(
             each[0] == top for top in "ab" for each in readings(f"/{top}{path}") or [[""]]
         )
 
     def below(self, patterns: Iterable[str], loose: bool = False) -> tuple[str, ...]:
-        """Patterns for the mirror's paths, as patterns for the paths that are asked for."""
+        """Turns patterns for the mirror's paths into patterns for the paths that clients ask
+        for."""
         base = [unquote(each) for each in self.base.split("/")[1:]]
         base = [*map(fold, base)] if loose else base
         return tuple(
@@ -50,7 +51,7 @@ class Forward(NamedTuple):
 
 
 def _after(pattern: list[str], base: Reading, loose: bool) -> Iterator[list[str]]:
-    """What can be left of a pattern once it has matched `base`."""
+    """Yields what can remain of a pattern once it has matched `base`."""
     rests = {0}
     for segment in base:
         for at in range(len(pattern)):

@@ -8,16 +8,20 @@ from gatekeeper.policy.targets import ANY_HOST, HostPattern
 
 
 class HostIndex[T]:
-    """Values by host pattern. A look-up probes once per label, or per prefix length in use."""
+    """Holds values by host pattern.
+
+    A look-up probes once per label, or per prefix length in use.
+    """
 
     def __init__(self) -> None:
         self.values: dict[HostPattern, list[T]] = {}
         self._names: dict[str, list[HostPattern]] = {}
         self._parents: dict[str, list[HostPattern]] = {}
-        self._networks: dict[int, dict[int, HostPattern]] = {}  # by size, then by first rank
+        # The outer key is a network's size, and the inner its first rank.
+        self._networks: dict[int, dict[int, HostPattern]] = {}
 
     def at(self, pattern: HostPattern) -> list[T]:
-        """The pattern's own list of values, to add to."""
+        """Returns the pattern's own list of values, to add to."""
         values = self.values.get(pattern)
         if values is None:
             values = self.values[pattern] = []
@@ -32,7 +36,10 @@ class HostIndex[T]:
         return values
 
     def matching(self, host: str) -> list[HostPattern]:
-        """The patterns that match a host, the narrowest first. "*" is among them for any host."""
+        """Returns the patterns that match a host, the narrowest first.
+
+        "*" is among them for any host.
+        """
         found: list[HostPattern]
         if is_address(host):
             number = rank(host)
@@ -47,7 +54,7 @@ class HostIndex[T]:
         return found
 
     def containing(self, pattern: HostPattern) -> Iterator[HostPattern]:
-        """The patterns that match every host which this one does, and "*" in any case."""
+        """Yields the patterns that match every host which this one does, and "*" in any case."""
         # No name has the label "*", so it stands for any subdomain.
         probe = f"*.{pattern.name}" if pattern.kind == "subdomains" else pattern.name
         for other in self.matching(probe.partition("/")[0]):

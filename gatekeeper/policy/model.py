@@ -17,18 +17,18 @@ class Rule:
     """One allow or deny entry, normalised. Equal rules mean the same, wherever they stand."""
 
     target: Target
-    methods: frozenset[str] | None = None  # None is no limit, here and for paths
+    methods: frozenset[str] | None = None  # None is no limit, here and for paths.
     paths: tuple[str, ...] | None = None
     websocket: bool = True  # On a deny of POST, False leaves WebSockets out.
-    # On an allow only.
+    # Only an allow has these.
     passthrough: bool = False
     http2: bool = False
-    foreign_credentials: bool | None = None  # None: refused only at a secret's hosts
+    foreign_credentials: bool | None = None  # With None, they are refused only at a secret's hosts.
     private: tuple[HostPattern, ...] = ()
     dns: frozenset[str] = frozenset()
     protocol: Protocol | None = None  # Any but llm: sets methods and paths too.
     forward: Forward | None = None
-    # On a deny only.
+    # Only a deny has this.
     exceptions: frozenset[HostPattern] = frozenset()
 
     reason: str = field(default="", compare=False)
@@ -63,15 +63,15 @@ class Request(NamedTuple):
     scheme: Scheme
     host: str
     port: int
-    method: str | None = None  # None asks about the connection alone
+    method: str | None = None  # None asks about the connection alone.
     path: str = "/"
     websocket: bool = False
     foreign: bool = False
-    address: str | None = None  # what the name resolves to
+    address: str | None = None  # The name resolves to this.
     actions: Actions = ()
-    overrides: tuple[str, ...] = ()  # of the method
-    # No rule matches it, and it is never shown. What it says goes into the three fields that the
-    # gate takes from it: foreign, actions and overrides.
+    overrides: tuple[str, ...] = ()  # These override the method.
+    # No rule matches the query, and it is never shown. The judge reads from it what goes into
+    # `foreign`, `actions` and `overrides`.
     query: bytes = b""
 
     @property
@@ -114,13 +114,13 @@ class Expectation(NamedTuple):
 class Decision:
     allowed: bool
     reason: Reason
-    rule: str | None = None  # "file:line" of the deciding rule, or the nearest
-    rules: tuple[Rule, ...] = ()  # every allow rule that permits all of the request
+    rule: str | None = None  # This is "file:line" of the deciding rule, or of the nearest.
+    rules: tuple[Rule, ...] = ()  # Each of these permits all of the request.
     message: str = ""
     write_fix: Callable[[], str | None] | None = field(default=None, compare=False)
     foreign_ok: bool = False
-    method_bound: bool = False  # another method could change the verdict
-    lacking: Actions = ()  # those that the nearest rule does not permit
+    method_bound: bool = False  # Another method could change the verdict.
+    lacking: Actions = ()  # The nearest rule does not permit these.
 
     @cached_property
     def private_grants(self) -> frozenset[tuple[HostPattern, ...]]:
@@ -129,7 +129,7 @@ class Decision:
 
     @cached_property
     def fix(self) -> str | None:
-        """The smallest allow entry that would permit it, as a line of YAML.
+        """Returns the smallest allow entry that would permit it, as a line of YAML.
 
         Writing it costs more than deciding, and most callers never ask.
         """

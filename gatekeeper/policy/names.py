@@ -19,7 +19,7 @@ class BadName(Invalid):
 
 
 def normalise_host(text: str) -> str:
-    """A name in lower-case ASCII without its final dot, or an address in its canonical form."""
+    """Returns a name in lower-case ASCII without its final dot, or an address in canonical form."""
     if len(text) > MAX_NAME + 1:
         raise BadName(f"a host name has at most {MAX_NAME} characters")
     if ":" in text:

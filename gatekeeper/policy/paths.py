@@ -13,13 +13,13 @@ from urllib.parse import quote, unquote
 from gatekeeper.policy.errors import Invalid
 
 MAX_READINGS = 256
-MAX_READING_CHARS = 128 * 1024  # all readings together
+MAX_READING_CHARS = 128 * 1024  # This counts all the readings together.
 MAX_PATTERN_SEGMENTS = 64
 _LONGEST_OFFER = 2048
 _MOST_READINGS_OFFERED = 16
 
 type Reading = list[str]
-# The literal pieces around a segment's stars: "a*b" is ("a", "b"). None stands for "**".
+# A segment is the literal pieces around its stars, so "a*b" is ("a", "b"). None is "**".
 type Segment = tuple[str, ...] | None
 
 _UNUSUAL = re.compile(r"[%;\\#?\0]|/[/.]")
@@ -36,7 +36,7 @@ _decode = partial(unquote, errors="surrogateescape")
 
 
 def _resolve_dots(path: str) -> str:
-    """RFC 3986, section 5.2.4."""
+    """Resolves dot segments as RFC 3986 section 5.2.4 does."""
     if "/." not in path:
         return path
     kept: list[str] = []
@@ -58,15 +58,16 @@ _STEPS: tuple[Callable[[str], str], ...] = (
     partial(_ENCODED_SLASH.sub, "/"),
     partial(re.compile(r"\\").sub, "/"),
     partial(re.compile("//+").sub, "/"),
-    partial(re.compile(";[^/]*").sub, ""),  # parameters of each segment
-    partial(re.compile(";.*", re.DOTALL).sub, ""),  # or of the whole path
-    partial(re.compile("[#?\0].*", re.DOTALL).sub, ""),  # parsed again, or as a C string
-    partial(re.compile("^//[^/]*/?").sub, "/"),  # taken for //host/path
+    partial(re.compile(";[^/]*").sub, ""),  # Some origins drop each segment's parameters.
+    partial(re.compile(";.*", re.DOTALL).sub, ""),  # Some drop all that follows the first.
+    # Some parse the path again, or read it as a C string.
+    partial(re.compile("[#?\0].*", re.DOTALL).sub, ""),
+    partial(re.compile("^//[^/]*/?").sub, "/"),  # Some take it for //host/path.
 )
 
 
 def readings(path: str) -> list[Reading] | None:
-    """Every reading, the one as sent first. None when there are too many to judge."""
+    """Returns every reading, with the one as sent first, or None if there are too many to judge."""
     if not path.startswith("/"):
         return [] if path == "*" else None
     if not _UNUSUAL.search(path):
@@ -84,13 +85,13 @@ def readings(path: str) -> list[Reading] | None:
 
 
 def literal(text: str) -> str:
-    """Decoded text as it is written in a pattern or a request."""
+    """Returns decoded text as it is written in a pattern or a request."""
     quoted = quote(text, safe="@:+,=!&'()", errors="surrogateescape")
     return quoted[:-1] + "%2C" if quoted.endswith(",") else quoted
 
 
 def parse_pattern(text: str) -> str:
-    """A path pattern in its canonical spelling."""
+    """Returns a path pattern in its canonical spelling."""
     if not text.startswith("/"):
         raise Invalid(f"the path {text!r} does not start with a slash", f"Write '/{text}'.")
     if text.count("/") > MAX_PATTERN_SEGMENTS:
@@ -122,7 +123,7 @@ def parse_pattern(text: str) -> str:
 
 
 def spellings(pattern: str, loose: bool = False) -> list[tuple[Segment, ...]]:
-    """A pattern's segments. One with %2F has two spellings, or no request could pass it.
+    """Returns a pattern's segments. One with %2F has two spellings, or no request could pass it.
 
     `loose` is for denies, which ignore letter case and a final slash.
     """
@@ -145,12 +146,15 @@ def _segment(text: str, loose: bool) -> Segment:
 
 
 def fold(text: str) -> str:
-    # By way of upper case, as some origins compare: it makes a dotless i an i.
+    # Some origins compare in upper case, which turns a dotless i into an i.
     return text.lower() if text.isascii() else text.replace("İ", "i").upper().casefold()
 
 
 def fits(pieces: Sequence[str], segment: str) -> bool:
-    """Whether a segment fits a glob with at least one star. The leftmost fit never backtracks."""
+    """Says whether a segment fits a glob with at least one star.
+
+    The leftmost fit never backtracks.
+    """
     start, end = len(pieces[0]), len(segment) - len(pieces[-1])
     if start > end or not segment.startswith(pieces[0]) or not segment.endswith(pieces[-1]):
         return False
@@ -190,20 +194,20 @@ def _reading_pattern(reading: Reading) -> str:
 
 
 class State:
-    """A place in a PathIndex: the patterns that begin in one way."""
+    """A state of a PathIndex, which stands for the patterns that begin in one way."""
 
     __slots__ = ("deep", "globs", "keys", "literals", "loops")
 
     def __init__(self, loops: bool = False) -> None:
         self.literals: dict[str, State] = {}
         self.globs: dict[tuple[str, ...], State] = {}
-        self.deep: State | None = None  # after "**"
+        self.deep: State | None = None  # This state follows "**".
         self.loops = loops
-        self.keys: list[int] = []  # of the patterns that end here
+        self.keys: list[int] = []  # The patterns with these keys end here.
 
     @property
     def is_final(self) -> bool:
-        """Whether it matches all that can follow, and leads nowhere else."""
+        """Says whether it matches all that can follow, and leads nowhere else."""
         return self.loops and not self.literals and not self.globs
 
     def _extend(self, segment: Segment) -> "State":
@@ -253,7 +257,7 @@ class PathIndex:
         return after
 
     def match(self, reading: Reading) -> frozenset[int]:
-        """The keys of the patterns that match one reading."""
+        """Returns the keys of the patterns that match one reading."""
         states = before = self.start
         for segment in map(fold, reading) if self.loose else reading:
             if not states:

@@ -22,11 +22,11 @@ from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import ANY_HOST, HostPattern, Scheme, Target
 
 CACHED_SITES = 4096
-_FEW = 16  # up to this many rules, sorting them again costs less than keeping the result
+_FEW = 16  # Up to this many rules, sorting them again costs less than keeping the result.
 
 
 class Policy:
-    """Immutable: a reload makes a new one."""
+    """A policy never changes. A reload makes a new one."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Policy:
             if rule.target.scheme == "tcp" and rule.target.host.kind == "name"
         )
         self._rules = self.allow + self.deny
-        self._index = HostIndex[int]()  # positions in _rules
+        self._index = HostIndex[int]()  # Its values are positions in `_rules`.
         for number, rule in enumerate(self._rules):
             self._index.at(rule.target.host).append(number)
             for exception in rule.exceptions:
@@ -75,7 +75,7 @@ class Policy:
         return Site(scheme, host, port, tuple(secrets.values()), self.rules_at)
 
     def secrets_at(self, host: str) -> list[tuple[Target, Secret]]:
-        """The secrets that list a host, at any port."""
+        """Returns the secrets that list a host, at any port."""
         index = self._secret_hosts
         return [bound for pattern in index.matching(host) for bound in index.values[pattern]]
 
@@ -100,13 +100,13 @@ class Policy:
         )
 
     def _near(self, pattern: HostPattern, port: int) -> tuple[list[int], ...]:
-        """A pattern's rules, less most of those that are for other ports."""
+        """Returns a pattern's rules, without most of those that are for other ports."""
         numbers = self._index.values[pattern]
         if len(numbers) <= _FEW:
             return (numbers,)
         if pattern not in self._by_port:
             filed: dict[int | None, list[int]] = defaultdict(list)
-            # Of each scheme, for a refusal to name the nearest.
+            # The first rule of each scheme stays in, so that a refusal can name the nearest.
             firsts: dict[Scheme | None, int] = {}
             for number in numbers:
                 scheme, _, ports = self._rules[number].target
@@ -132,13 +132,14 @@ class Policy:
         return allow, deny
 
     def rules_for(self, host: str) -> tuple[list[Rule], list[Rule]]:
-        """The allows and the denies for a host, at any scheme and port; narrow patterns first."""
+        """Returns the allows and the denies for a host, at any scheme and port; narrow patterns
+        first."""
         patterns = tuple(self._index.matching(host))
         numbers = [number for pattern in patterns for number in self._index.values[pattern]]
         return self._sort(numbers, patterns, is_address(host))
 
     def _lookup(self, name: str) -> Decision:
-        """Is there any scheme and port at which this name is allowed?"""
+        """Says whether there is any scheme and port at which this name is allowed."""
         allow, deny = self.rules_for(name)
         # An open port is the first of an allowed range, or the first after a denied one.
         after_denied = {high + 1 for rule in deny for _, high in rule.target.ports}
@@ -153,7 +154,7 @@ class Policy:
         return refusal or self._site("https", name, 443).decision
 
     def forwarded_types(self, name: str) -> frozenset[str]:
-        """The DNS record types that are asked upstream for this name."""
+        """Returns the DNS record types that are asked upstream for this name."""
         types = frozenset[str]().union(*(rule.dns for rule in self.rules_for(name)[0]))
         return types if types and self.lookup(name).allowed else frozenset()
 
@@ -177,7 +178,7 @@ class Policy:
         return decision
 
     def secrets_for(self, request: Request) -> tuple[Secret, ...]:
-        """The secrets that may go with a request: none, if it is refused."""
+        """Returns the secrets that may go with a request: none, if it is refused."""
         if request.method is None or not self.decide(request).allowed:
             return ()
         site = self.site(request.scheme, request.host, request.port)
@@ -194,7 +195,7 @@ def assumed_actions(site: Site, request: Request, foreign: bool) -> Actions:
         return request.actions
     actions = implied(method, path)
     if actions == (MCP_HANDSHAKE,) and "mcp" not in site.protocols_for((method,), path, foreign):
-        return ()  # away from an MCP endpoint, a GET is just that
+        return ()  # Away from an MCP endpoint, a GET is just that.
     return actions
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from gatekeeper.policy.secret import Position, Secret
 
-# Where a placeholder is swapped unless its secret says otherwise.
+# A placeholder is swapped in these, unless its secret says otherwise.
 DEFAULT_HEADERS = frozenset(
     b"authorization x-api-key api-key apikey x-goog-api-key x-auth-token x-api-token "
     b"x-access-token private-token".split()
 )
-# Where someone else's credential is looked for, beside the declared positions.
+# Someone else's credential is looked for in these, beside the declared positions.
 CREDENTIAL_HEADERS = DEFAULT_HEADERS | frozenset(
     b"x-authorization x-apikey x-auth-key job-token deploy-token x-vault-token x-nuget-apikey "
     b"x-amz-security-token ocp-apim-subscription-key".split()
@@ -29,7 +29,8 @@ def cgi_name(header: str) -> bytes:
 
 
 def also_watched(secrets: Iterable[Secret]) -> Iterator[Position]:
-    """Where only these secrets' declarations make the gate look for someone else's credential."""
+    """Yields the positions at which only these secrets make the gate look for a foreign
+    credential."""
     usual = {"header": CREDENTIAL_HEADERS, "query": CREDENTIAL_KEYS, "form": (), "json": ()}
     for secret in secrets:
         injected = [Position("header", secret.inject.header)] if secret.inject else []

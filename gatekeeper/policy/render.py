@@ -30,7 +30,7 @@ _YAML_WORDS = frozenset(("null", "true", "false", "yes", "no", "on", "off", "y",
 
 
 def entry(rule: Rule, deny: bool = False) -> str | dict[str, Any]:
-    """The shortest entry that loads as this rule, as plain data."""
+    """Returns the shortest entry that loads as this rule, as plain data."""
     scheme, pattern, ports = rule.target
     default = ALL_PORTS if deny else ((DEFAULT_PORT.get(scheme, 0),) * 2,)
     host = f"[{pattern}]" if ":" in pattern.name else str(pattern)
@@ -79,7 +79,7 @@ def _limits(protocol: Protocol) -> str | dict[str, Any]:
 
 
 def flow(value: object) -> str:
-    """Plain data as one line of YAML, in which text stays text."""
+    """Writes plain data as one line of YAML, in which text stays text."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

@@ -10,7 +10,8 @@ from gatekeeper.policy.model import Rule
 from gatekeeper.policy.paths import PathIndex, readings
 from gatekeeper.reasons import Reason
 
-type Hits = tuple[frozenset[int], frozenset[int]]  # the allows and denies whose patterns match
+# These are the positions of the allows and of the denies whose patterns match.
+type Hits = tuple[frozenset[int], frozenset[int]]
 
 _NONE: frozenset[int] = frozenset()
 _RECENT_PATHS, _RECENT_PATH_CHARS = 16, 200
@@ -19,23 +20,23 @@ NO_HITS: Hits = (_NONE, _NONE)
 
 class Verdict(NamedTuple):
     reason: Reason
-    rule: Rule | None  # the one that decides, or the nearest
-    permits: tuple[Rule, ...] = ()  # empty for a refusal
+    rule: Rule | None  # This rule decides, or is the nearest.
+    permits: tuple[Rule, ...] = ()  # A refusal has none.
 
 
 class Rules:
     """The rules that apply at one scheme, host and port. Hosts under a wildcard can share them."""
 
     def __init__(self, allow: Sequence[Rule], deny: Sequence[Rule], nearest: Rule | None) -> None:
-        # The gate cannot both look inside and not look, and a pinned client needs the latter.
+        # A passthrough rule wins, since a client that pins its certificates cannot be inspected.
         self.allow = tuple(rule for rule in allow if rule.passthrough) or tuple(allow)
-        # Likewise a host goes to its mirror or not, and no other rule leads round the mirror.
+        # A rule with a mirror wins too, so that no other rule leads round the mirror.
         self.allow = tuple(rule for rule in self.allow if rule.forward) or self.allow
         self.forward = self.allow[0].forward if self.allow else None
         self.protocols = frozenset(rule.protocol.name for rule in self.allow if rule.protocol)
         self._reads_differ = "llm" in self.protocols and len(_read_as(self.allow)) > 1
         self.deny = deny
-        self.nearest = nearest  # an allow for this host, perhaps at another port or scheme
+        self.nearest = nearest  # This allows the same host, perhaps at another port or scheme.
         self.closed_by = next((rule for rule in deny if not rule.limits_requests), None)
         self.http2 = any(rule.http2 for rule in allow)
         self.denies_foreign = any(rule.foreign_credentials is False for rule in self.allow)
@@ -46,7 +47,7 @@ class Rules:
         self.by_path = self._allows_by_path or self._denies_by_path
         self._recent: dict[str, Hits] = {}
         # Under a wildcard the client chooses the hosts, and so how many of these there are.
-        self._remembers = any(rule.target.host.kind == "name" for rule in self.allow)
+        self._caches_paths = any(rule.target.host.kind == "name" for rule in self.allow)
 
     @cached_property
     def _allow_paths(self) -> PathIndex:
@@ -62,8 +63,9 @@ class Rules:
         hits = self._recent.get(path)
         if hits is None:
             hits = self._match(path)
-            # An API's clients ask for the same few paths.
-            if self._remembers and len(path) <= _RECENT_PATH_CHARS:
+            # An API's clients ask for the same few paths. The path is a complete key, since the
+            # rules never change.
+            if self._caches_paths and len(path) <= _RECENT_PATH_CHARS:
                 if len(self._recent) >= _RECENT_PATHS:
                     self._recent.clear()
                 self._recent[path] = hits
@@ -71,7 +73,7 @@ class Rules:
 
     def _match(self, path: str) -> Hits:
         found = readings(path)
-        if found is None:  # too ambiguous to judge, so it could be anything
+        if found is None:  # The path is too ambiguous to judge, so it could be any path.
             return _NONE, frozenset(n for n, rule in enumerate(self.deny) if rule.paths)
         return (
             self._allow_paths.match_all(found) if self._allows_by_path else _NONE,
@@ -79,7 +81,7 @@ class Rules:
         )
 
     def on_path(self, hits: Hits) -> tuple[list[Rule], list[Rule]]:
-        """The allows and the denies that apply to a path, whatever the method."""
+        """Returns the allows and the denies that apply to a path, whatever the method."""
         allows = [self.allow[n] for n in sorted((*self._any_path_allow, *hits[0]))]
         return (
             _one_reading(allows) if self._reads_differ else allows,

@@ -14,51 +14,51 @@ from gatekeeper.policy.targets import Target
 SECRET_KEY_SUFFIX = "SECRET_ACCESS_KEY"
 # An origin sends these back as they came (RFC 9110 section 9.3.8). TRACK is IIS's twin.
 REFLECTED = frozenset(("TRACE", "TRACK"))
-# What a file's template has filled in: {secret}, {key_id} and {basic:USER}.
+# These are filled in within a file's template: {secret}, {key_id} and {basic:USER}.
 SLOT = re.compile(r"\{(secret|key_id|basic:[^{}:]*)\}")
 
 
 class Position(NamedTuple):
     kind: Literal["header", "query", "path", "form", "json", "websocket", "sigv4"]
-    name: str  # for sigv4, "REGION/SERVICE" or "copy"
+    name: str  # For sigv4, it is "REGION/SERVICE" or "copy".
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.name}" if self.name else self.kind
 
 
 class Inject(NamedTuple):
-    header: str  # lower case
-    value: str  # holds "{secret}"
+    header: str  # It is in lower case.
+    value: str  # It holds "{secret}".
 
 
 class LoginFile(NamedTuple):
     """A file with the placeholder in it, for a tool that keeps its login there."""
 
-    path: str  # relative to the sandbox's home
+    path: str  # It is relative to the sandbox's home.
     template: str
-    variable: str = ""  # is set to the file's path
-    folder_variable: str = ""  # and this to its folder's
+    variable: str = ""  # This variable is set to the file's path.
+    folder_variable: str = ""  # This one is set to the path of the file's folder.
 
 
 @dataclass(frozen=True)
 class Secret:
-    """Where a secret comes from and where it may go. Never its value."""
+    """Says where a secret comes from and where it may go. It never holds the value."""
 
     name: str
-    source: str  # "env:NAME", "file:/absolute/path", "api", or the text of `spec`
+    source: str  # It is "env:NAME", "file:/absolute/path", "api", or the text of `spec`.
     hosts: tuple[Target, ...]
     methods: frozenset[str] | None = None
     paths: tuple[str, ...] | None = None
     aliases: tuple[str, ...] = ()
     prefix: str = ""
     length: int | None = None
-    positions: tuple[Position, ...] = ()  # () is the default headers
+    positions: tuple[Position, ...] = ()  # With none, the default headers are used.
     inject: Inject | None = None
     where: str = field(default="", compare=False)
     spec: Spec | None = field(default=None, compare=False)
-    claims: str | None = None  # JSON, for a placeholder that is shaped as a JWT
+    claims: str | None = None  # This JSON is for a placeholder that is shaped as a JWT.
     files: tuple[LoginFile, ...] = ()
-    signs: bool = False  # an AWS login: it signs requests, and never travels itself
+    signs: bool = False  # An AWS login signs requests, and never travels itself.
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -69,12 +69,12 @@ class Secret:
 
     @property
     def source_variables(self) -> tuple[str, ...]:
-        """The gate's variables that its source reads."""
+        """Returns the gate's variables that its source reads."""
         return self._read("env:")
 
     @property
     def source_files(self) -> tuple[Path, ...]:
-        """The files and folders that its source reads, or would if they were there."""
+        """Returns the files and folders that its source reads, or would if they were there."""
         names = list(self._read("file:"))
         for name in self.source_variables:
             if self.spec and name.endswith("_FILE") and os.environ.get(name):
@@ -83,7 +83,7 @@ class Secret:
 
     @property
     def source_commands(self) -> tuple[tuple[str, ...], ...]:
-        """What the gate runs for it, outside any sandbox."""
+        """Returns the commands that the gate runs for it, outside any sandbox."""
         return tuple(each.run for each in walk(self.origin) if isinstance(each, Command))
 
     def _read(self, kind: str) -> tuple[str, ...]:
@@ -92,7 +92,7 @@ class Secret:
 
     @cached_property
     def fixed(self) -> bool:
-        """Whether its value is the same at every worker, and for good."""
+        """Says whether its value is the same at every worker, and for good."""
         return self.source.startswith("env:")
 
     @cached_property
@@ -100,7 +100,7 @@ class Secret:
         return PathIndex([(0, self.paths or ())])
 
     def covers(self, methods: tuple[str, ...], path: str) -> bool:
-        """Whether it may go with this request, given that the host is one of its own."""
+        """Says whether it may go with this request, given that the host is one of its own."""
         if not self.takes(methods):
             return False
         return self.paths is None or bool(self._paths.match_all(readings(path) or []))

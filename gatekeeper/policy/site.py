@@ -18,7 +18,7 @@ from gatekeeper.policy.targets import Scheme
 from gatekeeper.reasons import Reason
 
 _CACHED = 64  # A site's caches are bounded, since the client chooses methods and DNS addresses.
-_LONGEST_ACTIONS = 2048  # characters, for a fix to spell out
+_LONGEST_ACTIONS = 2048  # A fix spells out no more characters of actions than this.
 _ADDRESS_ALLOWED = Verdict(Reason.ALLOWED, None)
 
 
@@ -48,16 +48,17 @@ class Site:
         self._rules_at = rules_at
         self._decisions: dict[Hashable, Decision] = {}
         self._open_addresses: dict[Hashable, None] = {}
-        self.decision = self._connect()  # could anything be allowed here?
+        self.decision = self._connect()  # It says whether anything could be allowed here.
         self.passthrough = self.decision.allowed and self.rules.allow[0].passthrough
         self.http2 = self.rules.http2
         self.forward: Forward | None = None
-        self.mirror: Site | None = None  # where requests go, if not here
-        self.base = ""  # what is put before their paths
-        self.withheld: tuple[Secret, ...] = ()  # this host's own secrets, while it has a mirror
+        self.mirror: Site | None = None  # If it is set, requests go there instead.
+        self.base = ""  # This goes before the paths of requests to the mirror.
+        # With a mirror, this host's own secrets are withheld.
+        self.withheld: tuple[Secret, ...] = ()
 
     def lead_to(self, forward: Forward, mirror: "Site") -> None:
-        """The mirror's secrets take the place of this host's, and its denies apply too."""
+        """Gives the site a mirror, whose secrets replace this host's and whose denies apply too."""
         self.forward, self.mirror, self.base = forward, mirror, forward.base
         self.withheld, self.secrets = self.secrets, mirror.secrets
         denies = [*self.rules.deny]
@@ -70,18 +71,21 @@ class Site:
 
     @property
     def literal(self) -> str | None:
-        """The address that is dialled, if no name is looked up for it."""
+        """Returns the address that is dialled, if no name is looked up for it."""
         host = (self.mirror or self).host
         return host if is_address(host) else None
 
     @property
     def guarded(self) -> bool:
-        """Whether the gate looks for other people's credentials and cookies here."""
+        """Says whether the gate looks for other people's credentials and cookies here."""
         return bool(self.secrets) or self.rules.denies_foreign
 
     @property
     def refuses_foreign(self) -> bool:
-        """Whether the gate asks whose a credential is. On the way to a mirror it drops them."""
+        """Says whether the gate asks whose a credential is.
+
+        On the way to a mirror it drops them.
+        """
         return self.guarded and not self.mirror
 
     def admits_foreign(self, rule: Rule) -> bool:
@@ -131,7 +135,7 @@ class Site:
     def decide_actions(
         self, methods: tuple[str, ...], path: str, websocket: bool, foreign: bool, actions: Actions
     ) -> Decision:
-        """Judges a request together with what it does. To `decide`, it does nothing known."""
+        """Judges a request together with its actions. `decide` is for one with no known actions."""
         if not (self.rules.protocols or actions) or (self.forward and not self.forward.keeps(path)):
             return self.decide(methods, path, websocket, foreign)
         methods = tuple(map(str.upper, methods))
@@ -140,14 +144,14 @@ class Site:
         return self._decide(request, methods, self.rules.hits(path))
 
     def api_at(self, path: str) -> str | None:
-        """The model API as which `llm:` rules read the requests to a path."""
+        """Returns the model API as which `llm:` rules read the requests to a path."""
         allows = self.rules.on_path(self.rules.hits(path))[0]
         return api_of(grant for rule in allows if rule.protocol for grant in rule.protocol.grants)
 
     def protocols_for(
         self, methods: tuple[str, ...], path: str, foreign: bool, websocket: bool = False
     ) -> list[str]:
-        """The protocols in which it is worth reading a request."""
+        """Returns the protocols in which it is worth reading a request."""
         limited = [rule for rule in self.rules.on_path(self.rules.hits(path))[0] if rule.protocol]
         names = {rule.protocol.name for rule in limited if rule.protocol}
         plain = self.decide(methods, path, websocket and "llm" in names, foreign)
@@ -207,7 +211,10 @@ class Site:
     def _fix(
         self, request: Request, methods: tuple[str, ...], nearest: Rule | None
     ) -> Callable[[], str | None]:
-        """Options never combine across rules, so it repeats how the nearest reaches the host."""
+        """Returns the writer of a fix.
+
+        Options never combine across rules, so it repeats how the nearest rule reaches the host.
+        """
         forward = self.rules.forward
         private = nearest.private if nearest and nearest.forward == forward else ()
 
@@ -252,7 +259,7 @@ class Site:
         return Decision(False, reason, decision.rule, (), message, lambda: flow(entry(granting)))
 
     def judge_address(self, address: str, permits: Iterable[Rule]) -> Verdict:
-        """The verdict's rule is the one for that address, if one decides."""
+        """Judges an address. The result names a rule only if one for that address decides."""
         if self.mirror:
             return self.mirror.judge_address(address, permits)
         kind = classify(address)
@@ -262,7 +269,7 @@ class Site:
         for spelling in kind.spellings:
             rules = self._rules_at(self.scheme, spelling, self.port)
             # A connection outlives its request, so a rule's limits on requests can be kept only
-            # at the host that it names. For any other, a deny is whole and an allow is nothing.
+            # at the host that it names. At any other, such a deny covers all and an allow nothing.
             named = spelling == self.host
             for rule in rules.deny:
                 if rule.target.host.kind == "network" and not (named and rule.limits_requests):

@@ -17,14 +17,15 @@ DEFAULT_REFRESH = 300
 @dataclass(frozen=True)
 class Spec:
     kind: ClassVar[str]
-    parts: ClassVar[tuple[str, ...]] = ()  # the fields that are sources themselves
+    parts: ClassVar[tuple[str, ...]] = ()  # These fields are sources themselves.
 
     def __str__(self) -> str:
         return self._text
 
     @cached_property
     def _text(self) -> str:
-        """Equal for equal sources only: the digest, `policy diff` and the cache go by it."""
+        """Only equal sources have equal texts, since the digest, `policy diff` and the store go by
+        it."""
         given = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
         return f"{self.kind}({', '.join(f'{name}={self._show(name)}' for name in given)})"
 
@@ -38,7 +39,7 @@ class Spec:
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """What it reads by itself, as "env:NAME" and "file:PATH"."""
+        """Returns what it reads by itself, as "env:NAME" and "file:PATH"."""
         return ()
 
 
@@ -93,7 +94,7 @@ class AwsSecret(Spec):
         return () if self.key_id else _AWS_CHAIN
 
 
-# Where the AWS SDK looks for a login. A variable that ends in _FILE names one more file.
+# The AWS SDK looks for a login in these. A variable that ends in _FILE names one more file.
 _AWS_CHAIN = (
     *("file:~/.aws", "file:~/.boto", "file:/etc/boto.cfg"),
     *(
@@ -137,7 +138,7 @@ class GitHubApp(Spec):
 
     app: str
     private_key: Origin
-    repos: tuple[str, ...]  # OWNER/NAME, all of one owner
+    repos: tuple[str, ...]  # Each is OWNER/NAME, and all have one owner.
     permissions: tuple[tuple[str, str], ...]
     url: str = GITHUB_API
 
@@ -155,7 +156,7 @@ class AwsKeys(Spec):
 
 
 def walk(origin: Origin) -> Iterator[Origin]:
-    """The source, and everything that it reads in turn."""
+    """Yields the source, and everything that it reads in turn."""
     yield origin
     if isinstance(origin, Spec):
         for inner in (*origin.inputs.values(), *origin.reads):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 @cache
 def _listed() -> tuple[frozenset[str], dict[str, str]]:
-    """The list's entries, and for each name above an entry, that entry."""
+    """Returns the list's entries, and for each name above an entry, that entry."""
     from publicsuffixlist import PSLFILE
 
     lines = Path(PSLFILE).read_text(encoding="utf-8").splitlines()
@@ -20,11 +20,11 @@ def _listed() -> tuple[frozenset[str], dict[str, str]]:
 
 
 def public_suffix_under(name: str) -> str | None:
-    """A public suffix whose registrants a wildcard over `name` would match, if there is one."""
+    """Returns a public suffix whose registrants a wildcard over `name` would match, if any."""
     if "." not in name:
         return name
     entries, above = _listed()
-    spelt = ".".join(map(_unicode, name.split(".")))  # as the list has it
+    spelt = ".".join(map(_unicode, name.split(".")))  # The list spells names in Unicode.
     if spelt in entries or "*." + spelt.partition(".")[2] in entries:
         return name
     return above.get(spelt)

@@ -11,7 +11,7 @@ from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.names import is_address, normalise_host, parse_port
 
 type Scheme = Literal["https", "http", "tcp"]
-type Ports = tuple[tuple[int, int], ...]  # inclusive ranges, sorted and apart
+type Ports = tuple[tuple[int, int], ...]  # The ranges are inclusive, sorted and apart.
 
 SCHEMES: tuple[Scheme, ...] = ("https", "http", "tcp")
 DEFAULT_PORT: dict[str | None, int] = {"https": 443, "http": 80}
@@ -32,7 +32,7 @@ class HostPattern(NamedTuple):
     """`a.test` (name), `*.a.test` (subdomains), `.a.test` (domain), `*` (any), or a network."""
 
     kind: Literal["name", "subdomains", "domain", "any", "network"]
-    name: str  # "" for any; "10.0.0.0/8" for a network, and "10.0.0.1" for one of one address
+    name: str  # It is "" for any host, "10.0.0.0/8" for a network, and "10.0.0.1" for one address.
 
     def __str__(self) -> str:
         return {"subdomains": "*.", "domain": ".", "any": "*"}.get(self.kind, "") + self.name
@@ -68,7 +68,7 @@ ANY_HOST = HostPattern("any", "")
 
 
 class Target(NamedTuple):
-    scheme: Scheme | None  # None, on a deny, is every scheme
+    scheme: Scheme | None  # On a deny, None is every scheme.
     host: HostPattern
     ports: Ports
 
@@ -92,10 +92,10 @@ class Written(NamedTuple):
     scheme: Scheme | None
     host: HostPattern
     ports: Ports | None
-    path: str  # without a final slash, so "" for none
+    path: str  # It has no final slash, so it is "" for the root.
 
 
-@lru_cache(1024)  # a host often has many rules
+@lru_cache(1024)  # A host often has many rules.
 def parse_target(text: str) -> Written:
     if "@" in text and "@" in text.split("://")[-1].partition("/")[0]:
         # The text is not repeated: it may hold a password.

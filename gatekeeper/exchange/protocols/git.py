@@ -10,7 +10,7 @@ from gatekeeper.policy.actions import Actions
 
 _LFS = "application/vnd.git-lfs+json"
 _FOR_A_PUSH = b"service=git-receive-pack"
-_BAND_BYTES = 995  # fits either kind of side band
+_BAND_BYTES = 995  # A packet of this size fits either kind of side band.
 _CAPABILITIES = (
     b"report-status delete-refs side-band-64k quiet atomic ofs-delta push-options "
     b"push-cert=gatekeeper object-format=sha1 object-format=sha256"
@@ -18,7 +18,7 @@ _CAPABILITIES = (
 
 
 def read_head(head: Head) -> Found | None:
-    """None when the body will tell."""
+    """Returns the request's actions, or None when only its body can tell."""
     endpoint = actions.git_endpoint(head.method, head.path)
     if endpoint is None:
         raise Unreadable("it is not a request of git's smart HTTP")
@@ -49,7 +49,7 @@ def read_body(head: Head, body: bytes) -> Found:
 
 
 def _advertise_nothing(refusal: Refusal) -> None:
-    """An empty repository, of our own: git then names its refs, and each can be rejected."""
+    """Answers as an empty repository, so that git names its refs and each can be rejected."""
     nothing = _packet(b"%b capabilities^{}\0%b\n" % (b"0" * 40, _CAPABILITIES))
     listing = b"%b0000%b0000" % (_packet(b"# service=git-receive-pack\n"), nothing)
     refusal.reply(200, "application/x-git-receive-pack-advertisement", listing)

@@ -16,7 +16,7 @@ from gatekeeper.policy.positions import CREDENTIAL_KEYS
 if TYPE_CHECKING:
     from graphql import DocumentNode
 
-# For all the documents of one request together. Parsing holds up the worker.
+# These bound all the documents of a request together, because parsing holds up the worker.
 MAX_CHARS = 128 * 1024
 MAX_TOKENS = 15_000
 
@@ -24,7 +24,7 @@ _KEYS = frozenset({"query", "operationName", "variables", "extensions"})
 _EXTENSIONS = frozenset({"persistedQuery", "clientLibrary"})
 # Parsers differ on whether these end a comment or the text.
 _UNCLEAR = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x85\u2028\u2029\ud800-\udfff]|\r(?!\n)").search
-# And on where a block string ends: Ruby's and Go's take the last three quotes of a run.
+# They also differ on block strings: Ruby's and Go's end one at the last three quotes of a run.
 _UNCLEAR_QUOTES = ('""""', '\\"""')
 _RESPONSE = "application/graphql-response+json"
 _TOO_LONG = f"its GraphQL is longer than {MAX_CHARS:,} characters"
@@ -32,7 +32,7 @@ _PERSISTED = "it may name a persisted query, whose text the gate cannot see"
 
 
 def read_head(head: Head) -> Found | None:
-    """None when the body will tell."""
+    """Returns the request's actions, or None when only its body can tell."""
     try:
         pairs = parse_qsl(head.query.decode("ascii"), keep_blank_values=True, errors="strict")
     except ValueError:
@@ -41,7 +41,7 @@ def read_head(head: Head) -> Found | None:
     if len(dict(pairs)) < len(pairs) or b";" in head.query:
         raise Unreadable("its URL repeats a key, or has a ';'")
     if head.method == "POST":
-        if given.keys() - {"operationName"}:  # some servers prefer the URL to the body
+        if given.keys() - {"operationName"}:  # Some servers prefer the URL to the body.
             raise Unreadable("it is a POST with parameters in its URL")
         head.require_json()
         return None
@@ -58,7 +58,7 @@ def read_body(head: Head, body: bytes) -> Found:
 
 
 def _read(requests: list[dict[str, Any]]) -> Actions:
-    from graphql import GraphQLError, parse  # late: few policies need it
+    from graphql import GraphQLError, parse  # The import is slow, and few policies need it.
 
     texts: dict[str, None] = {}
     for request in requests:
@@ -103,7 +103,7 @@ def _text(request: dict[str, Any]) -> str:
 
 
 def _root_fields(document: "DocumentNode") -> Iterator[str]:
-    """Whichever operation is chosen, and whatever @skip and @include say."""
+    """Yields the root fields of every operation, whatever @skip and @include say."""
     from graphql import language as ast
 
     operations, fragments = [], {}
@@ -133,7 +133,7 @@ def _root_fields(document: "DocumentNode") -> Iterator[str]:
 
 
 def _explain(head: Head, refusal: Refusal) -> None:
-    """A client that knows GraphQL's own type takes a 403 of another for a broken gateway's."""
+    """Answers in GraphQL's own type if the client knows it, or it would blame a broken gateway."""
     kind = _RESPONSE if head.accepts(_RESPONSE) else "application/json"
     error = {"message": refusal.text, "extensions": {"code": refusal.reason}}
     refusal.reply(403, kind, json.dumps({"errors": [error]}).encode())

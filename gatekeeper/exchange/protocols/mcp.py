@@ -19,7 +19,7 @@ from gatekeeper.exchange.protocols.strict import (
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy.actions import MCP_HANDSHAKE, implied
 
-# They open a session, list what a server offers, or follow a call that was allowed.
+# These methods open a session, list what a server offers, or follow an allowed call.
 _HANDSHAKE = frozenset(
     "initialize server/discover ping logging/setLevel subscriptions/listen tools/list "
     "prompts/list resources/list resources/templates/list tasks/get tasks/result tasks/cancel "
@@ -30,13 +30,13 @@ _KEYS = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 # Some servers prefer the URL to the body. The last two belong to the other protocols.
 _NOT_IN_URL = frozenset(b"jsonrpc method params name _json query service".split())
 _NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
-_REFUSED = 403  # MCP forbids codes of our own in the range that JSON-RPC leaves to servers
+_REFUSED = 403  # MCP forbids codes of our own in the range that JSON-RPC leaves to servers.
 
 _find_routing = line_finder([b"mcp-method", b"mcp-name"])
 
 
 def read_head(head: Head) -> Found | None:
-    """None when the body will tell."""
+    """Returns the request's actions, or None when only its body can tell."""
     if any(plain_key(key) in _NOT_IN_URL for key, _, _ in pairs(head.query)):
         raise Unreadable("its URL has a part of a message")
     if head.method == "POST":
@@ -46,7 +46,7 @@ def read_head(head: Head) -> Found | None:
     if implied(head.method, head.path) != (MCP_HANDSHAKE,):
         raise Unreadable("it is not a request of MCP")
     _check_routing(head, {})
-    return Found((MCP_HANDSHAKE,))  # it opens the server's stream, or ends a session
+    return Found((MCP_HANDSHAKE,))  # It opens the server's stream, or ends a session.
 
 
 def read_body(head: Head, body: bytes) -> Found:
@@ -64,7 +64,7 @@ def _action(message: dict[str, Any]) -> str:
     if message.get("jsonrpc") != "2.0" or message.keys() - _KEYS:
         raise Unreadable("it is not JSON-RPC 2.0")
     if "method" not in message and "params" not in message:
-        return MCP_HANDSHAKE  # it answers the server
+        return MCP_HANDSHAKE  # It answers the server.
     method = text_at(message, "method")
     if method == "tools/call":
         return "tool:" + text_at(message.get("params"), "name")
@@ -72,7 +72,8 @@ def _action(message: dict[str, Any]) -> str:
 
 
 def _check_routing(head: Head, message: dict[str, Any]) -> None:
-    """A gateway behind us may go by these headers alone."""
+    """Checks that Mcp-Method and Mcp-Name agree with the body, since a gateway may go by them
+    alone."""
     method = message.get("method", "")
     for header, value in map(split, _find_routing(head.fields)):
         if header.lower().endswith(b"method"):
@@ -95,7 +96,8 @@ def _names(header: bytes, name: object) -> bool:
 
 
 def _explain(head: Head, calls: list[str | int], is_batch: bool, refusal: Refusal) -> None:
-    """An error for each call. After an HTTP error, some clients give up the whole session."""
+    """Answers each call with an error, since after an HTTP error some clients give up the
+    session."""
     error = {"code": _REFUSED, "message": refusal.text}
     if answers := [{"jsonrpc": "2.0", "id": call, "error": error} for call in calls]:
         # A client of the older HTTP+SSE transport reads only the status, and would wait for ever.

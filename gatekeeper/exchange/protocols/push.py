@@ -8,7 +8,7 @@ from gatekeeper.exchange.protocols.strict import MAX_NAME, Unreadable
 from gatekeeper.policy.actions import GIT_HANDSHAKE, Actions
 
 MAX_LINES = 10_000
-MAX_BYTES = 2 * 2**20  # inflated: judging them holds up the worker
+MAX_BYTES = 2 * 2**20  # This counts inflated bytes, because judging them holds up the worker.
 _MAX_PACKET = 65520
 _STEP = 65536
 
@@ -18,15 +18,15 @@ _COMMAND = re.compile(
     rb"(?:[0-9a-f]{40} ([0-9a-f]{40})|[0-9a-f]{64} ([0-9a-f]{64})) (refs/[^\n]+)\n?"
 ).fullmatch
 _LIKE_A_COMMAND = re.compile(rb"\s*[0-9a-fA-F]{40,}\s").match
-# git-check-ref-format
+# These are the names that git-check-ref-format refuses.
 _BAD_REF = re.compile(r"[ ~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(?:/|$)|[./]$").search
 
-type _Lines = Generator[None, bytes | None]  # it is sent each line, and None for a flush
+type _Lines = Generator[None, bytes | None]  # It is sent each line, and None for a flush.
 
 
 class Push:
     def __init__(self, gzipped: bool, limit: int) -> None:
-        self.refs: dict[str, str] = {}  # by action
+        self.refs: dict[str, str] = {}  # The key is the action.
         self.capabilities = b""
         self._options: list[str] = []
         self._inflater = zlib.decompressobj(31) if gzipped else None
@@ -38,7 +38,7 @@ class Push:
         next(self._parser)
 
     def feed(self, data: bytes, last: bool) -> Actions | None:
-        """None until all the commands are here."""
+        """Returns the push's actions once all its commands have arrived, and None until then."""
         if self._inflater is None:
             self._take(data)
         else:
@@ -106,7 +106,9 @@ class Push:
                 raise Unreadable("its certificate is malformed")
             if _LIKE_A_COMMAND(line):
                 self._command(line)
-            elif line.startswith(b"push-option "):  # they ought to come again after it
+            # A server may take an option from here, although git repeats them after the
+            # certificate.
+            elif line.startswith(b"push-option "):
                 self._option(line.partition(b" ")[2])
         if (yield) is not None or not self.refs:
             raise Unreadable("its certificate is malformed")

@@ -1,4 +1,4 @@
-"""One request's way through the readers of the protocols that its rules name."""
+"""Finds out what one request does, with the readers of the protocols that its rules name."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -46,12 +46,13 @@ def head_of(request: RequestHead, headers: ParsedRequestHeaders, path: str) -> H
 
 class ActionReader:
     def __init__(self, head: Head) -> None:
-        self.actions: Actions | None = None  # None until the body has told
-        self.push: Push | None = None  # if set, the start of the body is enough
+        self.actions: Actions | None = None  # It is None until the body has told.
+        self.push: Push | None = None  # If set, the start of the body is enough.
         self._head = head
         self._explain: Callable[[Refusal], None] | None = None
         self._readers: list[_Reader] = []
-        self._problem: tuple[Reason, str | None] | None = None  # a refusal's reason and detail
+        # If the request is unreadable, this is the refusal's reason and detail.
+        self._problem: tuple[Reason, str | None] | None = None
 
     @classmethod
     def begin(
@@ -89,7 +90,8 @@ class ActionReader:
             try:
                 found = read(reader)
             except Unreadable as error:
-                problem = str(error)  # its traceback would keep the body
+                # Only the text is kept, because the traceback would keep the body.
+                problem = str(error)
                 continue
             self._readers.append(reader)
             if found:
@@ -102,7 +104,10 @@ class ActionReader:
         self.actions, self._problem = (OTHER,), (Reason.BODY_UNREADABLE, problem)
 
     def feed(self, data: bytes, last: bool) -> bool:
-        """Takes each piece of a push, or any other body whole. True when it has just found out."""
+        """Takes each piece of a push, or any other body whole.
+
+        Returns True when it learns the actions.
+        """
         if self.actions is not None:
             return False
         if self.push:

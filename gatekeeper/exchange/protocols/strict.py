@@ -12,9 +12,9 @@ from gatekeeper.exchange.shallow import JsonDocument, JsonValue, TooManyMembers
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.paths import fold
 
-MAX_KEYS = 10_000  # of the objects that are opened
+MAX_KEYS = 10_000  # This counts the keys of all the objects that are opened.
 MAX_BATCH = 100
-MAX_NAME = 1024  # of a ref, a tool or a method
+MAX_NAME = 1024  # This bounds the name of a ref, a tool or a method.
 
 _UTF8 = re.compile(rb'(?i)([^;\s]*)(?: *; *charset="?utf-8"?)?').fullmatch
 _IGNORED_IN_KEYS = r"[\ud800-\udfff_-]*+"
@@ -27,10 +27,10 @@ class Unreadable(Exception):
 
 
 class Found(NamedTuple):
-    """It lasts as long as the response does, and so must not keep the body."""
+    """Holds a request's actions. It lasts as long as the response, so it must not keep the body."""
 
     actions: Actions
-    explain: Callable[[Refusal], None] | None = None  # words a refusal as the protocol would
+    explain: Callable[[Refusal], None] | None = None  # It words a refusal as the protocol would.
 
 
 class Head(NamedTuple):
@@ -43,7 +43,7 @@ class Head(NamedTuple):
     has_body: bool
 
     def accepts(self, media_type: str) -> bool:
-        """Whether the client names it."""
+        """Says whether the client's Accept names this type."""
         offers = tokens(_find_accept(self.fields))
         return any(offer.partition(b";")[0].strip() == media_type.encode() for offer in offers)
 
@@ -93,14 +93,14 @@ def _scalar(value: JsonValue) -> Any:
     if value.is_string:
         return value.string()
     if value.is_array and value.end - value.start == len(b"[]"):
-        return []  # PHP's empty map
+        return []  # PHP writes an empty map in this way.
     if value.is_object or value.is_array or value.end - value.start > _LONGEST_NUMBER:
         return value
     return json.loads(value.raw)
 
 
 def messages(document: Any) -> list[dict[str, Any]]:
-    """One object, or a batch of them."""
+    """Returns the messages of a document that is one object or a batch of them."""
     found = document if isinstance(document, list) else [document]
     if not 0 < len(found) <= MAX_BATCH or not all(isinstance(each, dict) for each in found):
         raise Unreadable(f"it is neither a JSON object nor a list of 1 to {MAX_BATCH}")
@@ -109,12 +109,15 @@ def messages(document: Any) -> list[dict[str, Any]]:
 
 @cache
 def _spellings(key: str) -> re.Pattern[str]:
-    """Go's parsers can ignore case, `_` and `-`, C's end at a NUL, some drop a lone surrogate."""
+    """Matches each key that some parser takes for `key`.
+
+    Go's can ignore case, `_` and `-`, C's stop at a NUL, and some drop a lone surrogate.
+    """
     return re.compile(_IGNORED_IN_KEYS.join(["", *key, r"(?:\0|\Z)"]))
 
 
 def text_at(mapping: Any, key: str) -> str:
-    """There must be no rival key."""
+    """Returns the text at `key`, provided that no parser could take another key for it."""
     if isinstance(mapping, dict) and isinstance(value := mapping.get(key), str) and value:
         if sum(bool(_spellings(key).match(fold(each))) for each in mapping) > 1:
             raise Unreadable("its JSON repeats a key")
