@@ -3,11 +3,20 @@ description: Checks and tests egress policies, and says on the pull request what
 
 inputs:
   policies:
-    description: Policy files, one a line.
+    description: Policy files, folders of them, or globs, one a line.
     required: true
   params:
     description: Policy parameters, one NAME=VALUE a line.
     default: ""
+  given-params-only:
+    description: Compare for the values under params alone, and not for every value.
+    default: "false"
+  within:
+    description: A ceiling policy. The job fails if a policy allows anything beyond it.
+    default: ""
+  gateway:
+    description: Check the policies as a gateway would load them.
+    default: "false"
   base:
     description: The commit to compare with. Empty skips the comparison.
     default: ${{ github.event.pull_request.base.sha }}
@@ -51,6 +60,9 @@ runs:
       env:
         POLICIES: ${{ inputs.policies }}
         PARAMS: ${{ inputs.params }}
+        GIVEN_PARAMS_ONLY: ${{ inputs.given-params-only }}
+        WITHIN: ${{ inputs.within }}
+        GATEWAY: ${{ inputs.gateway }}
         BASE: ${{ inputs.base }}
         FAIL_ON_WIDEN: ${{ inputs.fail-on-widen }}
         COMMENT: ${{ inputs.comment }}

@@ -1,4 +1,4 @@
-"""`gatekeeper policy`: every command here works offline and needs no secret's value."""
+"""The `gatekeeper policy` commands, which all work offline and need no secret's value."""
 
 import typer
 

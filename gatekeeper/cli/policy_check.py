@@ -1,4 +1,4 @@
-"""`gatekeeper policy check` and `gatekeeper policy test`."""
+"""The commands `gatekeeper policy check` and `gatekeeper policy test`."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ import typer
 
 from gatekeeper.cli.options import FORMAT, Exit, pairs, print_json
 from gatekeeper.cli.policy_options import Params
-from gatekeeper.cli.policy_shared import Files, counted
+from gatekeeper.cli.policy_shared import Files, counted, policy_files
 from gatekeeper.policy import PolicyError, Problem, load
 from gatekeeper.policy.errors import printable
 from gatekeeper.review.testing import ExpectationResult, run_tests
@@ -22,17 +22,25 @@ def check(
     files: Files,
     params: Params = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    gateway: Annotated[
+        bool, typer.Option("--gateway", help="Load as a gateway does, where params are untrusted.")
+    ] = False,
     output: Annotated[Literal["text", "json", "sarif"], FORMAT] = "text",
 ) -> None:
-    """Report errors and risks. Exit 1 on a void limit, 2 if a file does not load."""
+    """Report errors and risks. Exit 1 on an error, 2 if a file does not load."""
     from gatekeeper.review.lint import Finding, lint
     from gatekeeper.review.samples import TooComplex
 
     given = pairs(params, "--param")
-    found: dict[Finding, Path] = {}  # a file that several include is reported once
+    shared = len(files) > 1 or files[0].is_dir()
+    files, unlisted = _expanded(files)
+    # A finding in a file that several policies include is reported once.
+    found = {Finding("error", "invalid", problem): Path(problem.where) for problem in unlisted}
     for file in files:
         try:
-            findings = lint(load(file, given, spare_params=len(files) > 1))
+            values = _gateway_params(file, given) if gateway else given
+            ignored: list[Problem] = []
+            findings = lint(load(file, values, spare_params=shared, ignored=ignored), ignored)
         except PolicyError as error:
             findings = [Finding("error", "invalid", problem) for problem in error.problems]
         except TooComplex as error:
@@ -61,6 +69,34 @@ def check(
         raise typer.Exit(Exit.DOES_NOT_HOLD)
 
 
+def _expanded(paths: list[Path]) -> tuple[list[Path], list[Problem]]:
+    files, problems = [], []
+    for path in paths:
+        try:
+            files += policy_files(path)
+        except PolicyError as error:
+            problems += error.problems
+    return files, problems
+
+
+def _gateway_params(file: Path, given: dict[str, str]) -> dict[str, str]:
+    """Makes a sandbox's policy with the gateway's code, and returns the params that it took.
+
+    A param that is not given gets a generic value. Raises PolicyError where a gateway would.
+    """
+    from gatekeeper.control.catalog import Named, read_template
+    from gatekeeper.control.records import Terms
+    from gatekeeper.review.param_values import generic_values
+    from gatekeeper.review.versions import PolicyVersion
+
+    named, version = Named(read_template(file)), PolicyVersion(file)
+    generic = generic_values(dict.fromkeys(version.params), version.text, version.accepts).values
+    values = {name: value for name, value in generic.items() if value} | given
+    own = {name: value for name, value in values.items() if name in version.params}
+    named.policy(Terms(file.stem, tuple(sorted(own.items()))))
+    return values
+
+
 def _place(where: str) -> tuple[str, int | None]:
     match = re.fullmatch(r"(.*):(\d+)", where, re.DOTALL)
     return (match[1], int(match[2])) if match else (where, None)
@@ -80,7 +116,7 @@ def _sarif(found: dict["Finding", Path]) -> dict[str, Any]:
     for (level, code, problem), policy in found.items():
         file, line = _place(problem.where)
         text = f"{problem.cause}. {problem.fix}".rstrip()
-        if file.startswith("preset:"):  # not a file of the repository: point at its includer
+        if file.startswith("preset:"):  # A preset is not in the repository, so this names its user.
             file, line, text = str(policy), None, str(problem)
         path = Path(file)
         uri = path.as_uri() if path.is_absolute() else quote(path.as_posix())
@@ -106,10 +142,12 @@ def test(
 ) -> None:
     """Run each policy's own tests. Exit 1 if one fails, 3 if a file has none."""
     given = pairs(params, "--param")
-    suites: list[_Suite] = []
+    shared = len(files) > 1 or files[0].is_dir()
+    files, unlisted = _expanded(files)
+    suites: list[_Suite] = [(Path(problem.where), [], [problem]) for problem in unlisted]
     for file in files:
         try:
-            policy = load(file, given, spare_params=len(files) > 1)
+            policy = load(file, given, spare_params=shared)
             suites.append((file, run_tests(policy), []))
         except PolicyError as error:
             suites.append((file, [], error.problems))

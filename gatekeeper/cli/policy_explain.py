@@ -1,4 +1,4 @@
-"""`gatekeeper policy explain`."""
+"""The command `gatekeeper policy explain`."""
 
 from typing import Annotated
 
@@ -68,9 +68,12 @@ def explain(
         else:
             rows.append(("reason", f"{decision.reason}: {decision.message}"))
             limited = decision.reason == Reason.ACTION_NOT_ALLOWED
+            unlisted = decision.write_fix is not None
             if decision.rule:
-                rows.append(("nearest" if decision.fix or limited else "rule", decision.rule))
-            if limited and not decision.fix:
+                rows.append(("nearest" if unlisted or limited else "rule", decision.rule))
+            if unlisted and not decision.fix:
+                rows.append(("note", "any rule that allows this would allow far more"))
+            elif limited and not decision.fix:
                 rows.append(("note", "say what it does after the URL, such as tool:NAME"))
             else:
                 fix = f"- {decision.fix}" if decision.fix else "no allow rule can"

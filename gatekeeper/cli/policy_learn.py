@@ -1,4 +1,4 @@
-"""`gatekeeper policy learn`."""
+"""The command `gatekeeper policy learn`."""
 
 import os
 from pathlib import Path
@@ -25,7 +25,7 @@ def learn(
     max_paths: Annotated[
         int,
         typer.Option(
-            min=0, metavar="N", help="Past this many for a host and method, allow all its paths."
+            min=0, metavar="N", help="Past this many for a host and method, allow their folders."
         ),
     ] = 50,
     rotated: Rotated = True,

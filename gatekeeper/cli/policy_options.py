@@ -21,7 +21,7 @@ class PolicyOptions:
     ] = None
 
     def read(self) -> Policy:
-        """Raises PolicyError, which a reload outlives."""
+        """Raises PolicyError instead of exiting, so that a reload can keep the old policy."""
         if self.policy is None and not self.allow and not self.secret:
             bad_input("name a policy with --policy FILE, or hosts with --allow HOST")
         params = pairs(self.param, "--param")

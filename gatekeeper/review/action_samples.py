@@ -1,4 +1,4 @@
-"""Finite stand-ins for all that a request can do at one URL. See `samples`."""
+"""Picks sample actions that cover all that a request can do at one URL. See `samples`."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -21,7 +21,7 @@ from gatekeeper.review.samples import path_samples
 
 
 def action_samples(limits: Sequence[Protocol], method: str, path: str) -> list[Actions]:
-    """First a request that no limit permits, then single actions, then several at once."""
+    """Returns a request that no limit permits, then single actions, then several at once."""
     prompts = [limit for limit in dict.fromkeys(limits) if limit.name == "llm"]
     found: list[Actions] = [(OTHER,) if prompts or implied(method, path) else ()]
     found += _prompts(tuple(prompts))
@@ -31,7 +31,7 @@ def action_samples(limits: Sequence[Protocol], method: str, path: str) -> list[A
             singles = [each for kind in kinds for each in _names(kind, tuple(own))]
             lacking = [frozenset(limit.lacks(singles)) for limit in own]
             singles = [each for each in singles if not all(each in lacks for lacks in lacking)]
-            # An option goes with a ref, so alone it would be no request.
+            # A push option is sent only with a ref, so it is not tried alone.
             found += ((each,) for each in singles if not each.startswith("option:"))
             if name != "git" or "push" in kinds:
                 found += _together(singles, lacking)
@@ -69,7 +69,7 @@ def _names(kind: str, limits: tuple[Protocol, ...]) -> list[str]:
 
 
 def _together(singles: list[str], lacking: list[frozenset[str]]) -> Iterator[Actions]:
-    """For each limit, a request that as few of the others permit as can be.
+    """Yields a request for each limit, chosen so that the fewest other limits permit it.
 
     More actions never pass more rules. So if some request passes one limit and none of certain
     others, this one does too.

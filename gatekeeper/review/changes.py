@@ -1,4 +1,4 @@
-"""What a policy grants one request, and the differences in that, gathered by the rule at work."""
+"""Works out what a policy grants one request, and groups the differences by their rule."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.site import Site
 from gatekeeper.reasons import Reason
 
-# Each kind of change: whether it widens, and its heading.
+# For each kind of change, this says whether it widens, and gives its heading.
 KINDS = {
     "allowed": (True, "Newly allowed"),
     "secret_added": (True, "A secret can newly go"),
@@ -31,7 +31,7 @@ KINDS = {
     "inspected": (False, "Now inspected"),
     "dns_removed": (False, "DNS queries no longer sent upstream"),
 }
-# For each kind of permission, the change of gaining it and that of losing it.
+# For each kind of permission, this names the change of gaining it and that of losing it.
 _CHANGES: dict[str, tuple[str | None, str | None]] = {
     "request": ("allowed", "refused"),
     "secret": ("secret_added", "secret_removed"),
@@ -45,12 +45,12 @@ _CHANGES: dict[str, tuple[str | None, str | None]] = {
 
 @dataclass
 class PolicyChange:
-    kind: str  # a key of KINDS
-    # The allow that permits the examples: the new policy's for a widening, else the old one's.
+    kind: str  # This is a key of KINDS.
+    # This allow permits the examples. It is the new policy's for a widening, or else the old one's.
     rule: Rule
-    deny: Rule | None = None  # the deny that refuses them under the other policy
+    deny: Rule | None = None  # This deny refuses them under the other policy.
     secret: str = ""
-    detail: str = ""  # the source, position, destination or DNS type
+    detail: str = ""  # This is the source, position, destination or DNS type.
     examples: list[Request] = field(default_factory=list)
     # These are the values, other than the given ones, with which the change shows.
     params: dict[str, str] = field(default_factory=dict)
@@ -71,9 +71,9 @@ class Permission(NamedTuple):
 
 
 class RequestGrants(NamedTuple):
-    permissions: frozenset[Permission]  # empty when it is refused
+    permissions: frozenset[Permission]  # This is empty if the request is refused.
     verdict: Verdict
-    address_rule: Rule | None = None  # the one that grants or denies what the name resolves to
+    address_rule: Rule | None = None  # This rule grants or denies the resolved address.
 
 
 _REQUEST = Permission("request")
@@ -81,7 +81,7 @@ _NOTHING: frozenset[Permission] = frozenset()
 
 
 class UrlRules:
-    """One policy's word on one URL."""
+    """The rules and secrets of one policy that apply to one URL."""
 
     def __init__(self, site: Site, path: str) -> None:
         self.site, self.path = site, path
@@ -156,7 +156,7 @@ class ChangeCollector:
         gained = permission in now.permissions
         granting, other = (now, was) if gained else (was, now)
         kind = _CHANGES[permission.kind][not gained]
-        # How a request or a secret travels is news only if it travels under both policies.
+        # A change in how a request or secret is sent counts only if both policies send it.
         whole = Permission("secret", permission.secret) if permission.secret else _REQUEST
         if kind is None or (permission != whole and whole not in other.permissions):
             return
@@ -170,7 +170,7 @@ class ChangeCollector:
             rules = (granted_by,) if granted_by else tuple(rule for rule in rules if rule.private)
         secret = (self._new if gained else self._old).secrets.get(permission.secret)
         for rule in rules:
-            # One denied range, or one new source, bears on many rules alike.
+            # A denied range or a new source affects many rules, and is reported only once.
             alike = (by_address and deny) or permission != whole
             key = (kind, permission, id(deny), None if alike else id(rule))
             if key not in self._found:
@@ -203,7 +203,7 @@ class ChangeCollector:
 def _features(
     request: Request, rule: Rule, deny: Rule | None, secret: Secret | None
 ) -> Iterator[Hashable]:
-    """An example is worth showing if it is the first with one of these."""
+    """Yields a request's features. An example is shown if it is the first to have one of them."""
     yield request.websocket, request.foreign, request.address
     yield request.host
     yield request.actions

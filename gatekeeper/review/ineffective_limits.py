@@ -1,4 +1,4 @@
-"""Limits on requests that other allow rules make void."""
+"""Finds the limits on requests that have no effect, because another allow rule is wider."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,14 +15,14 @@ from gatekeeper.review.diff import diff
 from gatekeeper.review.samples import name_sample
 from gatekeeper.review.unread_prompts import unread_prompts
 
-_MOST_TOGETHER = 16  # rules that are compared with a limit at once
+_MOST_TOGETHER = 16  # At most this many rules are compared with a limit at once.
 
 
 class IneffectiveLimit(NamedTuple):
     rule: Rule
     others: list[Rule]
     cause: str
-    whole: bool = True  # or only at some of its ports or hosts
+    whole: bool = True  # If False, the limit still holds at some of its ports or hosts.
 
 
 def ineffective_limits(policy: Policy) -> Iterator[IneffectiveLimit]:
@@ -36,8 +36,8 @@ def ineffective_limits(policy: Policy) -> Iterator[IneffectiveLimit]:
     forwards = [rule for rule in policy.allow if rule.forward]
     for rule in limited:
         unread = _unread_bypasses(policy, rule, forwards)
-        if void := _covered(policy, rule, denies[id(rule)]) or next(unread, None):
-            yield void
+        if limit := _covered(policy, rule, denies[id(rule)]) or next(unread, None):
+            yield limit
 
 
 def _covered(policy: Policy, rule: Rule, denies: list[Rule]) -> IneffectiveLimit | None:
@@ -48,7 +48,7 @@ def _covered(policy: Policy, rule: Rule, denies: list[Rule]) -> IneffectiveLimit
     parts = [Target(scheme, each, (span,)) for each, span in product(hosts, ports)]
     found = [(part, *hit) for part in parts if (hit := _covering_rules(policy, rule, part, denies))]
     whole = len(found) == len(parts)
-    # To limit a domain and open its own name is an ordinary wish.
+    # It is ordinary to limit a domain's subdomains and to open its own name fully.
     if not whole:
         found = [each for each in found if host.kind != "domain" or each[0].host.kind != "name"]
     if not found:
@@ -63,11 +63,11 @@ def _covered(policy: Policy, rule: Rule, denies: list[Rule]) -> IneffectiveLimit
 def _covering_rules(
     policy: Policy, rule: Rule, part: Target, denies: list[Rule]
 ) -> tuple[list[Rule], Request] | None:
-    """The rules that permit all that `rule` does at `part` and more, and an example of that."""
+    """Returns rules that permit more than `rule` does at `part`, and an example of the excess."""
 
     def at_part(rules: list[Rule]) -> Policy:
         bare = (replace(r, target=part, private=(), dns=frozenset(), forward=None) for r in rules)
-        # At a secret's host, `foreign_credentials: deny` says only what holds anyway.
+        # At a secret's host, `foreign_credentials: deny` only repeats the default.
         if any(target.has_port(part.ports[0][0]) for target, _ in bound):
             bare = (replace(r, foreign_credentials=r.foreign_credentials or None) for r in bare)
         return Policy(bare, denies)
@@ -91,9 +91,9 @@ def _covering_rules(
 
 
 def _overlapping_allows(policy: Policy, rule: Rule, part: Target) -> Iterator[Rule]:
-    """The other allows that cover all of `part`, and one of the rule's paths."""
+    """Yields the other allows that cover all of `part` and one of the rule's paths."""
     scheme, pattern, ports = part
-    path = _within(rule.paths[0]) if rule.paths else "/"
+    path = _example_path(rule.paths[0]) if rule.paths else "/"
     schemes: tuple[Scheme, ...] = ("tcp", scheme or "https")
     for host, each in product(_hosts(pattern)[:1], schemes):
         rules = policy.site(each, host, ports[0][0]).rules
@@ -104,7 +104,7 @@ def _overlapping_allows(policy: Policy, rule: Rule, part: Target) -> Iterator[Ru
 
 
 def _has_options(other: Rule, rule: Rule) -> bool:
-    """A rule that adds an option of its own limits that option, so its limit still counts."""
+    """If `other` lacks one of the rule's options, the rule's limit still restricts that option."""
     granted = all(any(b.contains(a) for b in other.private) for a in rule.private)
     admits = bool(other.foreign_credentials) >= bool(rule.foreign_credentials)
     return other.opaque or (granted and admits)
@@ -113,15 +113,15 @@ def _has_options(other: Rule, rule: Rule) -> bool:
 def _unread_bypasses(
     policy: Policy, rule: Rule, forwards: list[Rule]
 ) -> Iterator[IneffectiveLimit]:
-    """To undo a limit on actions, it is enough to let their one request through unread."""
+    """Finds rules that undo a limit on actions by allowing the same request without reading it."""
     for other, request in unread_prompts(policy, rule):
-        cause = f"llm: is void: {other.where} allows any {request}, with any URL or hosted tool"
+        cause = f"llm: is limit: {other.where} allows any {request}, with any URL or hosted tool"
         yield IneffectiveLimit(rule, [other], cause)
     scheme, pattern, ports = rule.target
     for (method, path), host, (port, _) in product(
         _protocol_requests(rule), _hosts(pattern), ports
     ):
-        direct = Request(scheme or "https", host, port, method, _within(path))
+        direct = Request(scheme or "https", host, port, method, _example_path(path))
         if rule not in policy.site(*direct[:3]).rules.allow:
             continue
         for request in (direct, *_forwarded_as(direct, forwards)):
@@ -134,7 +134,7 @@ def _unread_bypasses(
 
 
 def _protocol_requests(rule: Rule) -> list[tuple[str, str]]:
-    """The methods and paths of the requests that could do what the rule's protocol forbids."""
+    """Returns the methods and paths of requests that could do what the rule's protocol forbids."""
     protocol, paths = rule.protocol, rule.paths or ()
     if protocol is None or protocol.name == "llm":
         return []
@@ -146,7 +146,7 @@ def _protocol_requests(rule: Rule) -> list[tuple[str, str]]:
 
 
 def _forwarded_as(request: Request, forwards: list[Rule]) -> Iterator[Request]:
-    """The requests to other hosts that `forward:` turns into this one."""
+    """Yields the requests to other hosts that `forward:` turns into this one."""
     for rule in forwards:
         scheme, pattern, ports = rule.target
         mirror = rule.forward
@@ -161,5 +161,5 @@ def _hosts(pattern: HostPattern) -> list[str]:
     return name_sample(pattern, ())
 
 
-def _within(pattern: str) -> str:
+def _example_path(pattern: str) -> str:
     return pattern.replace("**", "x").replace("*", "x")

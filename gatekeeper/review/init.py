@@ -1,4 +1,4 @@
-"""A first policy, for the registries that this machine installs from."""
+"""Writes a first policy, for the registries that this machine installs from."""
 
 import re
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class _Manager(NamedTuple):
     preset: str
     title: str
     find: Callable[[Machine], RegistryUrls]
-    remaining: str  # the hosts that it may still need
+    remaining: str  # This describes the other hosts that it may need.
 
 
 _MANAGERS = (
@@ -63,12 +63,12 @@ _SEGMENT = re.compile(r"[\w .+~@-]*", re.ASCII)
 
 
 class _TokenInPath(Exception):
-    """Some registries take one there. The text is the URL up to it."""
+    """A URL's path seems to hold a token. The exception's text is the URL before the token."""
 
 
 def initial_policy(machine: Machine) -> tuple[str, list[str]]:
-    """The policy's text, and what its reader should know."""
-    # Side by side, because asking a tool for its default takes a while.
+    """Returns the policy's text, and notes for the user."""
+    # The readers run in parallel, because asking a tool for its default takes a while.
     with ThreadPoolExecutor(len(_MANAGERS)) as pool:
         found = list(pool.map(lambda manager: list(manager.find(machine)), _MANAGERS))
     lines, notes = [_HEAD], []
@@ -80,7 +80,7 @@ def initial_policy(machine: Machine) -> tuple[str, list[str]]:
                 url, note = _without_credentials(written)
                 include = _include(manager.preset, url)
             except _TokenInPath as start:
-                # A rule for the part before it could cover every tenant of that host.
+                # A rule for the part before the token could cover every tenant of that host.
                 notes.append(
                     f"A URL in {origin} may have a token after {start}/: left out. Include "
                     f"{{preset: {manager.preset}, url: URL}} yourself, with a param for any token."

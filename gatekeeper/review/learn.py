@@ -1,4 +1,4 @@
-"""A policy proposed from past traffic. The sandbox chose that traffic, so it is only a proposal."""
+"""Proposes a policy from logged traffic. The sandbox chose that traffic, so a person decides."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,9 +20,9 @@ from gatekeeper.policy.targets import Target
 from gatekeeper.reasons import Reason
 from gatekeeper.review.traffic import LoggedEvent
 
-MAX_NOTES = 50  # shown in the proposal's text
+MAX_NOTES = 50  # The proposal's text shows at most this many.
 
-# Refusals that only say that no rule was there. Any other was meant, or is not the policy's.
+# These refusals mean only that a rule was missing. No other is a reason to propose one.
 _UNLISTED = frozenset(
     f"{what}_not_allowed" for what in "host port scheme method path websocket action".split()
 )
@@ -36,12 +36,12 @@ class Proposed(NamedTuple):
 
 class Proposal(NamedTuple):
     rules: list[Proposed]
-    left_out: Counter[tuple[str, str]]  # how often, by destination and cause
+    left_out: Counter[tuple[str, str]]  # The key is a destination and a cause.
     events: int
 
 
 class _PathSet:
-    """At most `limit` patterns. Past that, the deepest paths are replaced by their folders."""
+    """Holds at most `limit` patterns, by replacing the deepest paths with their folders."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -63,24 +63,24 @@ class _PathSet:
 
 @dataclass
 class _OriginTraffic:
-    """What was asked of one scheme, host and port."""
+    """The traffic to one scheme, host and port."""
 
     times: int = 0
     refused: int = 0
-    unread: bool = False  # a connection whose requests the gate did not see
-    guessed: bool = False  # nor even its first bytes
-    passthrough: bool = False  # because the policy said so
+    unread: bool = False  # The gate did not see the requests of some connection.
+    guessed: bool = False  # It did not even see the first bytes, so the scheme is a guess.
+    passthrough: bool = False  # The policy told the gate not to look.
     secrets: set[str] = field(default_factory=set)
     # The key is the method, and whether the request opens a WebSocket.
     paths: dict[tuple[str, bool], _PathSet] = field(default_factory=dict)
-    # For each repository or endpoint, a rule that grants nothing and what it has to grant.
+    # This maps an empty rule for each repository or endpoint to the actions that it needs.
     grants: dict[Rule, set[str]] = field(default_factory=dict)
 
 
 def learn(
     traffic: Iterable[tuple[LoggedEvent, int]], base: Policy | None, max_paths: int
 ) -> Proposal:
-    """Rules for the traffic, or for the part of it that `base` does not allow."""
+    """Proposes rules for the traffic, or for the part of it that `base` does not allow."""
     uses: dict[Request, _OriginTraffic] = defaultdict(_OriginTraffic)
     left_out: Counter[tuple[str, str]] = Counter()
     looked_up: Counter[str] = Counter()
@@ -123,7 +123,7 @@ def learn(
 def _with_contacts(
     traffic: Iterable[tuple[LoggedEvent, int]],
 ) -> Iterator[tuple[LoggedEvent, int, Request | None, bool]]:
-    """Each event's own request, and then those that it asked a model's provider to send.
+    """Yields each event's own request, and then those that it asked a model's provider to send.
 
     The last item tells them apart. A hosted tool's domains are not proposed, as no request says
     what it needs of them.
@@ -142,7 +142,7 @@ def _with_contacts(
 
 
 def _has_actions(request: Request, decision: Decision | None) -> bool:
-    """Whether a rule without a protocol would allow far more than was asked."""
+    """Tells whether a rule without a protocol would allow far more than was asked."""
     by_policy = decision is not None and decision.reason == Reason.ACTION_NOT_ALLOWED
     return by_policy or request.actions not in ((), (OTHER,))
 

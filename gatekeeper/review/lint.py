@@ -1,7 +1,7 @@
-"""What `policy check` finds in a policy that loads: void limits, and doors wider than they look."""
+"""Finds the mistakes and risks that `policy check` reports in a policy that loads."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from http import HTTPMethod
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,8 @@ from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.suffixes import public_suffix_under
 from gatekeeper.policy.targets import ANY_HOST, Target, shared_ports
 from gatekeeper.review.ineffective_limits import ineffective_limits
-from gatekeeper.review.narrow_denies import narrow_deny
+from gatekeeper.review.narrow_denies import half_denied_repositories, narrow_deny
+from gatekeeper.review.no_effect import settings_without_effect
 from gatekeeper.review.push_bypasses import push_bypasses
 from gatekeeper.review.samples import name_sample
 
@@ -22,6 +23,7 @@ CODES = {
     "invalid": "The policy does not load",
     "too-complex": "Path patterns combine in too many ways to check",
     "void-limit": "A broader allow makes a rule's limit void",
+    "no-effect": "A setting does nothing",
     "public-suffix": "A wildcard covers names that strangers can register",
     "shared-storage": "Anyone can keep data at this host",
     "passthrough": "Requests are not inspected",
@@ -35,14 +37,14 @@ CODES = {
     "push-bypass": "API writes undo a limit on git push",
 }
 
-# Hosts that serve many accounts, told apart by path or by signature.
+# Each of these hosts serves many accounts, and tells them apart by path or by signature.
 _SHARED_STORAGE = re.compile(
     r"s3(?:[.-][a-z0-9-]+){0,2}\.amazonaws\.com|(?:firebase)?storage\.googleapis\.com"
     r"|(?:r2\.)?cloudflarestorage\.com|(?:[a-z]{3}\d\.)?digitaloceanspaces\.com"
     r"|(?:s3\.(?:[a-z0-9-]+\.)?|f\d+\.)?(?:backblazeb2|wasabisys)\.com"
     r"|(?:content\.)?dropboxapi\.com|gist\.github\.com|drive\.google\.com|pastebin\.com"
 )
-# They keep what is sent to them for the owner of the key.
+# These APIs store what is sent to them, and the key's owner can read it later.
 _MODEL_APIS = ("api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com")
 _METHODS = frozenset(
     {*HTTPMethod.__members__, "QUERY", "PURGE", "LINK", "UNLINK", "SEARCH", "REPORT"}
@@ -52,14 +54,19 @@ _METHODS = frozenset(
 
 class Finding(NamedTuple):
     level: Literal["error", "warning"]
-    code: str  # a key of CODES
+    code: str  # This is a key of CODES.
     problem: Problem
 
 
-def lint(policy: Policy) -> list[Finding]:
-    """Errors first. Raises TooComplex where `diff` would."""
+def lint(policy: Policy, ignored: Iterable[Problem] = ()) -> list[Finding]:
+    """Returns the findings, with the errors first. Raises TooComplex where `diff` would.
+
+    `ignored` are the settings without effect that the loader found.
+    """
+    without_effect = (*ignored, *settings_without_effect(policy))
     found = [
         *_ineffective_limits(policy),
+        *(Finding("error", "no-effect", problem) for problem in without_effect),
         *_wide_hosts(policy),
         *_unprotected_traffic(policy),
         *_addresses(policy),
@@ -76,11 +83,11 @@ def _warning(code: str, where: str, cause: str, fix: str) -> Finding:
 
 
 def _ineffective_limits(policy: Policy) -> Iterator[Finding]:
-    for void in ineffective_limits(policy):
-        # Where two presets meet on one mirror, there is nothing for the user to mend.
-        presets = all(each.where.startswith("preset:") for each in (void.rule, *void.others))
-        problem = Problem(void.rule.where, void.cause, "Narrow that rule, or remove this one.")
-        yield Finding("error" if void.whole and not presets else "warning", "void-limit", problem)
+    for limit in ineffective_limits(policy):
+        # If two presets overlap at one mirror, the user cannot change either, so it only warns.
+        presets = all(each.where.startswith("preset:") for each in (limit.rule, *limit.others))
+        problem = Problem(limit.rule.where, limit.cause, "Narrow that rule, or remove this one.")
+        yield Finding("error" if limit.whole and not presets else "warning", "void-limit", problem)
 
 
 def _wide_hosts(policy: Policy) -> Iterator[Finding]:
@@ -133,7 +140,7 @@ def _likely_mistakes(policy: Policy) -> Iterator[Finding]:
             cause = f"{method} is not a standard method"
             yield _warning("unknown-method", limit.where, cause, did_you_mean(method, _METHODS))
     for rule in policy.deny:
-        for cause, fix in narrow_deny(rule):
+        for cause, fix in (*narrow_deny(rule), *half_denied_repositories(policy, rule)):
             yield _warning("narrow-deny", rule.where, cause, fix)
     for _, deny, allow in overlaps(
         [

@@ -1,13 +1,15 @@
-"""Denies that are written as another tool would take them, and cover less here."""
+"""Finds denies that cover less than they seem to, often because of another tool's notation."""
 
 import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from gatekeeper.policy.model import Rule
+from gatekeeper.policy.actions import GIT_HANDSHAKE, PUSHING, REFS
+from gatekeeper.policy.model import Request, Rule
 from gatekeeper.policy.paths import PathIndex
+from gatekeeper.policy.policy import Policy
 
-# `/**/.*` is a fair glob for dot files, and so is `name.*` for extensions.
+# This leaves out `/**/.*` and `name.*`, which are valid globs for dot files and extensions.
 _REGEX = re.compile(r"(?<!\*\*)/\.\*|\.\+|[|^]|\$$|\([^/]*[*+]\)")
 _VARIABLE = re.compile(r"(?<=/)(?::\w+|<[^/]*>|\$[A-Z_]+(?=/|$)|(?:\.{3}|\u2026)$)")
 _KEYWORDS = frozenset(
@@ -17,7 +19,7 @@ _KEYWORDS = frozenset(
 
 
 def narrow_deny(rule: Rule) -> Iterator[tuple[str, str]]:
-    """Causes and fixes."""
+    """Yields each cause with its fix."""
     host = rule.target.host
     if host.kind == "name" and host.name in _KEYWORDS:
         yield f"this denies only a host named {host.name}", 'Write its full name, or "*" for all.'
@@ -36,6 +38,27 @@ def narrow_deny(rule: Rule) -> Iterator[tuple[str, str]]:
             if not index.match([*sample, "\0", "\0"]):
                 wider = path.removesuffix("/*").rstrip("/") + "/**"
                 yield f"this denies {path} itself, and nothing below it", f"Did you mean {wider}?"
+
+
+def half_denied_repositories(policy: Policy, rule: Rule) -> Iterator[tuple[str, str]]:
+    """Git servers take a repository's name with or without `.git`, so a deny needs both."""
+    scheme, host, ports = rule.target
+    if host.kind != "name":
+        return
+    port = 443 if rule.target.has_port(443) else ports[0][0]
+    is_git = host.name in ("github.com", "gitlab.com")
+    if not (is_git or "git" in policy.site(scheme or "https", host.name, port).rules.protocols):
+        return
+    for path in rule.paths or ():
+        name = path.removesuffix("/**")
+        if name == path or name.count("/") < 2 or "*" in name:
+            continue
+        other = name.removesuffix(".git") if name.endswith(".git") else f"{name}.git"
+        fetch = Request(scheme or "https", host.name, port, "GET", other + REFS)
+        push = fetch._replace(method="POST", path=other + PUSHING, actions=(GIT_HANDSHAKE,))
+        meant = (each for each in (fetch, push) if rule.denies(set(each.methods), websocket=False))
+        if any(policy.decide(each).allowed for each in meant):
+            yield f"git reaches the same repository at {other}", f"Also deny {other}/**."
 
 
 def _ends_like_a_prefix(path: str) -> bool:

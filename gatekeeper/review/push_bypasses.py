@@ -1,4 +1,4 @@
-"""A git host's API can move a branch without a push."""
+"""Finds API calls that can move a branch to which git may not push."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _TO_MAIN = "push:refs/heads/main"
 class _GitService(NamedTuple):
     git_host: str
     api_host: str
-    api_root: str  # what a repository's name follows in the API
+    api_root: str  # In the API's paths, a repository's name follows this.
     writes: tuple[tuple[str, str], ...]
     graphql: str
     mutations: str
@@ -51,7 +51,7 @@ _SERVICES = (
 
 
 def push_bypasses(policy: Policy) -> Iterator[Problem]:
-    """Rules that allow an API write to a repository that git may read, but not push main to."""
+    """Finds rules that allow an API write where git may fetch, but may not push to main."""
     for service in _SERVICES:
         reported: set[str] = set()
         for owner, name in _repositories(policy, service):
@@ -79,7 +79,7 @@ def _writes(service: _GitService, owner: str, name: str) -> Iterator[Request]:
 
 
 def _repositories(policy: Policy, service: _GitService) -> list[tuple[str, str]]:
-    """The repositories that the rules name, and one that stands for all others."""
+    """Returns the repositories that the rules name, and one that stands for all others."""
     found: dict[tuple[str, str], None] = {}
     for host in (service.git_host, service.api_host):
         allow, deny = policy.rules_for(host)

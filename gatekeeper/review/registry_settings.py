@@ -1,6 +1,6 @@
-"""Where this machine's package managers install from, by their own settings.
+"""Finds the registries that this machine's package managers are set to use.
 
-Each reader gives (the URL as written, where it is set). None contacts a registry.
+Each reader yields a URL as it is written, and where it is set. No reader contacts a registry.
 """
 
 import configparser
@@ -32,7 +32,7 @@ class Machine:
     env: Mapping[str, str]
     home: Path
     root: Path
-    project: Path | None = None  # only on request: a sandbox may have written there
+    project: Path | None = None  # This is read only on request, as a sandbox can write there.
     unread: list[str] = field(default_factory=list)
 
     @property
@@ -56,10 +56,10 @@ class Machine:
             except (FileNotFoundError, NotADirectoryError):
                 pass
             except (OSError, ValueError, SyntaxError, configparser.Error):
-                self.unread.append(shown)  # not the error, which may quote a password
+                self.unread.append(shown)  # The error is left out, as it may quote a password.
 
     def ask(self, pattern: str, tool: str, *args: str) -> RegistryUrls:
-        """A tool's built-in registry, which no file names."""
+        """Asks a tool for its built-in registry, which no file names."""
         if program := shutil.which(tool, path=self.env.get("PATH", "")):
             try:
                 answer = subprocess.run(
@@ -91,7 +91,7 @@ def _assignments(text: str) -> dict[str, str]:
 
 
 def _values_at(data: Any, *keys: str) -> Iterator[Any]:
-    """The values down a path of keys, through any lists. "*" is every key."""
+    """Yields the values at a path of keys, looking into any lists. "*" matches every key."""
     if isinstance(data, list):
         for item in data:
             yield from _values_at(item, *keys)
@@ -139,7 +139,7 @@ def python_indexes(machine: Machine) -> RegistryUrls:
 
 
 def _pips_default(machine: Machine) -> list[tuple[str, str]]:
-    # Starting pip takes ten times as long, but a virtual environment's Python may have no pip.
+    # Python is asked first, as pip is ten times slower to start. But that Python may have no pip.
     code = "from pip._internal.models.index import PyPI; print(PyPI.simple_url)"
     in_help = r"--index-url <url>[^(]*\(default\s+(\S+?)\)"
     found = list(machine.ask(_URL, "python3", "-I", "-c", code))

@@ -1,4 +1,4 @@
-"""For a comparison of two policies: which addresses it is worth letting a name resolve to."""
+"""Picks the addresses that a comparison of two policies lets a name resolve to."""
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -47,7 +47,7 @@ class ResolvedAddresses:
 
     @cached_property
     def _touched(self) -> list[str]:
-        """The samples that a changed rule matches."""
+        """Returns the samples that a changed rule matches."""
         return [
             address
             for address in (self.addresses if self.differ else ())
@@ -55,7 +55,7 @@ class ResolvedAddresses:
         ]
 
     def _place(self, site: Site) -> Hashable:
-        """Address rules treat all names alike that have the same place."""
+        """Returns a key that is equal for the sites which all address rules treat alike."""
         dialled = site.mirror or site
         return dialled.scheme, bisect_right(self.port_edges, dialled.port), site.literal
 
@@ -83,7 +83,7 @@ class ResolvedAddresses:
         return self._worth_trying[key]
 
     def _changed_classes(self, old: Site, new: Site) -> list[list[str]]:
-        """The samples whose verdict changes, grouped by how."""
+        """Returns the samples whose verdict changes, grouped by their old and new verdicts."""
         place = self._place(old), self._place(new)
         if place not in self._classes:
             classes: dict[Hashable, list[str]] = defaultdict(list)
@@ -96,7 +96,7 @@ class ResolvedAddresses:
         return self._classes[place]
 
     def take_alike(self, old: Site, new: Site, address: str) -> list[str]:
-        """The other samples that change as this one does. They are given once, for one name."""
+        """Returns the other samples that change as this one does, but only for the first name."""
         members = self._unreported.get(((self._place(old), self._place(new)), address), [])
         alike = [each for each in members if each != address]
         members.clear()

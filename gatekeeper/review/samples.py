@@ -1,4 +1,4 @@
-"""Finite stand-ins for all hosts, addresses, ports and paths.
+"""Picks samples that represent all hosts, addresses, ports and paths.
 
 Patterns cut each of these spaces into classes whose members no rule can tell apart. Each function
 here gives at least one member of every class, so what holds for the samples holds for all.
@@ -16,37 +16,38 @@ from gatekeeper.policy.names import MAX_NAME
 from gatekeeper.policy.paths import PathIndex, State, fold, literal, readings
 from gatekeeper.policy.targets import HostPattern, Ports
 
-MAX_STATES = 100_000  # for one host's paths
+MAX_STATES = 100_000  # This bounds the search through one host's paths.
 
 _PUBLIC_BITS = int.from_bytes(b"\x08" * 16)
 
-type _Glob = tuple[tuple[str, ...], bool]  # the pieces around its stars; whether it ignores case
-type _Place = tuple[int, int]  # a glob's number, and a position in it
+# A glob is the pieces around its stars, and whether it ignores letter case.
+type _Glob = tuple[tuple[str, ...], bool]
+type _Place = tuple[int, int]  # This is a glob's number and a position in that glob.
 
 
 class TooComplex(Exception):
-    """Patterns combine in more ways than can be gone through."""
+    """The patterns combine in too many ways to try them all."""
 
 
 def name_sample(pattern: HostPattern, taken: Collection[str]) -> list[str]:
-    """The pattern's own name, and a subdomain that is not among the `taken` names."""
+    """Returns the pattern's own name, and a subdomain that is not among the `taken` names."""
     found = [pattern.name] if pattern.kind in ("name", "domain") else []
     if pattern.kind != "name":
         parent = pattern.name or "example"
-        names = (f"{label}.{parent}" for label in _fresh())
+        names = (f"{label}.{parent}" for label in _unused_labels())
         free = next(name for name in names if name not in taken)
         if len(free) <= MAX_NAME:
             found.append(free)
     return found
 
 
-def _fresh() -> Iterator[str]:
+def _unused_labels() -> Iterator[str]:
     yield from "xyz" + ascii_lowercase
     yield from (f"x{number}" for number in count(2))
 
 
 def address_samples(patterns: Iterable[HostPattern]) -> list[str]:
-    """An address of every stretch between the ranges' edges, apart from the forbidden ones."""
+    """Returns an address from each interval between the ranges' edges, unless it is forbidden."""
     networks = [*NON_PUBLIC, *FORBIDDEN, *(pattern.network for pattern in patterns)]
     found = []
     for kind, version, size in ((IPv4Address, 4, 32), (IPv6Address, 6, 128)):
@@ -56,7 +57,7 @@ def address_samples(patterns: Iterable[HostPattern]) -> list[str]:
                 first = int(network.network_address)
                 edges |= {first, first + (1 << size - network.prefixlen)}
         for low, end in pairwise(sorted(edges)):
-            # The first few may embed a forbidden IPv4 address, where later ones do not.
+            # The first addresses may embed a forbidden IPv4 address, so several are tried.
             inside = low | _PUBLIC_BITS & ((1 << (end - low).bit_length() - 1) - 1)
             for number in (low + 1, low, inside, end - 1):
                 text = str(kind(number)) if low <= number < end else None
@@ -77,7 +78,7 @@ def path_samples(
     focus: Collection[str],
     final_slashes: bool = True,
 ) -> list[str]:
-    """A path for every set of the patterns that some path matches, short ones first.
+    """Returns a path for every set of the patterns that some path matches, short ones first.
 
     `exact` are the patterns of allows and secrets. `loose` are those of denies, each with its
     effect: once all that follows is denied, it matters what is denied but not by which pattern.
@@ -112,7 +113,7 @@ def path_samples(
                 if (place := (frozenset(after[0]), frozenset(effects(after[1])))) not in seen:
                     seen.add(place)
                     queue.append((longer, *after, in_focus))
-        _bound(arrived)
+        _check_size(arrived)
     distinct: dict[Hashable, str] = {}
     for path in found:
         matched = ((allows.match(each), denies.match(each)) for each in readings(path) or ())
@@ -125,31 +126,32 @@ def _globs(states: Iterable[State], loose: bool) -> frozenset[_Glob]:
         (pieces, loose)
         for state in states
         for pieces in (*((text,) for text in state.literals), *state.globs)
-        if any(pieces)  # a lone star tells no segments apart, and "" can only be the last one
+        # A lone star tells no segments apart, and an empty segment can only be the last one.
+        if any(pieces)
     )
 
 
 @lru_cache(1024)
 def _segments(globs: frozenset[_Glob]) -> list[str]:
-    """A segment for every set of the globs that some segment fits."""
+    """Returns a segment for every set of the globs that some segment fits."""
     if not any(loose or len(pieces) > 1 for pieces, loose in globs):
         names = {pieces[0] for pieces, _ in globs}
-        return [*sorted(names), next(name for name in _fresh() if name not in names)]
-    # Dot segments are ambiguous. As globs of their own, they stand for no other segment.
+        return [*sorted(names), next(name for name in _unused_labels() if name not in names)]
+    # Dot segments are ambiguous. Giving them globs keeps them from representing other segments.
     ordered = sorted(globs | {((".",), False), (("..",), False)})
-    # "\0" is a star here: no pattern holds one.
+    # A NUL marks each star, since no pattern holds a NUL.
     texts = ["\0".join(pieces) for pieces, _ in ordered]
     found: dict[frozenset[int], str] = {}
-    for text, places in _spell(texts, lambda number: ordered[number][1]):
+    for text, places in _shortest_texts(texts, lambda number: ordered[number][1]):
         if text not in (".", ".."):
             found.setdefault(frozenset(n for n, at in places if at == len(texts[n])), text)
     return list(found.values())
 
 
-def _spell(
+def _shortest_texts(
     texts: list[str], ignores_case: Callable[[int], bool]
 ) -> Iterator[tuple[str, frozenset[_Place]]]:
-    """The subset construction over characters: the shortest text that leads to each state."""
+    """Runs the subset construction, and yields the shortest text that leads to each state."""
 
     def arrive(number: int, at: int) -> list[_Place]:
         return [
@@ -188,9 +190,9 @@ def _spell(
                 seen.add(after)
                 queue.append((text + char, after))
                 yield text + char, after
-        _bound(seen)
+        _check_size(seen)
 
 
-def _bound(states: Collection[Hashable]) -> None:
+def _check_size(states: Collection[Hashable]) -> None:
     if len(states) > MAX_STATES:
         raise TooComplex(f"its path patterns combine in more than {MAX_STATES:,} ways")

@@ -11,7 +11,7 @@ from gatekeeper.policy.policy import Policy
 class ExpectationResult(NamedTuple):
     test: Expectation
     passed: bool
-    detail: str  # what the policy says
+    detail: str  # This gives the reason for the verdict.
 
 
 def run_tests(policy: Policy) -> list[ExpectationResult]:

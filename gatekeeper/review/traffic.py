@@ -1,4 +1,4 @@
-"""Past traffic as requests, and how a change of policy would have judged it."""
+"""Turns logged events into requests, and counts those that two policies judge differently."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _SCHEMES: dict[str, Scheme] = {"http": "http", "tcp": "tcp"}
 
 
 class LoggedEvent(NamedTuple):
-    """One audit event, as far as a policy is concerned. Every text in it is the sandbox's."""
+    """The fields of an audit event that a policy judges. The sandbox chose all text in them."""
 
     protocol: str
     verdict: str
@@ -40,7 +40,7 @@ class LoggedEvent(NamedTuple):
 
     @property
     def request(self) -> Request | None:
-        """None for a DNS query, and for an event with no usable destination."""
+        """This is None for a DNS query, and for an event with no usable destination."""
         host, port = self.name, self.port
         if self.protocol == "dns" or host is None or port is None or not 0 < port < 65536:
             return None
@@ -74,13 +74,14 @@ def _normalised(host: str) -> str | None:
 @dataclass
 class Replay:
     events: int = 0
-    unjudged: int = 0  # they name no destination
-    allowed: Counter[str] = field(default_factory=Counter)  # newly, by request
+    unjudged: int = 0  # These events name no destination.
+    # These count how often each request would be newly allowed, or newly refused.
+    allowed: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
 
 
 def replay(old: Policy, new: Policy, traffic: Iterable[tuple[LoggedEvent, int]]) -> Replay:
-    """`traffic` is events, each with the number of times that it happened."""
+    """`traffic` holds events, each with the number of times that it happened."""
 
     judges = OfflineJudge(old), OfflineJudge(new)
 

@@ -48,6 +48,13 @@ class PolicyVersion:
             marked = (each._replace(where=each.where + self._suffix) for each in error.problems)
             raise PolicyError(marked) from None
 
+    def accepts(self, params: Mapping[str, str | None]) -> bool:
+        try:
+            self.load(params)
+        except PolicyError:
+            return False
+        return True
+
 
 class _Commit:
     def __init__(self, ref: str, path: Path) -> None:

@@ -1,8 +1,12 @@
-"""From a policy's text to its values, with every problem reported at once.
+"""Turns a policy's text into a Policy, and reports all of its problems at once.
 
-    document (YAML) -> reader, params -> read_rules (with read_protocols)      -> conflicts
-                                         read_secrets (read_sources, read_shapes)
-                                         read_tests
-
-`loader` drives them. `schema` describes the same keys to editors.
+loader          runs the steps below for a file and its includes
+document        parses YAML into a tree that keeps line numbers
+reader, params  read typed values from that tree, and fill in `${name}`
+read_rules      reads `allow:` and `deny:`, with read_protocols for `git:` and its like
+read_secrets    reads `secrets:`, with read_sources for `from:` and read_shapes for placeholders
+read_tests      reads `tests:`
+conflicts       finds entries that cannot be enforced together
+folder          lists the named policies in a folder
+schema          describes the same keys to editors
 """

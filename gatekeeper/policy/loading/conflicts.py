@@ -1,4 +1,4 @@
-"""Entries that are each well formed, but cannot all be enforced."""
+"""Finds entries that are each well formed, but cannot all be enforced together."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, DEFAULT_PORT, HostPat
 def overlaps[A, B](
     ours: Sequence[tuple[HostPattern, A]], theirs: Sequence[tuple[HostPattern, B]]
 ) -> Iterator[tuple[HostPattern, A, B]]:
-    """The pairs whose hosts overlap, each with the narrower pattern. "*" overlaps addresses too."""
+    """Yields the pairs whose hosts overlap, with the narrower pattern. "*" overlaps addresses."""
     if not ours or not theirs:
         return
     our_index, their_index = HostIndex[A](), HostIndex[B]()
@@ -51,7 +51,7 @@ def conflicts(
                 "Give the deny a scheme, port or except: that leaves this host out, or remove one.",
             )
 
-    yield from _forwards(allow, opaque)
+    yield from _forward_conflicts(allow, opaque)
 
     injected = [item for item in bound if item[1][1].inject]
     for _, (target, one), (other_target, other) in overlaps(injected, injected):
@@ -71,7 +71,7 @@ def conflicts(
                 yield Problem(secret.where, cause, "Rename or merge them.")
 
 
-def _forwards(
+def _forward_conflicts(
     allow: Sequence[Rule], opaque: Sequence[tuple[HostPattern, Rule]]
 ) -> Iterator[Problem]:
     forwards = [(rule.target.host, rule) for rule in allow if rule.forward]
@@ -100,6 +100,16 @@ def _hides(opaque: Rule, denial: Rule, shared: HostPattern) -> bool:
         # A deny for https://host says nothing about SSH on that host.
         ports = ((DEFAULT_PORT[scheme],) * 2,)
     return bool(shared_ports(opaque.target.ports, ports))
+
+
+def overridden_inspection(inspected: Sequence[Rule], allow: Sequence[Rule]) -> Iterator[Problem]:
+    """Finds the rules that say `tls: inspect` for a host that another rule passes through."""
+    relayed = [(rule.target.host, rule) for rule in allow if rule.passthrough]
+    for _, rule, other in overlaps([(rule.target.host, rule) for rule in inspected], relayed):
+        _, host, ports = rule.target
+        if other.target.host.contains(host) and shared_ports(ports, other.target.ports):
+            cause = f"tls: inspect does nothing, since the passthrough at {other.where} wins"
+            yield Problem(rule.where, cause, "Narrow that rule.")
 
 
 def unknown_secrets(tests: Sequence[Expectation], names: set[str]) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
-"""YAML as a tree of text, lists and mappings that know their lines.
+"""Parses YAML into a tree of text, lists and mappings, each with its line number.
 
-It is built from the parser's events, so that size and nesting are bounded as they grow. Every
+The tree is built from the parser's events, so that size and nesting are bounded as they grow. Every
 scalar stays text: the key says what it means, and `no` or `1.10` never turn into something else.
 """
 
@@ -14,17 +14,17 @@ from gatekeeper.policy.errors import PolicyError, Problem
 
 MAX_DEPTH = 16
 MAX_TEXT = 4096
-MAX_ALIASED = 1_000_000  # characters that aliases may add to one file
+MAX_ALIASED = 1_000_000  # Aliases may add this many characters to one file.
 
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 _BARE_STAR = re.compile(r"(?:^\s*+-\s++|:\s++|[\[,]\s*+)(\*(?![\w-]++(?:[\s,\]}]|$))[^\s,\]}]*)")
 _TIGHT_DASH = re.compile(r"\s*+-[^\s-]")
 _SECOND_COLON = re.compile(r"\w:\s++(\w++:)\s")
-# A line that was meant as a list's item, or as a key that narrows a rule.
+# This matches a line that was meant as a list's item, or as a key that narrows a rule.
 _ENTRY = re.compile(
     rb"\s*+(?:-\s*+(?:\{|host:|(?P<bare>(?=\S*[./*])\S++)\s*+(?:#|$))"
     rb"|(?:deny|except|ports|methods|paths|websocket|foreign_credentials|git|graphql|mcp|llm"
-    rb"|forward):(?!//|\s++[a-z](?-i:[a-z]*+) ++\w))",  # a URL, or a sentence
+    rb"|forward):(?!//|\s++[a-z](?-i:[a-z]*+) ++\w))",  # A URL or a sentence is not such a key.
     re.IGNORECASE,
 )
 
@@ -36,8 +36,8 @@ class Node:
         self, value: "str | list[Node] | dict[str, Node] | None", line: int, plain: bool = False
     ) -> None:
         self.value = value
-        self.line = line  # in a mapping, the line of its key
-        self.plain = plain  # text without quotes
+        self.line = line  # For a value in a mapping, this is the line of its key.
+        self.plain = plain  # The text was written without quotes.
 
 
 class _FatalProblem(Exception):
@@ -98,7 +98,7 @@ class _TreeBuilder:
             if len(text) > MAX_TEXT:
                 raise _FatalProblem(line, f"a value has at most {MAX_TEXT} characters", "")
             node = Node(None if text in _NULLS and not event.style else text, line, not event.style)
-            # Other quoted text may be a login file, which has lists and keys of its own.
+            # Other quoted text is not checked, since it may be a login file with its own keys.
             if event.end_mark.line >= line and (node.plain or is_reason):
                 self._check_continuation(line, event.end_mark, event.style in ("|", ">"))
             end = event
@@ -128,7 +128,7 @@ class _TreeBuilder:
     def _check_continuation(self, first: int, end: Any, is_block: bool) -> None:
         """A line that is indented too far, or follows an open quote, joins the text above it."""
         for number, text in enumerate(self._lines[first : end.line + bool(end.column)], first + 1):
-            # A block is how prose with a list of hosts is written.
+            # A block may hold prose that lists hosts, so such lines are accepted there.
             if (entry := _ENTRY.match(text)) and not (is_block and entry["bare"]):
                 cause = f"YAML reads this line as more of the text on line {first}"
                 fix = "Indent it less, or close the quote above."

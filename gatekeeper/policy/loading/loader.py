@@ -1,4 +1,4 @@
-"""From files and flags to a Policy: includes, params, and every problem at once."""
+"""Builds a Policy from files and flags. It follows includes, and reports all problems at once."""
 
 import gc
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gatekeeper.policy.errors import Invalid, PolicyError, Problem, did_you_mean
-from gatekeeper.policy.loading.conflicts import conflicts, unknown_secrets
+from gatekeeper.policy.loading.conflicts import conflicts, overridden_inspection, unknown_secrets
 from gatekeeper.policy.loading.document import Node, parse
 from gatekeeper.policy.loading.params import NAME, check_value
 from gatekeeper.policy.loading.read_rules import parse_private, read_allow, read_deny
@@ -23,7 +23,7 @@ from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.targets import HostPattern
 from gatekeeper.policy.tokens import looks_like_token
 
-MAX_BYTES = 16 * 1024 * 1024  # all files together
+MAX_BYTES = 16 * 1024 * 1024  # This counts all files together.
 MAX_INCLUDES = 256
 MAX_INCLUDE_DEPTH = 16
 POLICY_KEYS = ("version", "params", "include", "allow", "deny", "secrets", "tests")
@@ -43,11 +43,13 @@ def load(
     read: Read = read_file,
     spare_params: bool = False,
     untrusted: bool = False,
+    ignored: list[Problem] | None = None,
 ) -> Policy:
     """`read` fetches the file and its includes, but not presets.
 
     `spare_params` is for params that are shared among files: this one need not take them all.
     `untrusted` params cannot choose an include, a secret's source or hosts, or a private range.
+    `ignored` receives the settings that do nothing, and that leave no trace in the Policy.
     """
     loader = _Loader(read)
     context = _FileContext(
@@ -55,6 +57,8 @@ def load(
     )
     with loader.loading():
         loader.file(Path(path), str(path), context, read)
+        if ignored is not None:
+            ignored += (*loader.ignored, *overridden_inspection(loader.inspected, loader.allow))
         return loader.finish()
 
 
@@ -79,7 +83,7 @@ def loads(text: str, name: str = "policy", params: Mapping[str, str] = {}) -> Po
 def compose(
     file: Path | None, params: Mapping[str, str], allow: Sequence[str], secrets: Sequence[str]
 ) -> Policy:
-    """A file, with what the flags --allow HOST and --secret NAME@HOST add to it."""
+    """Loads a file, and adds the flags --allow HOST and --secret NAME@HOST to it."""
     loader = _Loader(read_file)
     with loader.loading():
         if file is not None:
@@ -91,13 +95,13 @@ def compose(
 
 
 class _FileContext(NamedTuple):
-    """How a file comes to be read."""
+    """The params and grants with which a file is read, and the includes that led to it."""
 
     where: str
-    params: dict[str, str | None]  # None: bad, and reported
+    params: dict[str, str | None]  # None marks a value that is bad or left unset.
     untrusted: frozenset[str] = frozenset()
     private: tuple[HostPattern, ...] = ()
-    chain: tuple[str, ...] = ()  # the files that led here, by their real paths
+    chain: tuple[str, ...] = ()  # These are the real paths of the including files.
     included: bool = False
     spare: bool = False
 
@@ -106,10 +110,12 @@ class _Loader:
     def __init__(self, read: Read) -> None:
         self.read = read
         self.problems: list[Problem] = []
+        self.ignored: list[Problem] = []
         self.allow: list[Rule] = []
+        self.inspected: list[Rule] = []  # These allows say `tls: inspect`.
         self.deny: list[Rule] = []
         self.secrets: list[Secret] = []
-        self.secret_names: set[str] = set()  # the broken ones too
+        self.secret_names: set[str] = set()  # This includes the secrets that have problems.
         self.tests: list[Expectation] = []
         self.files: dict[Path, None] = {}
         self.seen: set[Hashable] = set()
@@ -117,9 +123,9 @@ class _Loader:
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        # All that is built stays alive, so the collector's passes over it would be a third of the
-        # time for nothing.
-        if collects := gc.isenabled():  # if not, another thread may be about to turn it on again
+        # Loading makes no garbage, yet the collector's passes would take a third of the time.
+        # If it is already off, another thread is loading, and that thread will turn it on again.
+        if collects := gc.isenabled():
             gc.disable()
         try:
             yield
@@ -193,12 +199,14 @@ class _Loader:
         reader = Reader(name, folder, self.problems)
         fields = {} if root.value is None else reader.mapping(root, "a policy", POLICY_KEYS)
         reader.value(fields.get("version"), _version)
-        self.bind(reader, fields.get("params"), context)
+        self.bind_params(reader, fields.get("params"), context)
         for node in reader.items(fields.get("include")):
             self.include(reader, node, context)
         for node in reader.items(fields.get("allow")):
             if rule := read_allow(reader, node, context.private):
                 self.allow.append(rule)
+                if _sets_tls(node) and not rule.passthrough:
+                    self.inspected.append(rule)
         for node in reader.items(fields.get("deny")):
             if rule := read_deny(reader, node):
                 self.deny.append(rule)
@@ -210,10 +218,14 @@ class _Loader:
             fix = "Write NAME: {from: env:NAME, hosts: [HOST]}, without a '-'."
             reader.problem(secrets, "secrets: has to be a mapping", fix)
         tests = [read_test(reader, node) for node in reader.items(fields.get("tests"))]
-        if not context.included:  # an included file's tests speak of that file alone
+        if not context.included:  # An included file's tests describe that file alone.
             self.tests += filter(None, tests)
+        for param in sorted(reader.params.keys() - reader.used_params):
+            fix = f"Write ${{{param}}} where it belongs, or remove it."
+            reader.no_effect(fields["params"], f"the param {param!r} is never used", fix)
+        self.ignored += reader.ignored
 
-    def bind(self, reader: Reader, declared: Node | None, context: _FileContext) -> None:
+    def bind_params(self, reader: Reader, declared: Node | None, context: _FileContext) -> None:
         names = reader.values(declared, _param_name)
         reader.untrusted = context.untrusted
         who = reader.name if context.included else "this policy"
@@ -252,9 +264,9 @@ class _Loader:
         if not reader.require_trusted(fields, *INCLUDE_KEYS):
             return
         params = {k: reader.value(v, str) for k, v in fields.items() if k not in INCLUDE_KEYS}
-        private = tuple(reader.values(fields.get("private"), parse_private))
+        private = granted = tuple(reader.values(fields.get("private"), parse_private))
         if any("${" in value.value for value in fields.values() if isinstance(value.value, str)):
-            private += context.private  # it follows the URL that is passed on
+            private += context.private  # The grant follows a URL that is passed on.
         untrusted = frozenset(name for name in params if not reader.is_trusted(fields[name]))
         inner = _FileContext(
             reader.where(node), params, untrusted, private, context.chain, included=True
@@ -263,10 +275,17 @@ class _Loader:
             self.file(path, f"preset:{path.stem}", inner, read_file)
         elif path := reader.value(fields.get("file"), reader.path):
             self.file(path, str(path), inner, self.read)
+        if granted and not any(set(granted) <= set(rule.private) for rule in reversed(self.allow)):
+            cause = "private: goes to the included rules whose host is a param, and there is none"
+            reader.no_effect(fields["private"], cause, "Put it on a rule of your own.")
+
+
+def _sets_tls(node: Node) -> bool:
+    return isinstance(node.value, dict) and "tls" in map(str.lower, node.value)
 
 
 def _names_a_variable(text: str) -> bool:
-    """Many tokens would pass for a name, which messages and `env` repeat."""
+    """Rejects a token that was typed in place of a name, since messages repeat the name."""
     usual = len(text) < 20 or (text.isupper() and "_" in text) or text in os.environ
     return bool(NAME.fullmatch(text)) and (usual or not looks_like_token(text))
 

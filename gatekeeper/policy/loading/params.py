@@ -1,4 +1,4 @@
-"""`${name}` in a policy's values. It is replaced after YAML is parsed, and only by a literal."""
+"""Fills in `${name}`. This happens after the YAML is parsed, so a value cannot add structure."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _PARTS = ("origin", "parent", "host", "path")
 
 
 class Unset(Exception):
-    """A declared param has no usable value, which has been reported once already."""
+    """A declared param has no usable value. That is reported once, and not at each use."""
 
 
 def check_value(name: str, value: str) -> str:
@@ -29,6 +29,10 @@ def check_value(name: str, value: str) -> str:
     return value
 
 
+def referenced_params(text: str) -> list[str]:
+    return [name.partition(".")[0] for name in REFERENCE.findall(text)]
+
+
 def substitute(text: str, params: Mapping[str, str | None], in_host: bool = False) -> str:
     def replace(match: re.Match[str]) -> str:
         name, dot, part = match[1].partition(".")
@@ -39,7 +43,7 @@ def substitute(text: str, params: Mapping[str, str | None], in_host: bool = Fals
         if value is None:
             raise Unset
         if dot:
-            value = _part(value, part)
+            value = _url_part(value, part)
         if in_host:
             _check_host(name, value, whole=match[0] == text)
         return value
@@ -61,7 +65,7 @@ def _check_host(name: str, value: str, whole: bool) -> None:
     raise Invalid(f"the param {name!r} is not {what}", "A param is a literal, never a pattern.")
 
 
-def _part(url: str, part: str) -> str:
+def _url_part(url: str, part: str) -> str:
     scheme, host, ports, path = parse_target(url)
     if part in ("origin", "parent"):
         default = 80 if scheme == "http" else 443

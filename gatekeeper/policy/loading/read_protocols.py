@@ -1,4 +1,4 @@
-"""The `git:`, `graphql:`, `mcp:` and `llm:` of an allow rule."""
+"""Reads the `git:`, `graphql:`, `mcp:` and `llm:` of an allow rule."""
 
 from functools import partial
 from typing import NamedTuple
@@ -35,7 +35,7 @@ def read_protocol(
     methods: frozenset[str] | None,
     paths: tuple[str, ...] | None,
 ) -> ProtocolLimits | None:
-    """`base` is the path of the rule's URL, and the rest is what its other keys say."""
+    """`base` is the path of the rule's URL. `methods` and `paths` come from its other keys."""
     name, *others = (key for key in fields if key in KEYS)
     node = fields[name]
     for other in others:
@@ -55,7 +55,7 @@ def read_protocol(
         protocol = _git(reader, node, given, base)
         return ProtocolLimits(protocol, METHODS[name], protocol.paths)
     if "paths" not in fields:
-        # Anywhere else, a body that looks harmless could mean something else.
+        # The rule needs a path, since another endpoint may read the same body differently.
         paths = (reader.value(Node(base or f"/{name}", node.line), parse_pattern) or "/",)
     if paths is None:
         reader.problem(fields["paths"], f"{name}: needs its endpoint's path", "Name it in paths:.")
@@ -98,13 +98,21 @@ def _git(reader: Reader, node: Node, given: dict[str, Node], base: str) -> Proto
         )
     elif fetches:
         grants.append(DOWNLOAD)
+    for key, kind, needed in (("delete", "delete:", "push:"), ("lfs", "lfs:", "fetch: or push:")):
+        if key in given and _is_true(given[key]) and not any(g.startswith(kind) for g in grants):
+            cause = f"{key}: true follows {needed}, and so allows nothing here"
+            reader.no_effect(given[key], cause, "List what it should allow.")
     return Protocol("git", tuple(sorted(set(grants))), tuple(sorted(set(repos or ()))))
+
+
+def _is_true(node: Node) -> bool:
+    return isinstance(node.value, str) and node.value.strip().lower() in ("true", "yes", "on")
 
 
 def _grants(
     reader: Reader, node: Node | None, kind: str, if_true: list[str], default: bool = False
 ) -> list[str]:
-    """A list of patterns, or true or false."""
+    """Reads a list of patterns, or true or false."""
     if node is None:
         return if_true if default else []
     if isinstance(node.value, str) and node.value.strip().lower() in _FLAGS:

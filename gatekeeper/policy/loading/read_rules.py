@@ -1,4 +1,4 @@
-"""The entries under `allow:` and `deny:`."""
+"""Reads the entries under `allow:` and `deny:`."""
 
 import re
 from functools import lru_cache
@@ -81,7 +81,7 @@ def read_allow(reader: Reader, node: Node, private: tuple[HostPattern, ...] = ()
 
 
 def _options(reader: Reader, fields: dict[str, Node]) -> dict[str, Any]:
-    """Those that are given, by their names in Rule."""
+    """Returns the options that are written, under their names in Rule."""
     reader.require_trusted(fields, "private", "forward")
     foreign = reader.value(fields.get("foreign_credentials"), _foreign)
     options = {

@@ -1,4 +1,4 @@
-"""The entries under `secrets:`."""
+"""Reads the entries under `secrets:`."""
 
 import re
 from functools import partial
@@ -15,7 +15,7 @@ from gatekeeper.policy.suffixes import public_suffix_under
 from gatekeeper.policy.targets import Target, parse_target
 
 SECRET_KEYS = "from hosts methods paths aliases prefix length jwt files in inject aws".split()
-MIN_RANDOM = 22  # characters of base 62: 128 bits
+MIN_RANDOM = 22  # This many characters of base 62 hold 128 bits.
 MAX_LENGTH = 1024
 
 _HINTS = {"value": "A policy holds no secret values: write from: env:NAME or from: file:PATH."}

@@ -1,4 +1,4 @@
-"""What a secret looks like in the sandbox: `jwt:`, `files:` and `aws:`."""
+"""Reads `jwt:`, `files:` and `aws:`, which say how a secret appears in the sandbox."""
 
 import json
 from pathlib import PurePosixPath
@@ -14,12 +14,12 @@ from gatekeeper.policy.sources import HANDED_OVER, AwsKeys, Origin
 FILE_KEYS = ["path", "template", "variable", "folder_variable"]
 AWS_KEYS = ["services", "regions", "key_id", "session_token", "copy"]
 
-_MAX_CLAIMS = 2048  # characters of JSON: the placeholder has to fit in a header
-_NEVER = 4102444800  # the year 2100, so that no client tries to renew its placeholder
+_MAX_CLAIMS = 2048  # The placeholder holds this JSON, and has to fit in a header.
+_NEVER = 4102444800  # This is the year 2100, so that no client tries to renew its placeholder.
 
 
 def read_claims(reader: Reader, node: Node | None) -> str | None:
-    """The payload of a placeholder that is shaped as a JWT."""
+    """Returns the payload of a placeholder that is shaped as a JWT."""
     if node is None:
         return None
     if isinstance(node.value, dict):
@@ -79,7 +79,7 @@ def _template(text: str) -> str:
 def read_signing(
     reader: Reader, name: str, node: Node, source: Origin
 ) -> tuple[Origin, list[Position]]:
-    """The source of the whole login, and one position for each thing that may be signed."""
+    """Returns the source of the whole login, and a position for each region and service."""
     entry = MappingReader(reader, node, "aws:", AWS_KEYS)
     entry.need("services", "regions")
     reader.require_trusted(entry.fields, *AWS_KEYS)

@@ -1,4 +1,4 @@
-"""A secret's `from:`."""
+"""Reads a secret's `from:`."""
 
 import re
 import shlex
@@ -25,7 +25,7 @@ from gatekeeper.policy.sources import (
 )
 from gatekeeper.policy.targets import DEFAULT_PORT, parse_target
 
-# The key that names each kind of source, and the keys that may stand beside it.
+# Each kind of source is named by one key, and these other keys may stand beside it.
 SOURCE_KEYS = {
     "command": "field refresh timeout uses".split(),
     "vault": "path field namespace token role secret_id jwt auth_mount refresh".split(),
@@ -34,7 +34,7 @@ SOURCE_KEYS = {
     "google": "scopes subject".split(),
     "github_app": "private_key repos permissions url".split(),
 }
-_MAX_REPOS = 500  # GitHub's limit for one token
+_MAX_REPOS = 500  # This is GitHub's limit for one token.
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _SHELL = re.compile(r"[|&;<>]+|\d>.*|\$[A-Za-z_(].*|`.*").fullmatch
 
@@ -59,7 +59,7 @@ _text = matching(r"[^\x00-\x1f\x7f]+", "one line of text")
 
 
 class MappingReader:
-    """One mapping's values. A missing or bad one is noted, and reads as empty."""
+    """Reads one mapping's values. A missing or bad value is recorded, and reads as empty."""
 
     def __init__(self, reader: Reader, node: Node, what: str, keys: list[str]) -> None:
         self.reader, self.node, self.what = reader, node, what
@@ -82,7 +82,7 @@ class MappingReader:
         return self.reader.value(self.fields.get(key), partial(_seconds, most)) or default
 
     def source(self, key: str) -> Origin:
-        """One that another is built on."""
+        """Reads a source that supplies an input of another source, such as its login."""
         origin = read_source(self.reader, self.fields.get(key))
         if origin == HANDED_OVER or isinstance(origin, GitHubApp):
             self.reader.problem(self.fields[key], f"{key}: cannot differ between sandboxes")
@@ -91,7 +91,7 @@ class MappingReader:
 
 def read_source(reader: Reader, node: Node | None) -> Origin:
     if node is None or not isinstance(node.value, dict):
-        return reader.value(node, partial(_short, reader)) or ""
+        return reader.value(node, partial(_short_source, reader)) or ""
     kinds = [kind for kind in SOURCE_KEYS if kind in node.value]
     if len(kinds) != 1:
         fix = f"Write env:NAME or file:PATH with no space, or one of: {', '.join(SOURCE_KEYS)}."
@@ -99,13 +99,13 @@ def read_source(reader: Reader, node: Node | None) -> Origin:
         return ""
     kind = kinds[0]
     entry = MappingReader(reader, node, f"the source {kind}:", [kind, *SOURCE_KEYS[kind]])
-    # A task may name its repositories. It never chooses what is run, read or called.
+    # The control API may name repositories, but never what the gate runs, reads or calls.
     reader.require_trusted(entry.fields, *(key for key in entry.fields if key != "repos"))
     entry.need(kind)
     return _READERS[kind](entry)
 
 
-def _short(reader: Reader, text: str) -> str:
+def _short_source(reader: Reader, text: str) -> str:
     kind, _, rest = (part.strip() for part in text.partition(":"))
     if text.lower() == HANDED_OVER:
         return HANDED_OVER
@@ -127,7 +127,7 @@ def _seconds(most: int, text: str) -> int:
 
 
 def _url(text: str) -> str:
-    """Errors do not repeat it: it may hold a password."""
+    """Parses a service's URL. Errors do not repeat it, since it may hold a password."""
     try:
         scheme, host, ports, path = parse_target(text)
     except Invalid:
@@ -145,7 +145,7 @@ def _url(text: str) -> str:
 
 
 def _token_url(text: str) -> str:
-    """It may have a query, which has to be kept (RFC 6749 section 3.2)."""
+    """A token endpoint's URL may have a query, which has to be kept (RFC 6749 section 3.2)."""
     url, mark, query = text.partition("?")
     if not re.fullmatch(r"[\w.~%=&+:/,-]*", query, re.ASCII):
         raise Invalid("this URL's query is not percent-encoded, or it has a fragment")
@@ -156,7 +156,7 @@ def _command(entry: MappingReader) -> Command:
     reader, node = entry.reader, entry.fields["command"]
     items = reader.items(node)
     if isinstance(node.value, str):
-        # Split first, so that a param stays one argument.
+        # The line is split before params are filled in, so that each stays one argument.
         try:
             words = shlex.split(node.value)
         except ValueError:
@@ -170,7 +170,7 @@ def _command(entry: MappingReader) -> Command:
         run[0] = str(reader.value(items[0], lambda text: reader.path(text).absolute()))
     elif node.value and not (run and run[0]):
         reader.problem(node, "this command names no program")
-    uses = entry.texts("uses", partial(_short, reader))
+    uses = entry.texts("uses", partial(_short_source, reader))
     refresh, timeout = entry.seconds("refresh", DEFAULT_REFRESH), entry.seconds("timeout", 20, 300)
     return Command(tuple(run), entry.text("field"), refresh, timeout, uses)
 
@@ -235,7 +235,7 @@ def _google(entry: MappingReader) -> Google:
 
 
 def _github_app(entry: MappingReader) -> GitHubApp:
-    # Without the last two, GitHub would grant all that the installation has.
+    # Without repos and permissions, GitHub would grant all that the installation has.
     entry.need("private_key", "repos", "permissions")
     reader, node = entry.reader, entry.fields.get("permissions")
     repos = entry.texts("repos", matching(r"[\w-]+/(?!\.\.?$)[\w.-]+", "a repository, OWNER/NAME"))

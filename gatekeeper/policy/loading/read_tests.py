@@ -1,4 +1,4 @@
-"""The entries under `tests:`, and requests as people write them."""
+"""Reads the entries under `tests:`, and requests as people write them."""
 
 import re
 from string import punctuation
@@ -22,7 +22,7 @@ _WEBSOCKET = {"ws": "http", "wss": "https"}
 
 
 def parse_request(text: str) -> Request:
-    """`[METHOD] URL [ACTION...]`. https is the default, and wss:// is a WebSocket."""
+    """Parses `[METHOD] URL [ACTION...]`. https is the default, and wss:// is a WebSocket."""
     words = text.split()
     # A host such as localhost looks like a method, but no action looks like a URL.
     bare = len(words) > 1 and not {*words[0]} & {*"./:"} and not _is_action(words[1])
@@ -59,7 +59,7 @@ def _parse_head(words: list[str]) -> Request:
             raise Invalid("tcp:// has no methods or paths", f"Write tcp://{authority}.")
         return Request(scheme, host, port)
     method = parse_method(words[0]) if len(words) == 2 else "GET"
-    query = quote(match[4], punctuation, errors="replace").encode()  # as a client would send it
+    query = quote(match[4], punctuation, errors="replace").encode()  # A client would encode it.
     return Request(scheme, host, port, method, path or "/", written in _WEBSOCKET, query=query)
 
 

@@ -1,11 +1,11 @@
-"""Typed values out of one file's tree. A bad one is noted and reading goes on."""
+"""Reads typed values from one file's YAML tree. A bad value is recorded, and reading goes on."""
 
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from gatekeeper.policy.errors import Invalid, PolicyError, Problem, did_you_mean
 from gatekeeper.policy.loading.document import Node
-from gatekeeper.policy.loading.params import REFERENCE, Unset, substitute
+from gatekeeper.policy.loading.params import Unset, referenced_params, substitute
 
 MAX_PROBLEMS = 100
 
@@ -17,10 +17,13 @@ _DASH_FIX = "Put a space after a list's dash."
 class Reader:
     def __init__(self, name: str, folder: Path | None, problems: list[Problem]) -> None:
         self.name = name
-        self.folder = folder  # None for a policy that is not a file
+        self.folder = folder  # This is None for a policy that is not a file.
         self.problems = problems
         self.params: dict[str, str | None] = {}
-        self.untrusted: frozenset[str] = frozenset()  # the params that the operator did not set
+        self.untrusted: frozenset[str] = frozenset()  # The operator did not set these params.
+        self.used_params: set[str] = set()
+        # These settings do nothing, which `policy check` reports. They do not stop the loading.
+        self.ignored: list[Problem] = []
         self.failures = 0
 
     def where(self, node: Node) -> str:
@@ -31,6 +34,9 @@ class Reader:
         self.problems.append(Problem(self.where(node), cause, fix))
         if len(self.problems) >= MAX_PROBLEMS:
             raise PolicyError([Problem(self.name, f"stopped after {MAX_PROBLEMS} problems")])
+
+    def no_effect(self, node: Node, cause: str, fix: str) -> None:
+        self.ignored.append(Problem(self.where(node), cause, fix))
 
     def mapping(
         self, node: Node, what: str, keys: Collection[str], hints: Mapping[str, str] = {}
@@ -52,7 +58,7 @@ class Reader:
 
     @staticmethod
     def items(node: Node | None) -> list[Node]:
-        """A list's items. One value stands for a list of one."""
+        """Returns a list's items. A single value counts as a list of one."""
         if node is None or node.value is None:
             return []
         return node.value if isinstance(node.value, list) else [node]
@@ -60,7 +66,7 @@ class Reader:
     def value[T](
         self, node: Node | None, parse: Callable[[str], T], in_host: bool = False
     ) -> T | None:
-        """A scalar with its params filled in, parsed. None if it is absent or bad."""
+        """Fills in a scalar's params and parses it. Returns None if it is absent or bad."""
         if node is None:
             return None
         text = node.value
@@ -76,7 +82,10 @@ class Reader:
             return None
         try:
             text = text.strip()
-            return parse(substitute(text, self.params, in_host) if "${" in text else text)
+            if "${" in text:
+                self.used_params.update(referenced_params(text))
+                text = substitute(text, self.params, in_host)
+            return parse(text)
         except Invalid as error:
             self.problem(node, error.cause, error.fix)
         except Unset:
@@ -91,7 +100,7 @@ class Reader:
         return [got for item in items if (got := self.value(item, parse, in_host)) is not None]
 
     def _mistyped(self, node: Node, dash: bool) -> bool:
-        """Notes punctuation that was meant for YAML, and became part of the text."""
+        """Reports punctuation that was meant as YAML syntax, but became part of the text."""
         text = node.value
         if not node.plain or not isinstance(text, str):
             return False
@@ -107,7 +116,7 @@ class Reader:
     def limit[T](
         self, fields: dict[str, Node], key: str, parse: Callable[[str], T]
     ) -> list[T] | None:
-        """A list that narrows something. Empty, it could be taken for "none" or for "any"."""
+        """Reads a list that narrows a rule. An empty one is an error: it could mean none or all."""
         node = fields.get(key)
         if node is None:
             return None
@@ -118,8 +127,7 @@ class Reader:
 
     def is_trusted(self, node: Node | None) -> bool:
         texts = (item.value for item in self.items(node) if isinstance(item.value, str))
-        names = (name.partition(".")[0] for text in texts for name in REFERENCE.findall(text))
-        return self.untrusted.isdisjoint(names)
+        return all(self.untrusted.isdisjoint(referenced_params(text)) for text in texts)
 
     def require_trusted(self, fields: dict[str, Node], *keys: str) -> bool:
         tainted = [key for key in keys if not self.is_trusted(fields.get(key))]

@@ -1,4 +1,4 @@
-"""A JSON Schema of the policy file, for editors. The loader has the last word."""
+"""Describes the policy file as a JSON Schema, for editors. The loader checks more than this."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def _about(description: str, schema: Schema = _TEXT) -> Schema:
 
 
 def _several(item: Schema, may_be_empty: bool = True) -> Schema:
-    """One value stands for a list of one."""
+    """Accepts a list, or a single value in place of a list of one."""
     if may_be_empty:
         return {"anyOf": [{"type": "array", "items": item}, item, {"type": "null"}]}
     return {"anyOf": [{"type": "array", "items": item, "minItems": 1}, item]}
@@ -34,7 +34,7 @@ def _mapping(properties: Schema, *required: str) -> Schema:
 
 
 def _closed(keys: list[str], *required: str) -> Schema:
-    """A mapping of these keys, whatever their values."""
+    """Accepts a mapping that has only these keys, whatever their values are."""
     return _mapping(dict.fromkeys(keys, True), *required)
 
 
