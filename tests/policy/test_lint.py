@@ -70,7 +70,7 @@ def test_a_sound_policy_has_no_findings(text):
         ("deny: {host: a.test, methods: DELTE}", "unknown-method"),
         ("{allow: 'a.test:444', secrets: {K: {from: api, hosts: a.test}}}", "secret-unreachable"),
         (
-            "{allow: a.test, deny: .test, secrets: {K: {from: api, hosts: a.test}}}",
+            "{allow: .a.test, deny: a.test, secrets: {K: {from: api, hosts: a.test}}}",
             "secret-unreachable",
         ),
         (
