@@ -13,7 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from gatekeeper.audit.metrics import BUCKETS_MS, Figures, Series
+from gatekeeper.audit.metrics import BUCKETS_MS, MetricsSnapshot, Series
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -29,12 +29,12 @@ _COUNTERS: dict[str, tuple[str, str, list[str]]] = {
 _BOUNDS = [*(str(bound / 1000) for bound in BUCKETS_MS), "+Inf"]
 
 
-def render(workers: Sequence[Figures]) -> bytes:
+def render(workers: Sequence[MetricsSnapshot]) -> bytes:
     return generate_latest(_Sum(workers))
 
 
 class _Sum(Collector):
-    def __init__(self, workers: Sequence[Figures]) -> None:
+    def __init__(self, workers: Sequence[MetricsSnapshot]) -> None:
         self._running = [worker for worker in workers if worker.running]
         self._totals: defaultdict[str, defaultdict[Series, float]] = defaultdict(
             lambda: defaultdict(float)

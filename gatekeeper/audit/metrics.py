@@ -15,7 +15,7 @@ SECRET_NAMES = 500  # further names share one label
 Series = tuple[str, ...]
 
 
-class Figures(msgspec.Struct):
+class MetricsSnapshot(msgspec.Struct):
     counters: dict[Series, float]
     connections: int
     audit_healthy: bool
@@ -84,11 +84,7 @@ class Metrics:
         self._reload_ok = ok
         self._policy = digest
 
-    def adopt(self, counters: dict[Series, float]) -> None:
-        for series, value in counters.items():
-            self._counters[series] += value
-
-    def figures(self, audit_healthy: bool) -> Figures:
+    def snapshot(self, audit_healthy: bool) -> MetricsSnapshot:
         counters = self._counters.copy()
         for (protocol, verdict, reason), tally in self._tallies.items():
             counters["decisions", protocol, verdict, reason] += tally.events
@@ -98,7 +94,7 @@ class Metrics:
                 counters["seconds", protocol] += tally.duration_ms / 1000
                 for index, events in enumerate(tally.buckets):
                     counters["bucket", protocol, str(index)] += events
-        return Figures(
+        return MetricsSnapshot(
             dict(counters),
             self.connections,
             audit_healthy,

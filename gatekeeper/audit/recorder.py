@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.log_writer import LogWriter
-from gatekeeper.audit.metrics import Figures, Metrics
+from gatekeeper.audit.metrics import Metrics, MetricsSnapshot
 from gatekeeper.audit.privacy import PathFilter
 from gatekeeper.limits import Limits
 
@@ -21,7 +21,6 @@ class Recorder:
     ) -> None:
         self.healthy = True
         self.metrics = Metrics()
-        self.on_close: list[Callable[[], None]] = []
         self._omit_paths = omit_paths
         self._log = LogWriter(log_file, limits, self.metrics.summed, self._set_healthy)
         self._subscribers: tuple[Subscriber, ...] = (self.metrics.count,)
@@ -44,18 +43,15 @@ class Recorder:
     def unsubscribe(self, subscriber: Subscriber) -> None:
         self._subscribers = tuple(each for each in self._subscribers if each != subscriber)
 
-    def figures(self) -> Figures:
-        return self.metrics.figures(self.healthy)
+    def snapshot(self) -> MetricsSnapshot:
+        return self.metrics.snapshot(self.healthy)
 
     def reopen(self) -> None:
         self._log.reopen()
 
     def close(self) -> int:
         """Write out what is left, and return how many lines could not be written."""
-        lost = self._log.close()
-        for callback in self.on_close:
-            callback()
-        return lost
+        return self._log.close()
 
     def _set_healthy(self, healthy: bool) -> None:
         self.healthy = healthy

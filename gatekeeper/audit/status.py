@@ -2,33 +2,33 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http import HTTPStatus
 
 import h11
 
 from gatekeeper.audit import exposition
-from gatekeeper.audit.recorder import Recorder
-from gatekeeper.audit.share import Share
+from gatekeeper.audit.metrics import MetricsSnapshot
 from gatekeeper.limits import KIB
 
 CONNECTIONS = 64
 DEADLINE_SECONDS = 10.0
 HEAD_BYTES = 16 * KIB
 
+type GetSnapshots = Callable[[], Awaitable[list[MetricsSnapshot]]]
+
 
 async def serve_status(
-    sock: socket.socket, recorder: Recorder, ready: Callable[[], bool], share: Share | None
+    sock: socket.socket, is_ready: Callable[[], bool], snapshots: GetSnapshots
 ) -> asyncio.Server:
-    status = _Status(recorder, ready, share)
-    return await asyncio.start_server(status.serve, sock=sock, limit=HEAD_BYTES)
+    pages = _StatusPages(is_ready, snapshots)
+    return await asyncio.start_server(pages.serve, sock=sock, limit=HEAD_BYTES)
 
 
-class _Status:
-    def __init__(self, recorder: Recorder, ready: Callable[[], bool], share: Share | None) -> None:
-        self._ready = ready
-        self._figures = share.figures if share else lambda: [recorder.figures()]
+class _StatusPages:
+    def __init__(self, is_ready: Callable[[], bool], snapshots: GetSnapshots) -> None:
+        self._is_ready, self._snapshots = is_ready, snapshots
         self._clients: list[asyncio.StreamWriter] = []
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -61,19 +61,20 @@ class _Status:
             return b""
         if request.method not in (b"GET", b"HEAD"):
             return _response(http, 405, b"use GET\n")
-        status, body = self._page(request.target.partition(b"?")[0])
+        status, body = await self._page(request.target.partition(b"?")[0])
         return _response(http, status, body, head_only=request.method == b"HEAD")
 
-    def _page(self, path: bytes) -> tuple[int, bytes]:
+    async def _page(self, path: bytes) -> tuple[int, bytes]:
         if path == b"/metrics":
-            return 200, exposition.render(self._figures())
+            return 200, exposition.render(await self._snapshots())
         if path == b"/healthz":
             return 200, b"ok\n"
         if path != b"/readyz":
             return 404, b"try /metrics, /healthz or /readyz\n"
-        if not self._ready():
+        if not self._is_ready():
             return 503, b"starting or shutting down\n"
-        if not all(worker.audit_healthy for worker in self._figures() if worker.running):
+        workers = await self._snapshots()
+        if not all(worker.audit_healthy for worker in workers if worker.running):
             return 503, b"the audit log cannot be written\n"
         return 200, b"ready\n"
 

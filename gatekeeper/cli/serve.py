@@ -11,7 +11,7 @@ import typer
 
 from gatekeeper.cli.gate_options import DEFAULT_LISTEN, Advertise, GateOptions, Role, address
 from gatekeeper.cli.gateway_options import GatewayOptions
-from gatekeeper.cli.options import Texts, bad_input, grouped, option, refuse_unused, refusing
+from gatekeeper.cli.options import Exit, Texts, bad_input, grouped, option, refuse_unused, refusing
 from gatekeeper.cli.policy_options import PolicyOptions
 from gatekeeper.policy import PolicyError
 
@@ -87,13 +87,15 @@ def serve(
         if gateway:
             from gatekeeper.server.gateway import serve_gateway
 
-            serve_gateway(settings, gateway, addresses, workers)
-            return
-        serve(
-            settings,
-            rules.read,
-            addresses,
-            workers=workers,
-            export_dir=export_dir,
-            advertise=advertise,
-        )
+            clean = serve_gateway(settings, gateway, addresses, workers)
+        else:
+            clean = serve(
+                settings,
+                rules.read,
+                addresses,
+                workers=workers,
+                export_dir=export_dir,
+                advertise=advertise,
+            )
+    if not clean:  # The audit log may lack events, and the gate has said why.
+        raise typer.Exit(Exit.INCONCLUSIVE)

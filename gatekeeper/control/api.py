@@ -40,29 +40,34 @@ def _routes(registry: Registry, settle: Settle, say: Callable[[str], None]) -> A
     router = APIRouter(prefix="/v1", responses=_failures(401, 422, 503))
     one = "/sandboxes/{name}"
 
+    async def confirm(revision: int, name: str, outcome: str | None) -> None:
+        try:
+            await settle(revision)
+        except Rejected as error:
+            say(f"sandbox {name}: {error}")
+            raise
+        if outcome:
+            say(f"sandbox {name} {outcome}")
+
     @router.put(one, response_model=Grant, responses={201: {"model": Grant}} | _failures(409))
     async def create(name: str, call: Create) -> Response:
         """Registers a sandbox (201). Repeating the call returns the same one (200)."""
         revision, grant, new = await to_thread(registry.create, name, call)
-        if new:
-            say(f"sandbox {name} created, with the policy {grant.policy}")
-        await settle(revision)
+        await confirm(revision, name, f"created, with the policy {grant.policy}" if new else None)
         return _json(grant, 201 if new else 200)
 
     @router.patch(one, response_model=Grant, responses=_failures(404))
     async def update(name: str, call: Update, uid: Uid = None) -> Response:
         """Changes a sandbox, and ends what it no longer allows. Token and placeholders stay."""
         revision, grant = await to_thread(registry.update, name, uid, call)
-        say(f"sandbox {name} updated, with the policy {grant.policy}")
-        await settle(revision)
+        await confirm(revision, name, f"updated, with the policy {grant.policy}")
         return _json(grant)
 
     @router.delete(one, response_model=Sandbox, responses=_failures(404))
     async def revoke(name: str, uid: Uid = None) -> Response:
         """Ends a sandbox and its connections."""
         revision, sandbox = await to_thread(registry.revoke, name, uid)
-        say(f"sandbox {name} revoked")
-        await settle(revision)
+        await confirm(revision, name, "revoked")
         return _json(sandbox)
 
     @router.get(one, response_model=Sandbox, responses=_failures(404))

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import cast
 from weakref import WeakValueDictionary
 
-from gatekeeper.control.records import Rejected, Shelf, Template, Terms
+from gatekeeper.control.records import PolicySet, Rejected, Template, Terms
 from gatekeeper.policy import Policy, PolicyError, Problem, Rule, Secret, load, loads
 from gatekeeper.policy.actions import Protocol
 from gatekeeper.policy.errors import did_you_mean
@@ -52,7 +52,7 @@ def _unset(names: Iterable[str]) -> Mapping[str, str]:
     return cast(Mapping[str, str], dict.fromkeys(names))
 
 
-class Named:
+class CatalogEntry:
     """One named policy, and the policies that have been made of it."""
 
     def __init__(self, template: Template) -> None:
@@ -189,18 +189,18 @@ def _section(key: str, rules: tuple[str, ...]) -> str:
 
 class Catalog:
     def __init__(self) -> None:
-        self.named: dict[str, Named] = {}
+        self.named: dict[str, CatalogEntry] = {}
 
-    def restock(self, shelf: Shelf) -> set[str]:
+    def replace_all(self, policies: PolicySet) -> set[str]:
         """Returns the names whose policies have changed, come or gone."""
         before, now = self.named, {}
-        for name, template in shelf.templates.items():
+        for name, template in policies.templates.items():
             same = name in before and before[name].template == template
-            now[name] = before[name] if same else Named(template)
+            now[name] = before[name] if same else CatalogEntry(template)
         self.named = now
         return {name for name in (*before, *now) if before.get(name) is not now.get(name)}
 
-    def find(self, name: str) -> Named:
+    def find(self, name: str) -> CatalogEntry:
         named = self.named
         if name not in named:
             raise Rejected(f"there is no policy {name!r}. {did_you_mean(name, named)}".strip())

@@ -1,4 +1,4 @@
-"""One worker's copy of the sandboxes. It identifies clients from memory, and obeys the news."""
+"""One worker's copy of the sandboxes. It identifies clients from memory, and obeys the delta."""
 
 import asyncio
 import heapq
@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from gatekeeper.control.catalog import Catalog
-from gatekeeper.control.meters import Ledger, SharedMeter
+from gatekeeper.control.meters import QuotaTable, SharedMeter
 from gatekeeper.control.records import Record, Rejected, StateDelta, token_hash
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Policy, loads
@@ -40,10 +40,10 @@ class Fleet:
         placeholder_key: bytes,
         grace: float,
         say: Callable[[str], None],
-        ledger: Ledger,
+        quota_table: QuotaTable,
         worker: int,
     ) -> None:
-        self._ledger, self._worker = ledger, worker
+        self._quota_table, self._worker = quota_table, worker
         self._gate, self._key, self._grace, self._say = gate, placeholder_key, grace, say
         self._catalog = Catalog()
         self._members: dict[str, _Member] = {}
@@ -52,7 +52,7 @@ class Fleet:
         self._expiries: list[tuple[float, str]] = []  # a heap
         self._due: set[_Member] = set()  # stale, with connections open
         self._rested = time.monotonic()
-        self.heard = -math.inf
+        self.read_at = -math.inf
 
     def by_address(self, client_ip: str) -> Sandbox | None:
         return self._admit(self._by_source.get(client_ip.removeprefix("::ffff:").partition("%")[0]))
@@ -86,23 +86,28 @@ class Fleet:
             self._say(f"sandbox {record.name} is refused everything: {error}")
             return _CLOSED
 
-    def obey(self, news: StateDelta) -> None:
-        ended = news.ended
-        if news.whole:
+    def apply(self, delta: StateDelta) -> None:
+        ended = delta.ended
+        if delta.is_snapshot:
             ended = dict.fromkeys(
-                self._members.keys() - {r.uid for r in news.records}, Reason.REVOKED
+                self._members.keys() - {r.uid for r in delta.records}, Reason.REVOKED
             )
         self._end(ended)
-        reloaded = self._catalog.restock(news.shelf) if news.shelf is not None else ()
-        updated = [member for member in map(self._put, news.records) if member and member.sandbox]
+        reloaded = self._catalog.replace_all(delta.policies) if delta.policies is not None else ()
+        updated = [member for member in map(self._put, delta.records) if member and member.sandbox]
         if updated:
             self._gate.review(*map(self._refresh, updated))
         if reloaded:
             self._outdate(reloaded)
             self._gate.vault.keep(named.sample for named in self._catalog.named.values())
-        if news.heard is not None:
-            self.heard = news.heard
+        if delta.read_at is not None:
+            self.read_at = delta.read_at
         self.tick()
+
+    async def caught_up(self) -> None:
+        """Return once every connected sandbox is under the latest version of its policy."""
+        while self._due:
+            await asyncio.sleep(0)
 
     def _put(self, record: Record) -> _Member | None:
         """Returns the member, unless nothing about it is new."""
@@ -113,7 +118,7 @@ class Fleet:
             self._end({uid: Reason.REVOKED})
             member = None
         if member is None:
-            meter = SharedMeter(self._ledger, self._worker, record.row, uid, record.spec.quota)
+            meter = SharedMeter(self._quota_table, self._worker, record.row, uid, record.spec.quota)
             member = self._members[uid] = self._by_token[record.token_hash] = _Member(record, meter)
             self._by_source.update(dict.fromkeys(record.spec.sources, member))
         member.record, member.stale = record, True
@@ -181,7 +186,7 @@ class Fleet:
         if time.monotonic() > self._rested + REST_SECONDS:
             self._rest()
         gate = self._gate
-        if time.monotonic() - self.heard <= self._grace:
+        if time.monotonic() - self.read_at <= self._grace:
             gate.unavailable = None
         elif gate.unavailable is None:
             gate.unavailable = Reason.STORE_UNAVAILABLE

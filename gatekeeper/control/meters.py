@@ -24,7 +24,7 @@ def _owner(uid: str) -> bytes:
     return uid.encode().ljust(_UID_BYTES)
 
 
-class Ledger:
+class QuotaTable:
     """Made before the processes are forked."""
 
     def __init__(self, workers: int) -> None:
@@ -33,11 +33,11 @@ class Ledger:
         self.width = _COUNTS + self.counts.size
 
 
-class Rows:
+class RowAllocator:
     """The control process's side. Its successor finds the rows as they were."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._file, self._width = ledger.file, ledger.width
+    def __init__(self, quota_table: QuotaTable) -> None:
+        self._file, self._width = quota_table.file, quota_table.width
         data = os.pread(self._file, os.fstat(self._file).st_size, 0)
         starts = range(0, len(data), self._width)
         self._taken = {data[at : at + _UID_BYTES].decode().rstrip(): at for at in starts}
@@ -69,11 +69,13 @@ class Rows:
 class SharedMeter:
     """One worker's view of a row. `quota` may be replaced, and the counts carry on."""
 
-    __slots__ = ("_at", "_lane", "_ledger", "_open", "_uid", "quota")
+    __slots__ = ("_at", "_lane", "_open", "_quota_table", "_uid", "quota")
 
-    def __init__(self, ledger: Ledger, worker: int, row: int, uid: str, quota: Quota) -> None:
+    def __init__(
+        self, quota_table: QuotaTable, worker: int, row: int, uid: str, quota: Quota
+    ) -> None:
         self.quota = quota
-        self._ledger, self._at, self._uid = ledger, row, uid
+        self._quota_table, self._at, self._uid = quota_table, row, uid
         self._lane = _COUNTS + worker * _COUNT.size
         self._open = 0
         self._set_open(0)  # the connections of a worker before us have died with it
@@ -82,7 +84,7 @@ class SharedMeter:
         limit = self.quota.connections
         try:
             row = self._lock()
-            used = sum(self._ledger.counts.unpack_from(row, _COUNTS)) if row else 0
+            used = sum(self._quota_table.counts.unpack_from(row, _COUNTS)) if row else 0
             if not row or (limit is not None and used >= limit):
                 raise Exceeded("connections", 1)
             self._open += 1
@@ -129,13 +131,13 @@ class SharedMeter:
 
     def _lock(self) -> bytes | None:
         """The row, unless the sandbox has ended and it is another's by now."""
-        ledger = self._ledger
-        fcntl.lockf(ledger.file, fcntl.LOCK_EX, 1, self._at)
-        row = os.pread(ledger.file, ledger.width, self._at)
+        quota_table = self._quota_table
+        fcntl.lockf(quota_table.file, fcntl.LOCK_EX, 1, self._at)
+        row = os.pread(quota_table.file, quota_table.width, self._at)
         return row if row.startswith(_owner(self._uid)) else None
 
     def _write(self, offset: int, data: bytes) -> None:
-        os.pwrite(self._ledger.file, data, self._at + offset)
+        os.pwrite(self._quota_table.file, data, self._at + offset)
 
     def _unlock(self) -> None:
-        fcntl.lockf(self._ledger.file, fcntl.LOCK_UN, 1, self._at)
+        fcntl.lockf(self._quota_table.file, fcntl.LOCK_UN, 1, self._at)

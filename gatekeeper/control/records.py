@@ -1,4 +1,4 @@
-"""A sandbox as it is stored, and the news that keeps a worker's copy current."""
+"""A sandbox as it is stored, and the delta that keeps a worker's copy current."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -61,7 +61,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     expires: float
     spec: Spec
     values: dict[str, bytes]
-    row: int = 0  # in this replica's ledger of quotas; not stored
+    row: int = 0  # in this replica's quota_table of quotas; not stored
 
 
 class Template(msgspec.Struct, frozen=True):
@@ -77,18 +77,18 @@ class Template(msgspec.Struct, frozen=True):
         return self.texts[str(path)]
 
 
-class Shelf(msgspec.Struct, frozen=True):
+class PolicySet(msgspec.Struct, frozen=True):
     templates: dict[str, Template] = {}
     digest: str = ""
-    sound: bool = True  # no file has a problem
+    all_loaded: bool = True  # no file has a problem
 
 
 class StateDelta(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What has changed. None is for what has not."""
 
-    heard: float | None = None  # by the monotonic clock, the store held no more than this
-    whole: bool = False  # `records` is all of them
+    read_at: float | None = None  # by the monotonic clock, the store held no more than this
+    is_snapshot: bool = False  # `records` is all of them
     records: list[Record] = []
     ended: dict[str, Reason] = {}  # reasons, by uid
-    shelf: Shelf | None = None
+    policies: PolicySet | None = None
     protected: list[Address] | None = None

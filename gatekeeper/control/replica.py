@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from gatekeeper.control.feed import Hub
+from gatekeeper.control.deltas import DeltaPublisher
 from gatekeeper.control.guard import Guard
 from gatekeeper.control.records import StoreError
 from gatekeeper.control.store import REMEMBER_SECONDS, RUNNING_SECONDS, Peer, Store
@@ -33,15 +33,16 @@ class Replica:
     def __init__(
         self,
         store: Store,
-        hub: Hub,
+        publisher: DeltaPublisher,
         guard: Guard,
         trusted: Callable[[], list[str]],
         say: Callable[[str], None],
     ) -> None:
-        self._store, self._hub, self._guard = store, hub, guard
+        self._store, self._publisher, self._guard = store, publisher, guard
         self._trusted, self._say = trusted, say
         self._id = secrets.token_hex(8)
-        self._revision = 0
+        self._revision = 0  # This replica has read the store up to here.
+        self._confirmed = 0  # Its workers have applied the changes up to here.
         self._read_at = -math.inf  # by the wall clock, which also counts a suspend
         self._lost = False
         # Each with the time by our own clock at which it last reported.
@@ -83,9 +84,9 @@ class Replica:
             async with asyncio.timeout(SETTLE_SECONDS):
                 while self._revision < revision or self._awaits_peer(revision):
                     await self._polled.wait()
+                await self._publisher.confirmed()
         except TimeoutError:
             raise StoreError("the change is stored, but not yet in force everywhere") from None
-        await self._hub.obeyed()
 
     def _awaits_peer(self, revision: int) -> bool:
         recently = time.monotonic() - SILENT_SECONDS
@@ -109,12 +110,12 @@ class Replica:
         # After a gap, the endings that we missed may be gone, or the database be another.
         afresh = self._lost or abs(time.time() - self._read_at) > REMEMBER_SECONDS / 10
         began = time.time()
-        revision, news, peers = await self._call(
+        revision, delta, peers = await self._call(
             self._store.since, None if afresh else self._revision
         )
-        self._note([peer for peer in peers if peer.id != self._id], news.whole)
-        news.protected = self._guard.changes(self._store.database.addresses, peers)
-        self._hub.publish(news)
+        self._note([peer for peer in peers if peer.id != self._id], delta.is_snapshot)
+        delta.protected = self._guard.changes(self._store.database.addresses, peers)
+        self._publisher.publish(delta)
         if revision != self._revision:
             self._advanced.set()
         if self._lost:
@@ -141,7 +142,8 @@ class Replica:
             await self._advanced.wait()
             self._advanced.clear()
             revision = self._revision
-            await self._hub.obeyed()
+            await self._publisher.confirmed()
+            self._confirmed = revision
             if self._peers:
                 await self._call(self._store.database.announce, f"{self._id} {revision}")
 
@@ -164,10 +166,8 @@ class Replica:
 
     async def _report(self) -> None:
         while True:
-            revision = self._revision
-            await self._hub.obeyed()
             with suppress(StoreError):
-                await self._call(self._store.report, self._describe(revision))
+                await self._call(self._store.report, self._describe(self._confirmed))
             await asyncio.sleep(BEAT_SECONDS)
 
     async def _tidy(self) -> None:

@@ -143,7 +143,7 @@ class Store:
 
     def since(self, revision: int | None) -> tuple[int, StateDelta, list[Peer]]:
         """The present revision, what has changed up to it at least, and the replicas."""
-        news = StateDelta(heard=time.monotonic())
+        delta = StateDelta(read_at=time.monotonic())
         with self.database.connect(quick=True) as connection:
             state = connection.execute(_STATE).all()
             if state[0].key_check != self._key_check:
@@ -151,15 +151,15 @@ class Store:
             present = state[0].head
             if present != revision:
                 # A revision that has gone down is a database restored from a backup.
-                news.whole = revision is None or present < revision
-                since = {"since": -1 if news.whole else revision}
+                delta.is_snapshot = revision is None or present < revision
+                since = {"since": -1 if delta.is_snapshot else revision}
                 rows = connection.execute(_CHANGED, since).all()
-                if not news.whole:
-                    news.ended = {
+                if not delta.is_snapshot:
+                    delta.ended = {
                         r.uid: Reason(r.reason) for r in connection.execute(_ENDED, since)
                     }
-                news.records = [_record(r, self.key) for r in rows if r.uid not in news.ended]
-        return present, news, [_peer(row) for row in state if row.id is not None]
+                delta.records = [_record(r, self.key) for r in rows if r.uid not in delta.ended]
+        return present, delta, [_peer(row) for row in state if row.id is not None]
 
     def tidy(self) -> None:
         long_ago = time.time() - REMEMBER_SECONDS

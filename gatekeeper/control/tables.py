@@ -33,7 +33,7 @@ sources = Table(
     Column("uid", Text, nullable=False, index=True),
 )
 
-# Sandboxes that have been deleted, for as long as a replica may not have heard.
+# Sandboxes that have been deleted, for as long as a replica may not have read_at.
 endings = Table(
     "endings",
     metadata,

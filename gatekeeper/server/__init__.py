@@ -8,5 +8,5 @@ settings   how a gate is set up; `plan` is what a gateway settles before it fork
 listeners  binds every socket first
 tuning     the process's own limits
 watch      reloads a policy, once `writers` (over `inotify`) says that its files are whole
-shelf      a gateway's folder of policies
+policies      a gateway's folder of policies
 """

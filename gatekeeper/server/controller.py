@@ -1,26 +1,23 @@
-"""A gateway's control process. It alone speaks to the store, reads the policies and has the API."""
+"""A gateway's control process. It alone speaks to the store, and it serves the API."""
 
 import asyncio
 import gc
 import signal
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
-from multiprocessing.connection import Connection
 from socket import socket
 
 import uvicorn
-from msgspec.structs import replace
 
 from gatekeeper.console import say
 from gatekeeper.control.api import application
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.database import Database
-from gatekeeper.control.feed import Hub
+from gatekeeper.control.deltas import DeltaPublisher
 from gatekeeper.control.grants import Grants
 from gatekeeper.control.guard import Guard
 from gatekeeper.control.keys import StoreKey
-from gatekeeper.control.meters import Rows
+from gatekeeper.control.meters import RowAllocator
 from gatekeeper.control.records import StateDelta, StoreError
 from gatekeeper.control.registry import Registry
 from gatekeeper.control.replica import Replica
@@ -28,59 +25,55 @@ from gatekeeper.control.store import Store
 from gatekeeper.net.ca import fingerprint
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
-from gatekeeper.policy import PolicyError
 from gatekeeper.proxy.gate import report
-from gatekeeper.server.jobs import Order, take_orders
+from gatekeeper.server.children import connect_to_supervisor
+from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.listeners import BACKLOG
-from gatekeeper.server.plan import Plan
-from gatekeeper.server.policy_files import LoadedFolder, read_folder
+from gatekeeper.server.messages import Started
 from gatekeeper.server.settings import StartError
-from gatekeeper.server.single import Signals
+from gatekeeper.server.signals import StopSignals
 from gatekeeper.server.tuning import collect_garbage
-from gatekeeper.server.watch import PolicyWatcher, follow
 
 _SQLITE_FILE = "gateway.db"
 _LAST_CALLS_SECONDS = 2
 
 
 class Controller:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._hub, self._catalog = Hub(Rows(plan.ledger)), Catalog()
-        self._ca = Follower(plan.settings.state, plan.keys.authority, say)
-        self._hangup = asyncio.Event()
-        try:
-            # Afresh: after a restart of this process, the first reading could be long out of date.
-            self._watch = PolicyWatcher[LoadedFolder](partial(read_folder, plan.gateway.policies))
-        except PolicyError as error:
-            raise StartError(str(error)) from None
-        self._publish_policies()
-        self._say_problems()
+    def __init__(self, context: GatewayContext) -> None:
+        self._context = context
+        self._catalog = Catalog()
+        self._ca = Follower(context.settings.state, context.keys.authority, say)
+        self._on_order(context.state.snapshot())
 
-    async def run(self, sockets: list[socket], pipe: Connection) -> None:
-        plan, signals = self._plan, Signals(signal.SIGTERM)
-        guard = Guard(plan.listeners, plan.gateway.protect, Resolver(plan.settings.resolver))
+    def _on_order(self, delta: StateDelta) -> None:
+        if delta.policies is not None:
+            self._catalog.replace_all(delta.policies)
+
+    async def run(self, api_sockets: list[socket], supervisor: socket) -> None:
+        context, signals = self._context, StopSignals(signal.SIGTERM)
+        channel = connect_to_supervisor(supervisor, self._on_order, signals)
+        publisher = DeltaPublisher(channel.call, RowAllocator(context.quota_table))
+        guard = Guard(
+            context.listeners, context.gateway.protect, Resolver(context.settings.resolver)
+        )
         try:
-            database = Database(plan.gateway.store or plan.settings.state / _SQLITE_FILE)
+            database = Database(context.gateway.store or context.settings.state / _SQLITE_FILE)
             database.migrate()
             guard.note_store(database.addresses)
             await guard.resolve()
-            store = Store(database, StoreKey(plan.store_key), plan.keys.placeholders)
-            replica = Replica(store, self._hub, guard, self._fingerprints, say)
+            store = Store(database, StoreKey(context.store_key), context.keys.placeholders)
+            replica = Replica(store, publisher, guard, self._fingerprints, say)
             await replica.join()
         except StoreError as error:
             raise StartError(str(error)) from None
 
-        def obey(order: Order) -> None:
-            self._hangup.set()
-
         # If one of these fails, the group ends the process, and the supervisor starts another.
         async with asyncio.TaskGroup() as group:
-            work = (replica.run(), guard.run(), self._hub.serve(plan.line), self._follow_policies())
-            tasks = [group.create_task(each) for each in (*work, collect_garbage())]
-            async with self._api(sockets, store, replica, group):
+            work = (replica.run(), guard.run(), collect_garbage())
+            tasks = [group.create_task(each) for each in work]
+            async with self._api(api_sockets, store, replica, group):
                 gc.freeze()
-                take_orders(pipe, signals, obey)
+                channel.send(Started())
                 await signals.stop.wait()
             for task in tasks:
                 task.cancel()
@@ -94,15 +87,17 @@ class Controller:
     async def _api(
         self, sockets: list[socket], store: Store, replica: Replica, group: asyncio.TaskGroup
     ) -> AsyncIterator[None]:
-        plan, gateway = self._plan, self._plan.gateway
-        roots = plan.settings.upstream_ca
-        grants = Grants(store.key, plan.keys.placeholders, self._ca, roots, plan.plain, plan.tls)
+        context, gateway = self._context, self._context.gateway
+        roots = context.settings.upstream_ca
+        grants = Grants(
+            store.key, context.keys.placeholders, self._ca, roots, context.plain, context.tls
+        )
         registry = Registry(store, self._catalog, grants)
         files = gateway.tls_files if gateway.control_tls else None
         config = uvicorn.Config(
             application(registry, replica.settle, gateway.token, say, report),
             interface="asgi3",
-            http="h11",  # which bounds a request's head
+            http="h11",  # This parser bounds a request's head.
             ws="none",
             lifespan="off",
             log_config=None,
@@ -121,37 +116,8 @@ class Controller:
         server.should_exit = True
         await serving
 
-    async def _follow_policies(self) -> None:
-        async for _, problem in follow(self._watch, self._hangup):
-            if problem:
-                self._hub.publish(StateDelta(shelf=replace(self._watch.current.shelf, sound=False)))
-                say(f"policies not reloaded: {problem}")
-                continue
-            changed = self._publish_policies()
-            await self._hub.obeyed()
-            self._say_problems()
-            self._plan.keys.vault.keep(named.sample for named in self._catalog.named.values())
-            for name in sorted(changed):
-                if named := self._catalog.named.get(name):
-                    for missing in self._plan.keys.missing_secrets(named.sample):
-                        say(f"{missing}; requests that need it are refused")
-                    say(f"policy {name} reloaded")
-                else:
-                    say(f"policy {name} removed; its sandboxes are refused everything")
-
-    def _publish_policies(self) -> set[str]:
-        shelf = self._watch.current.shelf
-        self._hub.publish(StateDelta(shelf=shelf))
-        return self._catalog.restock(shelf)
-
-    def _say_problems(self) -> None:
-        for name, problem in self._watch.current.problems.items():
-            known = name in self._catalog.named
-            outcome = "not reloaded, keeping the last good one" if known else "not loaded"
-            say(f"policy {name} {outcome}: {problem}")
-
 
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they are the controller's
+        yield  # The controller handles signals itself.

@@ -1,51 +1,52 @@
-"""Starts a gateway: a control process, and workers that follow it."""
+"""Starts a gateway: a supervisor that reads the policies, a control process, and workers."""
 
 import asyncio
-import math
 import ssl
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from multiprocessing.connection import Connection
 from socket import socket
+from typing import Any
 
-from gatekeeper.audit.share import Share
+import msgspec
+
 from gatekeeper.console import say
-from gatekeeper.control import feed
-from gatekeeper.control.catalog import Named
-from gatekeeper.control.fleet import Fleet
-from gatekeeper.control.meters import Ledger
+from gatekeeper.control.catalog import Catalog
+from gatekeeper.control.deltas import ReplicaState
+from gatekeeper.control.meters import QuotaTable
 from gatekeeper.control.records import StateDelta
 from gatekeeper.environment import ExportError, GateAddress
-from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.net.tls import OwnCertificate
-from gatekeeper.policy import Policy, format_authority
+from gatekeeper.policy import format_authority
 from gatekeeper.proxy import mitm
-from gatekeeper.proxy.gate import Gate, report
-from gatekeeper.server.jobs import Job, Order, worker_jobs
+from gatekeeper.server.children import ChildSpec
+from gatekeeper.server.context import GatewayContext
+from gatekeeper.server.gateway_worker import GatewayWorker
 from gatekeeper.server.listeners import Listeners, address_of, bind
-from gatekeeper.server.plan import Plan
-from gatekeeper.server.policy_files import read_folder
+from gatekeeper.server.messages import ReopenLog
+from gatekeeper.server.policy_files import LoadedFolder, read_folder
 from gatekeeper.server.serve import announce_ready
 from gatekeeper.server.settings import Address, GatewaySettings, Settings, StartError
 from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
-from gatekeeper.server.worker import Keys, Worker
+from gatekeeper.server.watch import PolicyWatcher, follow
+from gatekeeper.server.worker import Keys
+from gatekeeper.server.worker_process import worker_specs
 from gatekeeper.state import StateError, store_key
-
-_TICK_SECONDS = 0.1
-_FIRST_NEWS_SECONDS = 5.0
 
 
 def serve_gateway(
     settings: Settings, gateway: GatewaySettings, addresses: dict[str, list[Address]], workers: int
-) -> None:
-    """Returns once it has been told to stop. Raises StartError or PolicyError."""
-    reading = read_folder(gateway.policies, None, lambda file: False)
-    if reading.problems:
-        raise StartError("\n".join(reading.problems.values()))
-    keys = Keys.open(settings)
-    samples = [Named(template).sample for template in reading.shelf.templates.values()]
+) -> bool:
+    """Serve until a signal comes, and return whether the gateway stopped without loss.
+
+    Raises StartError or PolicyError.
+    """
+    watcher = PolicyWatcher[LoadedFolder](partial(read_folder, gateway.policies))
+    if problems := watcher.current.problems:
+        raise StartError("\n".join(problems.values()))
+    keys, catalog = Keys.open(settings), Catalog()
+    catalog.replace_all(watcher.current.policies)
+    samples = [entry.sample for entry in catalog.named.values()]
     if missing := [line for policy in samples for line in keys.missing_secrets(policy)]:
         raise StartError("\n".join(dict.fromkeys(missing)))
     try:
@@ -54,38 +55,88 @@ def serve_gateway(
         raise StartError(str(error)) from None
     certificate = _certificate(gateway)
     listeners = bind(addresses | {"control": []}, workers)
-    (control,) = bind({"control": addresses["control"]}, 1)
+    api_sockets = bind({"control": addresses["control"]}, 1)[0].control
     first = listeners[0]
-    everything = replace(first, control=control.control)
-    has_api = bool(control.control)
-    plan = Plan(
+    everything = replace(first, control=api_sockets)
+    context = GatewayContext(
         settings,
         gateway,
         keys,
         key,
-        feed.Line(),
-        Ledger(workers),
+        ReplicaState(),
+        QuotaTable(workers),
         [address_of(sock) for _, sock in everything.named()],
-        plain=_reached_at(first.proxy, gateway.advertise, "--advertise") if has_api else None,
+        plain=_reached_at(first.proxy, gateway.advertise, "--advertise") if api_sockets else None,
         tls=_reached_at(first.tls, gateway.advertise_tls, "--advertise-tls"),
         certificate=certificate,
     )
-
-    async def run_control(pipe: Connection) -> None:
-        from gatekeeper.server.controller import Controller  # only this process pays for it
-
-        await Controller(plan).run(control.control, pipe)
-
-    def tend(supervisor: Supervisor, hangup: bool) -> None:
-        if hangup:
-            supervisor.tell_all(Order(hangup))
-
-    mitm.load()  # before the workers fork, so that they share it
+    mitm.load()  # The workers share what is loaded before they fork.
     tune()
-    patience = settings.limits.drain_timeout
-    jobs = worker_jobs(partial(GatewayWorker, plan), listeners, patience)
-    supervisor = Supervisor(jobs, patience, [Job("control process", run_control, control.control)])
-    supervisor.run(lambda: announce_ready(settings, keys, everything, admits=True), tend)
+    running = _Gateway(context, watcher, catalog, listeners, api_sockets)
+    on_ready = partial(announce_ready, settings, keys, everything, admits=True)
+    return running.supervisor.run(on_ready, running.follow_policies)
+
+
+class _Gateway:
+    """What the supervisor does for a gateway: it passes on changes of sandboxes and policies."""
+
+    def __init__(
+        self,
+        context: GatewayContext,
+        watcher: PolicyWatcher[LoadedFolder],
+        catalog: Catalog,
+        listeners: list[Listeners],
+        api_sockets: list[socket],
+    ) -> None:
+        async def run_controller(sock: socket) -> bool:
+            from gatekeeper.server.controller import Controller  # Only this process pays for it.
+
+            await Controller(context).run(api_sockets, sock)
+            return True
+
+        self._context, self._watcher, self._catalog = context, watcher, catalog
+        context.state.apply(StateDelta(policies=watcher.current.policies))
+        drain_timeout = context.settings.limits.drain_timeout
+        workers = worker_specs(partial(GatewayWorker, context), listeners, drain_timeout)
+        controller = ChildSpec("control process", run_controller, api_sockets)
+        self.supervisor = Supervisor(workers, drain_timeout, controller, self._publish)
+
+    def _publish(self, delta: StateDelta) -> asyncio.Future[Any]:
+        self._context.state.apply(delta)
+        return self.supervisor.order(delta, controller_too=delta.policies is not None)
+
+    async def follow_policies(self) -> None:
+        supervisor, watcher = self.supervisor, self._watcher
+        async for had_hangup, problem in follow(watcher, supervisor.hangup, supervisor.in_thread):
+            if had_hangup:
+                await supervisor.order(ReopenLog())
+            policies = watcher.current.policies
+            if problem:
+                failed = msgspec.structs.replace(policies, all_loaded=False)
+                await self._publish(StateDelta(policies=failed))
+                say(f"policies not reloaded: {problem}")
+            else:
+                await self._publish(StateDelta(policies=policies))
+                for line in await supervisor.in_thread(self._describe_reload):
+                    say(line)
+
+    def _describe_reload(self) -> list[str]:
+        keys, loaded, lines = self._context.keys, self._watcher.current, []
+        changed = self._catalog.replace_all(loaded.policies)
+        entries = self._catalog.named
+        for name, problem in loaded.problems.items():
+            outcome = "not reloaded, keeping the last good one" if name in entries else "not loaded"
+            lines.append(f"policy {name} {outcome}: {problem}")
+        # A restarted worker would inherit this process's sources.
+        keys.vault.keep(entry.sample for entry in entries.values())
+        for name in sorted(changed):
+            if name in entries:
+                missing = keys.missing_secrets(entries[name].sample)
+                lines += (f"{each}; requests that need it are refused" for each in missing)
+                lines.append(f"policy {name} reloaded")
+            else:
+                lines.append(f"policy {name} removed; its sandboxes are refused everything")
+        return lines
 
 
 def _certificate(gateway: GatewaySettings) -> OwnCertificate | None:
@@ -108,73 +159,3 @@ def _reached_at(sockets: list[socket], advertised: str | None, flag: str) -> Add
     except ExportError as error:
         raise StartError(str(error).replace("--advertise http://", f"{flag} ")) from None
     return proxy.host, proxy.port
-
-
-@dataclass(frozen=True)
-class _WhileInformed:
-    """For DNS. A replica that may have missed a revocation no longer knows whose an address is."""
-
-    fleet: Fleet
-    gate: Gate
-    has_tokens = False
-
-    def by_address(self, client_ip: str) -> Sandbox | None:
-        return None if self.gate.unavailable else self.fleet.by_address(client_ip)
-
-    def by_token(self, user: str, password: str) -> None:
-        return None
-
-
-class GatewayWorker(Worker):
-    def __init__(self, plan: Plan, number: int, listeners: Listeners) -> None:
-        super().__init__(plan.settings, plan.keys, Policy(), listeners)
-        self._plan = plan
-        key, grace = plan.keys.placeholders, plan.gateway.store_grace
-        self._fleet = Fleet(self._gate, key, grace, say, plan.ledger, number)
-        self._informed = asyncio.Event()
-
-    def _directory(self, sock: socket) -> Directory:
-        is_dns = any(sock is tcp for _, tcp in self._listeners.dns)
-        return _WhileInformed(self._fleet, self._gate) if is_dns else self._fleet
-
-    def _own_context(self) -> ssl.SSLContext:
-        plan = self._plan
-        assert plan.tls is not None
-        if plan.certificate:
-            return plan.certificate.context()
-        return self._gate.leaves.context(plan.tls[0], http2=None)
-
-    async def start(self, share: Share | None = None) -> None:
-        self._chores += [self._gate.spawn(self._follow()), self._gate.spawn(self._keep_time())]
-        # Clients wait in the listeners' queues meanwhile, rather than be taken for strangers.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._informed.wait(), _FIRST_NEWS_SECONDS)
-        await super().start(share)
-
-    async def _follow(self) -> None:
-        while True:
-            try:
-                await feed.follow(self._plan.line, self._obey)
-            except Exception as error:
-                report(error)
-                self._fleet.heard = -math.inf  # what we hold may be half of a change
-            await asyncio.sleep(_TICK_SECONDS)
-
-    async def _keep_time(self) -> None:
-        while True:
-            try:
-                self._fleet.tick()
-            except Exception as error:  # the next expiry must still be seen to
-                report(error)
-            await asyncio.sleep(_TICK_SECONDS)
-
-    def _obey(self, news: StateDelta) -> None:
-        if news.protected is not None:
-            self._gate.dialler.protect(news.protected)
-        self._fleet.obey(news)
-        if news.shelf is not None:
-            if news.whole and news.shelf.sound:
-                self.recorder.metrics.set_policy(news.shelf.digest)
-            else:
-                self.recorder.metrics.reloaded(news.shelf.sound, news.shelf.digest)
-        self._informed.set()

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from gatekeeper.control.catalog import Named, read_template
-from gatekeeper.control.records import Shelf, Template
+from gatekeeper.control.catalog import CatalogEntry, read_template
+from gatekeeper.control.records import PolicySet, Template
 from gatekeeper.policy import Policy, PolicyError, Problem
 from gatekeeper.server.watch import MayBeCutShort
 
@@ -28,7 +28,7 @@ def read_policy(
 
 @dataclass(frozen=True)
 class LoadedFolder:
-    shelf: Shelf
+    policies: PolicySet
     problems: dict[str, str]  # The key is a policy's name.
     files: set[Path]
 
@@ -37,7 +37,7 @@ def read_folder(
     folder: Path, in_force: LoadedFolder | None, may_be_cut_short: MayBeCutShort
 ) -> LoadedFolder:
     """A policy with a problem keeps its last good version. Only the folder raises PolicyError."""
-    last_good = in_force.shelf.templates if in_force else {}
+    last_good = in_force.policies.templates if in_force else {}
     templates, problems, files = {}, {}, {folder}
     for name, paths in _list_policies(folder).items():
         files.update(paths)
@@ -50,7 +50,7 @@ def read_folder(
                 templates[name] = last_good[name]
     files.update(Path(file) for template in templates.values() for file in template.texts)
     digest = sha256(msgspec.msgpack.encode(templates)).hexdigest()[:12]
-    return LoadedFolder(Shelf(templates, digest, sound=not problems), problems, files)
+    return LoadedFolder(PolicySet(templates, digest, all_loaded=not problems), problems, files)
 
 
 def _list_policies(folder: Path) -> dict[str, list[Path]]:
@@ -83,7 +83,7 @@ def _read_named(
 def _template_may_widen(old: Template | None, new: Template) -> bool:
     if old is None or old.params != new.params:
         return True
-    before, after = Named(old), Named(new)
+    before, after = CatalogEntry(old), CatalogEntry(new)
     params = before.sample_params
     if None in params.values():  # The entries that use this param could not be compared.
         return True

@@ -1,5 +1,6 @@
 """Starts a gate, and says what it is doing."""
 
+import asyncio
 import os
 import socket
 from collections.abc import Callable
@@ -14,15 +15,16 @@ from gatekeeper.console import say
 from gatekeeper.net import ca
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.proxy import mitm
-from gatekeeper.server.jobs import Order, worker_jobs
 from gatekeeper.server.listeners import Listeners, address_of, bind, is_loopback
+from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
 from gatekeeper.server.policy_files import read_policy
 from gatekeeper.server.settings import Address, Settings, StartError
 from gatekeeper.server.single import run_single
 from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
-from gatekeeper.server.watch import PolicyWatcher
+from gatekeeper.server.watch import PolicyWatcher, follow
 from gatekeeper.server.worker import Keys, Worker
+from gatekeeper.server.worker_process import worker_specs
 from gatekeeper.state import StateError
 
 _CA_WARNING = timedelta(days=90)
@@ -36,60 +38,63 @@ def serve(
     workers: int = 1,
     export_dir: Path | None = None,
     advertise: str | None = None,
-) -> None:
-    """Returns once it has been told to stop. Raises StartError or PolicyError."""
-    watch = PolicyWatcher[Policy](partial(read_policy, load))
+) -> bool:
+    """Serve until a signal comes, and return whether the gate stopped without loss.
+
+    Raises StartError or PolicyError.
+    """
+    watcher = PolicyWatcher[Policy](partial(read_policy, load))
     keys = Keys.open(settings)
-    if missing := keys.missing_secrets(watch.current):
+    if missing := keys.missing_secrets(watcher.current):
         raise StartError("\n".join(missing))
     if export_dir is not None:  # it has to follow a rotation of the CA
-        watch.include(settings.state / name for name in ca.FILES)
+        watcher.include(settings.state / name for name in ca.FILES)
     listeners = bind(addresses, workers)
-    patience = settings.limits.drain_timeout
+    drain_timeout = settings.limits.drain_timeout
     proxy_url = advertise or format_authority(*address_of(listeners[0].proxy[0]))
 
     def export() -> None:
         if export_dir is not None:
-            _export(export_dir, settings, watch.current, proxy_url)
+            _export(export_dir, settings, watcher.current, proxy_url)
 
-    def ready() -> None:
+    def on_ready() -> None:
         announce_ready(settings, keys, listeners[0], admits=bool(settings.clients))
 
-    def announce(problem: str | None) -> None:
+    def on_reload(problem: str | None) -> None:
         if problem:
-            say(f"policy not reloaded, keeping {watch.current.digest}: {problem}")
+            say(f"policy not reloaded, keeping {watcher.current.digest}: {problem}")
             return
-        for missing in keys.missing_secrets(watch.current):
+        for missing in keys.missing_secrets(watcher.current):
             say(f"{missing}; requests that need it are refused")
         try:
             export()
         except StartError as error:
             say(str(error))
-        say(f"policy reloaded ({watch.current.digest})")
+        say(f"policy reloaded ({watcher.current.digest})")
 
     def make_worker(number: int, own: Listeners) -> Worker:
-        return Worker(settings, keys, watch.current, own)
+        return Worker(settings, keys, watcher.current, own)
 
-    async def alone() -> None:
-        await run_single(make_worker(0, listeners[0]), watch, patience, ready, announce)
+    async def run_alone() -> bool:
+        worker = make_worker(0, listeners[0])
+        return await run_single(worker, watcher, drain_timeout, on_ready, on_reload)
 
-    def tend(supervisor: Supervisor, hangup: bool) -> None:
-        if hangup or watch.changed():
-            problem = watch.reload(hangup)
-            policy = watch.current
-            parts = (policy.allow, policy.deny, tuple(policy.secrets.values()))
-            supervisor.tell_all(Order(hangup, None if problem else parts, failed=bool(problem)))
-            keys.vault.keep([policy])  # ours, which a restarted worker would inherit
-            announce(problem)
+    async def follow_policy(supervisor: Supervisor) -> None:
+        async for had_hangup, problem in follow(watcher, supervisor.hangup, supervisor.in_thread):
+            order = ReloadFailed() if problem else NewPolicy(watcher.current)
+            reopened = [supervisor.order(ReopenLog())] if had_hangup else []
+            await asyncio.gather(*reopened, supervisor.order(order))
+            keys.vault.keep([watcher.current])  # A restarted worker would inherit these sources.
+            await supervisor.in_thread(partial(on_reload, problem))
 
     export()
-    if workers > 1 or settings.engine == "mitmproxy":  # to be shared, or sure to be needed
-        mitm.load()
+    if workers > 1 or settings.engine == "mitmproxy":
+        mitm.load()  # Workers share what is loaded before they fork, and that engine needs it.
     tune()
     if workers == 1:
-        uvloop.run(alone())
-    else:
-        Supervisor(worker_jobs(make_worker, listeners, patience), patience).run(ready, tend)
+        return uvloop.run(run_alone())
+    supervisor = Supervisor(worker_specs(make_worker, listeners, drain_timeout), drain_timeout)
+    return supervisor.run(on_ready, partial(follow_policy, supervisor))
 
 
 def _export(folder: Path, settings: Settings, policy: Policy, proxy_url: str) -> None:

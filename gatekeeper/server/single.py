@@ -1,52 +1,41 @@
-"""A gate in one process."""
+"""A gate in one process, which has no supervisor and so no channel."""
 
 import asyncio
 import signal
 from collections.abc import Callable
 
 from gatekeeper.policy import Policy
+from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
+from gatekeeper.server.signals import StopSignals
 from gatekeeper.server.watch import PolicyWatcher, follow
 from gatekeeper.server.worker import Worker
-
-# Told of each reload once it is in force, with its problem if it failed.
-Announce = Callable[[str | None], None]
-
-
-class Signals:
-    """The first SIGTERM or SIGINT drains, and a second one hurries."""
-
-    def __init__(self, *numbers: signal.Signals) -> None:
-        self.stop, self.hurry = asyncio.Event(), asyncio.Event()
-        for number in numbers:
-            asyncio.get_running_loop().add_signal_handler(number, self.ask_to_stop)
-
-    def ask_to_stop(self) -> None:
-        (self.hurry if self.stop.is_set() else self.stop).set()
 
 
 async def run_single(
     worker: Worker,
-    watch: PolicyWatcher[Policy],
-    patience: float,
-    ready: Callable[[], None],
-    announce: Announce,
-) -> None:
-    signals = Signals(signal.SIGTERM, signal.SIGINT)
+    watcher: PolicyWatcher[Policy],
+    drain_timeout: float,
+    on_ready: Callable[[], None],
+    on_reload: Callable[[str | None], None],
+) -> bool:
+    """Return whether it stopped without loss. `on_reload` gets the problem of a failed reload."""
+    signals = StopSignals(signal.SIGTERM, signal.SIGINT)
     hangup = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
 
     async def follow_policy() -> None:
-        async for asked, problem in follow(watch, hangup):
-            if asked:
-                worker.recorder.reopen()
-            worker.reloaded(None if problem else watch.current)
-            announce(problem)
+        async for had_hangup, problem in follow(watcher, hangup, asyncio.to_thread):
+            if had_hangup:
+                worker.apply(ReopenLog())
+            worker.apply(ReloadFailed() if problem else NewPolicy(watcher.current))
+            on_reload(problem)
 
     await worker.start()
-    # If following fails, the group ends the gate: it must not run on under a stale policy.
+    # If following fails, the group ends the gate, which must not run on under a stale policy.
     async with asyncio.TaskGroup() as tasks:
         following = tasks.create_task(follow_policy())
-        ready()
+        on_ready()
         await signals.stop.wait()
-        await worker.stop(patience, signals.hurry)
+        clean = await worker.stop(drain_timeout, signals.hurry)
         following.cancel()
+    return clean

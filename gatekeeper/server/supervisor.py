@@ -1,141 +1,194 @@
-"""A gate in several processes. The supervisor serves nobody: it gives orders, and restarts."""
+"""A gate in several processes.
 
-import multiprocessing
-import os
-import pickle
+The supervisor serves no client. It starts the children and replaces those that die, and it is the
+hub of their channels: it passes orders down, and gathers metrics and events.
+
+A child must not inherit a running loop or thread. So `run` leaves the loop for each fork, and no
+fork happens while `in_thread` is at work.
+"""
+
+import asyncio
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from typing import NamedTuple
+from typing import Any
 
-import uvloop
-
+from gatekeeper.audit.aggregate import MetricsAggregator
 from gatekeeper.console import say
-from gatekeeper.proxy.gate import report
-from gatekeeper.server.jobs import Job, Order
+from gatekeeper.server.channel import Encoded, Handler
+from gatekeeper.server.children import Child, ChildSpec
+from gatekeeper.server.messages import Events, GetMetrics, MetricsReport, Subscribe
 from gatekeeper.server.settings import StartError
-from gatekeeper.server.watch import POLL_SECONDS
 
-# A child that has not obeyed by then is killed: it may be enforcing an old policy.
-_ANSWER_SECONDS = 30
-_CLOSING_SECONDS = 90  # after the drain; a refresh token's exchange must not be cut short
+# A worker gets this long after its drain, so that a refresh token's exchange is not cut short.
+_CLOSING_SECONDS = 90
 _RESTART_PAUSE_SECONDS = 1.0
-_STOPS = (signal.SIGTERM, signal.SIGINT)
-
-
-class _Child(NamedTuple):
-    process: BaseProcess
-    pipe: Connection
-    born: float
 
 
 class Supervisor:
     def __init__(
-        self, workers: Sequence[Job], patience: float, support: Sequence[Job] = ()
+        self,
+        workers: Sequence[ChildSpec],
+        drain_timeout: float,
+        controller: ChildSpec | None = None,
+        handle: Handler | None = None,
     ) -> None:
-        """`support` starts before the workers, and stops after them."""
-        # We keep each job's sockets open, so that their clients wait for its successor.
-        self._jobs = [*support, *workers]
-        self._first_worker = len(support)
-        self._patience = patience
-        self._children: dict[int, _Child] = {}
-        self._signals: list[int] = []
+        """The controller starts first and stops last. `handle` takes a gateway's own messages."""
+        # Each child's sockets stay open here, so that its clients can wait for its successor.
+        self._specs = [*filter(None, [controller]), *workers]
+        self._controller, self._handle = controller, handle
+        self._drain_timeout = drain_timeout
+        self._children: dict[int, Child] = {}  # The key is a position in `_specs`.
+        self._metrics = MetricsAggregator[Child]()
+        self._subscribers: list[Callable[[Events], None]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._failure: BaseException | None = None
+        self._stopping: list[Child] = []
+        self._stop_asked = False
+        self._wake = asyncio.Event()
+        self._no_fork = asyncio.Lock()
+        self.hangup = asyncio.Event()
 
-    def run(self, ready: Callable[[], None], tend: Callable[["Supervisor", bool], None]) -> None:
-        """Calls `tend` a few times a second, with whether SIGHUP has come."""
-        for number in (*_STOPS, signal.SIGHUP):
-            signal.signal(number, lambda number, frame: self._signals.append(number))
+    def run(
+        self, on_ready: Callable[[], None], background: Callable[[], Coroutine[Any, Any, None]]
+    ) -> bool:
+        """Serve until a signal comes, and return whether every worker stopped without loss.
+
+        `background` runs until the last child has ended, so that it still governs a drain.
+        """
+        with asyncio.Runner() as runner:
+            loop = self._loop = runner.get_loop()
+            loop.add_signal_handler(signal.SIGHUP, self.hangup.set)
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, self._on_stop_signal)
+            try:
+                for index in range(len(self._specs)):
+                    if problem := runner.run(self._fork(index).start_problem()):
+                        raise StartError(problem)
+                self._spawn(background())
+                on_ready()
+                while (vacant := runner.run(self._next_vacancy())) is not None:
+                    self._replace(vacant)
+            finally:
+                clean = runner.run(self._stop())
+        if self._failure:
+            raise self._failure
+        return clean
+
+    def order(self, message: object, *, controller_too: bool = False) -> asyncio.Future[Any]:
+        """Send it to every worker now. The future is done when each has applied it, or is dead."""
+        encoded = Encoded.of(message)
+        children = self._children.values() if controller_too else self._workers()
+        return asyncio.gather(*(child.order(encoded) for child in children))
+
+    def subscribe(self, subscriber: Callable[[Events], None]) -> asyncio.Future[Any]:
+        """Workers send their events up only while somebody subscribes."""
+        self._subscribers.append(subscriber)
+        return self.order(Subscribe(True))
+
+    def unsubscribe(self, subscriber: Callable[[Events], None]) -> asyncio.Future[Any]:
+        self._subscribers.remove(subscriber)
+        return self.order(Subscribe(bool(self._subscribers)))
+
+    async def in_thread[T](self, work: Callable[[], T]) -> T:
+        """Do slow work without holding up the channels."""
+        async with self._no_fork:
+            with ThreadPoolExecutor(1) as thread:
+                return await self._loop.run_in_executor(thread, work)
+
+    def _workers(self) -> list[Child]:
+        return [child for child in self._children.values() if child.spec is not self._controller]
+
+    def _on_message(self, child: Child, message: object) -> object:
+        match message:
+            case MetricsReport(snapshot):
+                self._metrics.update(child, snapshot)
+            case GetMetrics():
+                return self._metrics.snapshots()
+            case Events():
+                for subscriber in list(self._subscribers):
+                    subscriber(message)
+            case _:
+                assert self._handle is not None
+                return self._handle(message)
+        return None
+
+    def _fork(self, index: int) -> Child:
+        spec = self._specs[index]
+        sockets = {sock for other in self._specs for sock in other.sockets} - set(spec.sockets)
+        sockets.update(child.sock for child in self._children.values())
+        child = self._children[index] = Child(self._loop, spec, sockets, self._on_message)
+        child.exited.add_done_callback(lambda _: self._on_exit(child))
+        return child
+
+    def _on_exit(self, child: Child) -> None:
+        self._metrics.retire(child)
+        pause = child.born + _RESTART_PAUSE_SECONDS - time.monotonic()
+        self._loop.call_later(max(pause, 0), self._wake.set)
+
+    async def _next_vacancy(self) -> int | None:
+        """Return a child to replace, with `_no_fork` held, or None when it is time to stop."""
+        while not self._stop_asked:
+            self._wake.clear()
+            for index, child in self._children.items():
+                if child.exited.done() and time.monotonic() >= child.born + _RESTART_PAUSE_SECONDS:
+                    await self._no_fork.acquire()
+                    return index
+            await self._wake.wait()
+        return None
+
+    def _replace(self, index: int) -> None:
+        dead = self._children[index]
+        say(f"{dead} ended ({dead.process.exitcode}); restarting it")
         try:
-            for index in range(len(self._jobs)):
-                if problem := self._start(index):
-                    raise StartError(problem)
-            ready()
-            while not any(number in self._signals for number in _STOPS):
-                alive = [c.process for c in self._children.values() if c.process.is_alive()]
-                wait([process.sentinel for process in alive], POLL_SECONDS)
-                tend(self, self._take_hangup())
-                self._restart()
+            child = self._fork(index)
         finally:
-            for job in self._jobs:
-                for sock in job.sockets:
-                    sock.close()
-            processes = [child.process for child in self._children.values()]
-            # What is open during the drain still answers to the policy.
-            self._stop(processes[self._first_worker :], lambda: tend(self, self._take_hangup()))
-            self._stop(processes[: self._first_worker], lambda: None)
+            self._no_fork.release()
+        self._spawn(self._welcome(child))
 
-    def _take_hangup(self) -> bool:
-        if hangup := signal.SIGHUP in self._signals:
-            self._signals.remove(signal.SIGHUP)
-        return hangup
+    async def _welcome(self, child: Child) -> None:
+        if self._subscribers and child.spec is not self._controller:
+            await child.order(Subscribe(True))
+        if problem := await child.start_problem():
+            say(problem)
 
-    def tell_all(self, order: Order) -> None:
-        message = pickle.dumps(order)
-        # Side by side: a large order waits for its reader, and one that hangs would hold up all.
-        with ThreadPoolExecutor(len(self._children)) as senders:
-            for child in self._children.values():
-                senders.submit(child.pipe.send_bytes, message)
-            for index in self._children:
-                self._answer(index)
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._loop.create_task(work))
+        task.add_done_callback(self._on_task_done)
 
-    def _restart(self) -> None:
-        for index, (process, pipe, born) in list(self._children.items()):
-            if time.monotonic() > born + _RESTART_PAUSE_SECONDS and not process.is_alive():
-                name = self._jobs[index].name
-                say(f"{name} {process.pid} ended ({process.exitcode}); restarting it")
-                pipe.close()
-                if problem := self._start(index):
-                    say(problem)
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._failure = error  # The gate must not run on under a policy that may be stale.
+            self._on_stop_signal()
 
-    def _start(self, index: int) -> str | None:
-        context = multiprocessing.get_context("fork")
-        ours, theirs = context.Pipe()
-        process = context.Process(target=self._become, args=(self._jobs[index], theirs, ours))
-        process.start()
-        theirs.close()
-        self._children[index] = _Child(process, ours, time.monotonic())
-        return self._answer(index)
+    def _on_stop_signal(self) -> None:
+        self._stop_asked = True
+        self._wake.set()
+        for child in self._stopping:  # A second signal tells them to hurry.
+            child.process.terminate()
 
-    def _answer(self, index: int) -> str | None:
-        """None if all is well."""
-        child = self._children[index]
-        with suppress(EOFError, OSError):
-            if child.pipe.poll(_ANSWER_SECONDS):
-                problem: str | None = child.pipe.recv()
-                return problem
-        child.process.kill()
-        return f"a {self._jobs[index].name} did not answer"
+    async def _stop(self) -> bool:
+        for spec in self._specs:
+            for sock in spec.sockets:
+                sock.close()
+        clean = await self._terminate(self._workers())
+        await self._terminate(list(self._children.values()))
+        return clean
 
-    def _stop(self, processes: list[BaseProcess], tend: Callable[[], None]) -> None:
-        deadline = time.monotonic() + self._patience + _CLOSING_SECONDS
-        self._signals = [signal.SIGTERM]
-        while processes := [process for process in processes if process.is_alive()]:
-            if self._signals and self._signals.pop() in _STOPS:
-                for process in processes:
-                    process.terminate()
-            if time.monotonic() > deadline:
-                for process in processes:
-                    process.kill()
-            wait([process.sentinel for process in processes], POLL_SECONDS)
-            tend()
-
-    def _become(self, job: Job, pipe: Connection, supervisors_end: Connection) -> None:
-        """In the child's process."""
-        os.setpgid(0, 0)  # signals come from the supervisor alone, and so only once
-        signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # it may still write to the terminal
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        for inherited in (supervisors_end, *(child.pipe for child in self._children.values())):
-            inherited.close()
-        for sock in {sock for other in self._jobs for sock in other.sockets} - set(job.sockets):
-            sock.close()
-        try:
-            uvloop.run(job.run(pipe))
-        except StartError as error:
-            pipe.send(str(error))
-        except Exception as error:  # a traceback's text could quote a secret
-            report(error)
-            raise SystemExit(1) from None
+    async def _terminate(self, children: list[Child]) -> bool:
+        self._stopping = [child for child in children if not child.exited.done()]
+        if not self._stopping:
+            return True
+        for child in self._stopping:
+            child.process.terminate()
+        exits = [child.exited for child in self._stopping]
+        await asyncio.wait(exits, timeout=self._drain_timeout + _CLOSING_SECONDS)
+        for child in self._stopping:
+            child.process.kill()
+        await asyncio.wait(exits)
+        failed = [child for child in self._stopping if child.has_served and child.process.exitcode]
+        for child in failed:
+            say(f"{child} did not stop cleanly ({child.process.exitcode})")
+        return not failed

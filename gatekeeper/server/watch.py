@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -101,7 +102,9 @@ class PolicyWatcher[T: Loaded]:
 
 
 async def follow[T: Loaded](
-    watcher: PolicyWatcher[T], hangup: asyncio.Event
+    watcher: PolicyWatcher[T],
+    hangup: asyncio.Event,
+    in_thread: Callable[[Callable[[], str | None]], Awaitable[str | None]],
 ) -> AsyncIterator[tuple[bool, str | None]]:
     """Reload on a change or on SIGHUP. Yield whether it was the latter, and any problem."""
     while True:
@@ -110,4 +113,4 @@ async def follow[T: Loaded](
         if (asked := hangup.is_set()) or watcher.changed():
             hangup.clear()
             # A large policy must not hold up traffic, so it is read in a thread.
-            yield asked, await asyncio.to_thread(watcher.reload, asked)
+            yield asked, await in_thread(partial(watcher.reload, asked))

@@ -3,14 +3,15 @@
 import asyncio
 import ssl
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from functools import partial
 from socket import socket
 from typing import TYPE_CHECKING, Any, Self
 
+from gatekeeper.audit.metrics import MetricsSnapshot
 from gatekeeper.audit.recorder import Recorder
-from gatekeeper.audit.share import Share
-from gatekeeper.audit.status import serve_status
+from gatekeeper.audit.status import GetSnapshots, serve_status
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.console import say
@@ -27,6 +28,7 @@ from gatekeeper.proxy.gate import Gate, report
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.transaction import HttpTransaction
 from gatekeeper.server.listeners import BACKLOG, Listeners, address_of, is_loopback
+from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
 from gatekeeper.server.settings import Settings, StartError
 from gatekeeper.server.tuning import collect_garbage, room_for_connections
 from gatekeeper.state import StateError, placeholder_key
@@ -90,8 +92,8 @@ class Worker:
         self.recorder.metrics.set_policy(policy.digest)
         self._ca = Follower(settings.state, keys.authority, say)
         self._addons: Addons | None = None
-        self.speaks = True  # of several workers, one says what they all would
-        self._chores: list[asyncio.Task[None]] = []
+        self.announces = True  # Of several workers, only one prints what they all would.
+        self._tasks: list[asyncio.Task[None]] = []
         own = [address_of(sock) for _, sock in listeners.named()]
         self._gate = Gate(
             limits,
@@ -119,11 +121,12 @@ class Worker:
                 self.recorder.metrics.ca_expiry = expiry.timestamp()
             await asyncio.sleep(_CA_POLL_SECONDS)
 
-    async def start(self, share: Share | None = None) -> None:
+    async def start(self, all_metrics: GetSnapshots | None = None) -> None:
+        """Without `all_metrics`, the status pages show this worker alone."""
         loop, gate, listeners = asyncio.get_running_loop(), self._gate, self._listeners
         loop.set_exception_handler(_unexpected)
         chores = (gate.keep_deadlines(), self._follow_ca(), collect_garbage())
-        self._chores += map(gate.spawn, chores)
+        self._tasks += map(gate.spawn, chores)
         if self._settings.addons:
             await self._start_addons()
         origins = UpstreamPool(gate)
@@ -137,29 +140,42 @@ class Worker:
             await dns.start(udp, tcp)
             self._servers.append(dns)
         for sock in listeners.metrics:
-            self._status.append(await serve_status(sock, self.recorder, self._is_ready, share))
+            self._status.append(
+                await serve_status(sock, self._is_ready, all_metrics or self._own_metrics)
+            )
 
     async def _start_addons(self) -> None:
         from gatekeeper.proxy.mitm.addons import AddonError, Addons
 
         try:
-            self._addons = Addons(self._gate, self._settings.addons, say, self.speaks)
+            self._addons = Addons(self._gate, self._settings.addons, say, self.announces)
             await self._addons.start(self._settings.addon_options, self._sandbox.policy)
         except AddonError as error:
             raise StartError(str(error)) from None
 
+    async def _own_metrics(self) -> list[MetricsSnapshot]:
+        return [self.recorder.snapshot()]
+
     def _is_ready(self) -> bool:
         return not (self._gate.draining or self._gate.unavailable)
 
-    def reloaded(self, policy: Policy | None) -> None:
-        """Puts a new policy in force, on open connections too. None is a reload that failed."""
-        if policy is not None:
-            self._sandbox.adopt(policy)
-            self._gate.review(self._sandbox)
-            self._gate.vault.keep([policy])
-            if self._addons:
-                self._addons.notice(policy)
-        self.recorder.metrics.reloaded(policy is not None, self._sandbox.policy.digest)
+    def apply(self, order: object) -> Awaitable[None] | None:
+        """Put an order in force, on open connections too. If that takes longer, return the wait."""
+        match order:
+            case NewPolicy(policy):
+                self._sandbox.adopt(policy)
+                self._gate.review(self._sandbox)
+                self._gate.vault.keep([policy])
+                if self._addons:
+                    self._addons.notice(policy)
+                self.recorder.metrics.reloaded(True, policy.digest)
+            case ReloadFailed():
+                self.recorder.metrics.reloaded(False, self._sandbox.policy.digest)
+            case ReopenLog():
+                self.recorder.reopen()
+            case _:
+                raise TypeError(f"{type(order).__name__} is no order")
+        return None
 
     def _is_busy(self) -> bool:
         """The end of an upload can outlast its client."""
@@ -167,17 +183,20 @@ class Worker:
         trips = (activity for activity in gate.activities if isinstance(activity, HttpTransaction))
         return bool(gate.connections or gate.held_in_all or any(trips))
 
-    async def stop(self, patience: float, hurry: asyncio.Event | None = None) -> None:
-        """Takes nothing new, gives what is open `patience` seconds, and ends the rest."""
+    async def stop(self, drain_timeout: float, hurry: asyncio.Event | None = None) -> bool:
+        """Take nothing new, give what is open `drain_timeout` seconds, and end the rest.
+
+        Return whether every event reached the audit log.
+        """
         gate = self._gate
         for server in self._servers:
             server.close()
         gate.drain()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + drain_timeout
         while self._is_busy() and time.monotonic() < deadline and not (hurry and hurry.is_set()):
             await asyncio.sleep(_DRAIN_POLL_SECONDS)
         gate.stop()
-        for chore in self._chores:
+        for chore in self._tasks:
             chore.cancel()
         for server in self._status:
             server.close()
@@ -186,8 +205,9 @@ class Worker:
             if self._addons:
                 await self._addons.stop()
         finally:
-            self.recorder.close()
-            await gate.vault.close()  # last, as it may wait on other services
+            lost = self.recorder.close()
+            await gate.vault.close()  # This comes last, as it may wait on other services.
+        return not lost
 
 
 def _unexpected(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

@@ -1,28 +1,23 @@
 import asyncio
 import socket
-import subprocess
-import sys
 import urllib.error
 import urllib.request
 from contextlib import asynccontextmanager
-from copy import copy
 
 import pytest
 
-from gatekeeper.audit import share as share_module
-from gatekeeper.audit import status
+from gatekeeper.audit import aggregate, status
+from gatekeeper.audit.aggregate import MetricsAggregator
 from gatekeeper.audit.exposition import render
 from gatekeeper.audit.metrics import SECRET_NAMES, Metrics
 from gatekeeper.audit.recorder import Recorder
-from gatekeeper.audit.share import Share
 from gatekeeper.limits import Limits
 from tests.audit.events import event, in_loop, metric, refusal, until
-from tests.support.programs import CHECKOUT
 from tests.support.waiting import DEADLINE
 
 
 def text_of(metrics):
-    return render([metrics.figures(True)]).decode()
+    return render([metrics.snapshot(True)]).decode()
 
 
 def test_events_are_counted_without_the_sandboxs_text():
@@ -62,93 +57,45 @@ def test_the_gates_state_is_shown():
     assert metric(text, "policy_last_reload_successful") == 0
 
 
-def test_a_killed_workers_counters_live_on(tmp_path):
-    script = """
-import os, signal, sys, pathlib, uvloop
-from gatekeeper.audit.exposition import render
-from gatekeeper.audit.recorder import Recorder
-from gatekeeper.audit.share import Share
-from gatekeeper.limits import Limits
-from tests.audit.events import event, until
-
-share = Share(2)
-async def work(index, events, last):
-    recorder = Recorder(pathlib.Path(sys.argv[1]), Limits())
-    share.attach(index, recorder)
-    recorder.metrics.connections = events
+def worker(events, healthy=True):
+    metrics = Metrics()
+    metrics.connections = events
     for _ in range(events):
-        recorder.record(event(duration_ms=1))
-    figures = share.figures()
-    if last:
-        os.write(1, render(figures))
-    os.kill(os.getpid(), signal.SIGKILL)
-for job in (0, 100, False), (1, 20, False), (0, 3, True):
-    if os.fork() == 0:
-        uvloop.run(work(*job))
-    os.wait()
-"""
-    command = [sys.executable, "-c", script, tmp_path / "log"]
-    text = subprocess.check_output(command, cwd=CHECKOUT, text=True)
-    assert metric(text, "decisions_total") == metric(text, "duration_seconds_count") == 123
-    assert metric(text, "connections") in (23, 3)  # the second worker may count as gone by now
+        metrics.count(event(duration_ms=1))
+    return metrics.snapshot(healthy)
 
 
-def two_workers(tmp_path):
-    share = Share(2)
-    # A copy has the same memory and its own attributes, as after a fork.
-    workers = [(copy(share), Recorder(tmp_path / "log", Limits())) for _ in range(2)]
-    for index, (own, recorder) in enumerate(workers):
-        own.attach(index, recorder)
-    return workers
+def totals(workers):
+    text = render(workers.snapshots()).decode()
+    assert metric(text, "decisions_total") == metric(text, "duration_seconds_count")
+    return [metric(text, name) for name in ("decisions_total", "connections", "workers")]
 
 
-@in_loop
-async def test_workers_publish_by_themselves_and_once_more_as_they_end(tmp_path):
-    (share, first), (_, second) = two_workers(tmp_path)
-    second.metrics.connections = 5
-    second.record(event())
-    await until(lambda: metric(render(share.figures()).decode(), "decisions_total") == 1)
-    second.record(event())
-    second.close()
-    text = render(share.figures()).decode()
-    assert [metric(text, name) for name in ("decisions_total", "connections", "workers")] == [
-        2,
-        0,
-        1,
-    ]
-    first.close()
+def test_the_counters_of_workers_that_ended_live_on():
+    workers = MetricsAggregator()
+    for name, events in ("first", 1), ("first", 100), ("second", 20), ("third", 3):
+        workers.update(name, worker(events))
+    assert totals(workers) == [123, 123, 3]
+    for name in "first", "second", "never reported":
+        workers.retire(name)
+    assert totals(workers) == [123, 3, 1]
 
 
-@in_loop
-async def test_a_silent_workers_gauges_are_left_out(tmp_path, monkeypatch):
-    (share, first), (other, second) = two_workers(tmp_path)
-    second.metrics.connections = 5
-    second.record(event())
-    other.figures()
-    monkeypatch.setattr(share_module, "SILENT_SECONDS", -1)
-    text = render(share.figures()).decode()
-    assert (metric(text, "decisions_total"), metric(text, "connections")) == (1, 0)
-    first.close()
-    second.close()
-
-
-@in_loop
-async def test_a_half_written_page_gives_way_to_the_one_before(tmp_path):
-    (share, first), (other, second) = two_workers(tmp_path)
-    for reason in ("earlier", "later"):
-        second.record(refusal(reason=reason))
-        other.figures()
-    share._memory[share._memory.find(b"later", 0)] = 0
-    assert metric(render(share.figures()).decode(), "decisions_total") == 1
-    first.close()
-    second.close()
+def test_a_silent_workers_gauges_are_left_out(monkeypatch):
+    workers = MetricsAggregator()
+    workers.update("silent", worker(5))
+    monkeypatch.setattr(aggregate, "SILENT_SECONDS", -1)
+    assert totals(workers) == [5, 0, 0]
 
 
 @asynccontextmanager
-async def serving(recorder, ready=lambda: True, share=None):
+async def serving(recorder, ready=lambda: True, others=()):
+    async def snapshots():
+        return [recorder.snapshot(), *others]
+
     sock = socket.create_server(("127.0.0.1", 0))
     address = sock.getsockname()
-    server = await status.serve_status(sock, recorder, ready, share)
+    server = await status.serve_status(sock, ready, snapshots)
     try:
         yield address
     finally:
@@ -188,13 +135,10 @@ async def test_the_status_pages(tmp_path):
 
 @in_loop
 async def test_one_worker_that_cannot_log_makes_all_unready_but_not_dead(tmp_path):
-    (share, first), (other, second) = two_workers(tmp_path)
-    async with serving(first, share=share) as address:
-        second.healthy = False
-        other.figures()
+    recorder = Recorder(tmp_path / "log", Limits())
+    async with serving(recorder, others=[worker(0, healthy=False)]) as address:
         assert await get(address, "/readyz") == (503, "the audit log cannot be written\n")
         assert (await get(address, "/healthz"))[0] == 200
-    second.close()
 
 
 @pytest.mark.parametrize(

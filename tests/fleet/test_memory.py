@@ -7,8 +7,16 @@ from types import SimpleNamespace
 
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.control import fleet
-from gatekeeper.control.meters import Ledger
-from gatekeeper.control.records import Record, Shelf, Spec, StateDelta, Template, Terms, token_hash
+from gatekeeper.control.meters import QuotaTable
+from gatekeeper.control.records import (
+    PolicySet,
+    Record,
+    Spec,
+    StateDelta,
+    Template,
+    Terms,
+    token_hash,
+)
 from gatekeeper.quota import Quota
 
 
@@ -22,9 +30,11 @@ def fleet_of(count, repo):
         spec = Spec(Terms("p", (("repo", repo(n)),)), {}, (), Quota(), 0, "")
         return Record(f"uid{n}", str(n), token_hash(str(n)), time.time() + 600, spec, {})
 
-    made = fleet.Fleet(gate, b"key", 600, print, Ledger(1), 0)
+    made = fleet.Fleet(gate, b"key", 600, print, QuotaTable(1), 0)
     records = list(map(record, range(count)))
-    made.obey(StateDelta(heard=time.monotonic(), records=records, shelf=Shelf({"p": template})))
+    made.apply(
+        StateDelta(read_at=time.monotonic(), records=records, policies=PolicySet({"p": template}))
+    )
     return gate, made, [made.by_token(str(n), str(n)) for n in range(count)]
 
 

@@ -20,6 +20,7 @@ from gatekeeper.control.records import StoreError
 from gatekeeper.control.tables import metadata
 from tests.fleet.gateway import HANDED_OVER, TOKEN
 from tests.insight.logs import gatekeeper
+from tests.support.gate import policy_text
 from tests.support.held import Held
 from tests.support.programs import CHECKOUT
 from tests.support.waiting import DEADLINE, wait_for
@@ -62,6 +63,21 @@ def test_kills_lose_neither_a_change_nor_a_count_and_a_drain_still_obeys(
     assert not held.receive()
     assert gateway.event(reason="revoked")
     assert gateway.stop() == 0
+
+
+def test_a_restarted_control_process_keeps_the_policies_in_force(make_gateway, api):
+    gateway = make_gateway()
+    for name in "broken", "cut":
+        gateway.write_named(name, allow=[api.rule(paths=["/public"])])
+    gateway.start().write_named("broken", "alow: []")
+    (gateway.policies / "cut.yaml").write_text(policy_text(allow=[api.rule()]))
+    gateway.says("may be cut short")
+    control = gateway.children()[0]
+    os.kill(control, signal.SIGKILL)
+    gateway.says(f"control process {control} ended")
+    for name in "broken", "cut":
+        wire = gateway.inside(gateway.create(name)).open(api)
+        assert [wire.request("GET", path).status for path in ("/public", "/other")] == [200, 403]
 
 
 def test_a_problem_of_several_lines_leaves_a_mixed_log_readable(gateway, tmp_path):

@@ -62,10 +62,10 @@ class Folder:
         self.watcher = PolicyWatcher(partial(read_folder, main.parent))
 
     def reload(self, hangup=False):
-        before = self.watcher.current.shelf.digest
+        before = self.watcher.current.policies.digest
         assert self.watcher.reload(hangup) is None
         problem = "".join(self.watcher.current.problems.values())
-        assert bool(problem) == (self.watcher.current.shelf.digest == before)
+        assert bool(problem) == (self.watcher.current.policies.digest == before)
         return problem
 
 
@@ -134,7 +134,7 @@ def test_a_new_named_policy_waits_and_holds_up_no_other(main):
     renamed(main, WIDER)
     watcher.reload(False)
     assert [*watcher.current.problems] == ["new"]
-    assert [*watcher.current.shelf.templates["main"].texts.values()] == [WIDER.encode()]
+    assert [*watcher.current.policies.templates["main"].texts.values()] == [WIDER.encode()]
 
 
 def test_a_named_policy_is_compared_with_its_params_filled_in(main):

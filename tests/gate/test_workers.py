@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from select import select
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.canary import SECRETS
@@ -125,3 +126,11 @@ def test_a_reload_holds_while_the_workers_drain(make_gate, origins):
     wait_for(lambda: not listens(gate), "the drain to begin")
     gate.load(allow=[kept.rule()])
     assert going.read_to_end() == b"" and staying.send(b"!").recv() == b"!"
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_gate_that_lost_audit_lines_does_not_exit_with_0(make_gate, workers):
+    gate = make_gate(None, f"--workers={workers}", "--audit-log=/dev/full").start()
+    gate.connect("refused.test:443")
+    assert gate.stop() == 3
+    assert "1 lines were never written" in gate.stderr

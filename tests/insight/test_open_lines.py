@@ -59,7 +59,7 @@ def test_metrics():
     metrics = Metrics()
     for each in OLDER + NEWER:
         metrics.count(each)
-    text = render([metrics.figures(True)]).decode()
+    text = render([metrics.snapshot(True)]).decode()
     assert metric(text, "decisions_total") == 4 and "pending" not in text
     assert metric(text, "secret_uses_total", sent="true") == 3
     assert metric(text, "secret_uses_total", sent="false", verdict="deny") == 1

@@ -2,23 +2,24 @@
 
 from dataclasses import dataclass, field
 
-from gatekeeper.control.feed import Line
-from gatekeeper.control.meters import Ledger
+from gatekeeper.control.deltas import ReplicaState
+from gatekeeper.control.meters import QuotaTable
 from gatekeeper.net.tls import OwnCertificate
 from gatekeeper.server.settings import Address, GatewaySettings, Settings
 from gatekeeper.server.worker import Keys
 
 
 @dataclass(frozen=True)
-class Plan:
+class GatewayContext:
     settings: Settings
     gateway: GatewaySettings
     keys: Keys = field(repr=False)
     store_key: bytes = field(repr=False)
-    line: Line
-    ledger: Ledger
+    # The supervisor keeps this current. A child has it as it was at the fork.
+    state: ReplicaState
+    quota_table: QuotaTable
     listeners: list[Address]
-    # Where sandboxes reach the proxy.
+    # Sandboxes reach the plain and the TLS proxy port at these addresses.
     plain: Address | None
     tls: Address | None
     certificate: OwnCertificate | None

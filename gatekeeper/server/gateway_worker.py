@@ -1,0 +1,83 @@
+"""A gateway's worker, which serves the many sandboxes of a Fleet."""
+
+import asyncio
+import ssl
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from socket import socket
+
+from gatekeeper.audit.status import GetSnapshots
+from gatekeeper.console import say
+from gatekeeper.control.fleet import Fleet
+from gatekeeper.control.records import StateDelta
+from gatekeeper.identity import Directory, Sandbox
+from gatekeeper.policy import Policy
+from gatekeeper.proxy.gate import Gate, report
+from gatekeeper.server.context import GatewayContext
+from gatekeeper.server.listeners import Listeners
+from gatekeeper.server.worker import Worker
+
+_TICK_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class _DnsDirectory:
+    """Knows no client while the store is lost, because it may have missed a revocation."""
+
+    fleet: Fleet
+    gate: Gate
+    has_tokens = False
+
+    def by_address(self, client_ip: str) -> Sandbox | None:
+        return None if self.gate.unavailable else self.fleet.by_address(client_ip)
+
+    def by_token(self, user: str, password: str) -> None:
+        return None
+
+
+class GatewayWorker(Worker):
+    def __init__(self, context: GatewayContext, number: int, listeners: Listeners) -> None:
+        super().__init__(context.settings, context.keys, Policy(), listeners)
+        self._context = context
+        key, grace = context.keys.placeholders, context.gateway.store_grace
+        self._fleet = Fleet(self._gate, key, grace, say, context.quota_table, number)
+        self._apply_delta(context.state.snapshot())
+
+    async def start(self, all_metrics: GetSnapshots | None = None) -> None:
+        self._tasks.append(self._gate.spawn(self._keep_ticking()))
+        await super().start(all_metrics)
+
+    def apply(self, order: object) -> Awaitable[None] | None:
+        if not isinstance(order, StateDelta):
+            return super().apply(order)
+        self._apply_delta(order)
+        return self._fleet.caught_up() if order.policies else None
+
+    def _apply_delta(self, delta: StateDelta) -> None:
+        if delta.protected is not None:
+            self._gate.dialler.protect(delta.protected)
+        self._fleet.apply(delta)
+        if (policies := delta.policies) is not None:
+            if delta.is_snapshot and policies.all_loaded:
+                self.recorder.metrics.set_policy(policies.digest)
+            else:
+                self.recorder.metrics.reloaded(policies.all_loaded, policies.digest)
+
+    def _directory(self, sock: socket) -> Directory:
+        is_dns = any(sock is tcp for _, tcp in self._listeners.dns)
+        return _DnsDirectory(self._fleet, self._gate) if is_dns else self._fleet
+
+    def _own_context(self) -> ssl.SSLContext:
+        context = self._context
+        assert context.tls is not None
+        if context.certificate:
+            return context.certificate.context()
+        return self._gate.leaves.context(context.tls[0], http2=None)
+
+    async def _keep_ticking(self) -> None:
+        while True:
+            try:
+                self._fleet.tick()
+            except Exception as error:  # The next expiry must still be enforced.
+                report(error)
+            await asyncio.sleep(_TICK_SECONDS)
