@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from gatekeeper.client import Quota, Rate
-from gatekeeper.control.meters import Ledger, Rows, SharedMeter
+from gatekeeper.control.meters import QuotaTable, RowAllocator, SharedMeter
 from gatekeeper.quota import Exceeded
 from tests.support.waiting import wait_for
 from tests.support.wire import head
@@ -99,12 +99,12 @@ def test_one_sandboxs_held_bodies_leave_room_for_anothers(make_gateway, api):
 
 
 def test_workers_that_race_are_granted_exactly_the_limit():
-    ledger, context = Ledger(3), multiprocessing.get_context("fork")
-    row, granted = Rows(ledger).of("a"), context.Array("i", 3)
+    table, context = QuotaTable(3), multiprocessing.get_context("fork")
+    row, granted = RowAllocator(table).of("a"), context.Array("i", 3)
     quota, start = Quota(requests=Rate(6000, 1e9)), context.Barrier(3)
 
     def work(worker):
-        meter = SharedMeter(ledger, worker, row, "a", quota)
+        meter = SharedMeter(table, worker, row, "a", quota)
         start.wait()
         for _ in range(4000):
             with suppress(Exceeded):
@@ -120,11 +120,11 @@ def test_workers_that_race_are_granted_exactly_the_limit():
 
 
 def test_a_worker_that_is_killed_while_counting_blocks_nobody():
-    ledger = Ledger(2)
-    row, quota = Rows(ledger).of("a"), Quota(connections=1)
+    table = QuotaTable(2)
+    row, quota = RowAllocator(table).of("a"), Quota(connections=1)
 
     def die():
-        meter = SharedMeter(ledger, 0, row, "a", quota)
+        meter = SharedMeter(table, 0, row, "a", quota)
         meter.connect()
         meter._lock()
         os.kill(os.getpid(), signal.SIGKILL)
@@ -132,24 +132,24 @@ def test_a_worker_that_is_killed_while_counting_blocks_nobody():
     doomed = multiprocessing.get_context("fork").Process(target=die)
     doomed.start()
     doomed.join()
-    other = SharedMeter(ledger, 1, row, "a", quota)
+    other = SharedMeter(table, 1, row, "a", quota)
     with pytest.raises(Exceeded):
         other.connect()
-    SharedMeter(ledger, 0, row, "a", quota)  # its successor
+    SharedMeter(table, 0, row, "a", quota)  # its successor
     other.connect()
 
 
 def test_rows_are_reused_and_a_late_worker_cannot_charge_the_next_holder():
-    ledger, quota = Ledger(1), Quota(1, Rate(1, 3600))
-    rows = Rows(ledger)
-    kept, late = rows.of("kept"), SharedMeter(ledger, 0, rows.of("0"), "0", quota)
+    table, quota = QuotaTable(1), Quota(1, Rate(1, 3600))
+    rows = RowAllocator(table)
+    kept, late = rows.of("kept"), SharedMeter(table, 0, rows.of("0"), "0", quota)
     for number in range(1000):
         rows.release(str(number))
         rows.of(str(number + 1))
-    rows = Rows(ledger)  # as after a restart of the control process
+    rows = RowAllocator(table)  # as after a restart of the control process
     rows.keep({"kept"})
-    meter = SharedMeter(ledger, 0, rows.of("next"), "next", quota)
-    assert (rows.of("kept"), os.fstat(ledger.file).st_size) == (kept, 2 * ledger.width)
+    meter = SharedMeter(table, 0, rows.of("next"), "next", quota)
+    assert (rows.of("kept"), os.fstat(table.file).st_size) == (kept, 2 * table.width)
     for call in (late.connect, late.request):
         with pytest.raises(Exceeded):
             call()

@@ -38,7 +38,8 @@ def policy_text(policy=None, **sections):
 def _without_overridden(command):
     """The gate refuses a repeated option, so the harness's own gives way to a test's."""
     command = list(command)
-    for flag in "policy", "engine", "state-dir", "resolver", "upstream-ca", "audit-log", "control":
+    own = "policy policies engine state-dir resolver upstream-ca audit-log control"
+    for flag in own.split():
         places = [n for n, word in enumerate(command) if str(word).split("=")[0] == f"--{flag}"]
         for at in reversed(places[:-1]):
             del command[at : at + (1 if "=" in command[at] else 2)]
