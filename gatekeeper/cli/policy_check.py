@@ -84,12 +84,12 @@ def _gateway_params(file: Path, given: dict[str, str]) -> dict[str, str]:
 
     A param that is not given gets a generic value. Raises PolicyError where a gateway would.
     """
-    from gatekeeper.control.catalog import Named, read_template
+    from gatekeeper.control.catalog import CatalogEntry, read_template
     from gatekeeper.control.records import Terms
     from gatekeeper.review.param_values import generic_values
     from gatekeeper.review.versions import PolicyVersion
 
-    named, version = Named(read_template(file)), PolicyVersion(file)
+    named, version = CatalogEntry(read_template(file)), PolicyVersion(file)
     generic = generic_values(dict.fromkeys(version.params), version.text, version.accepts).values
     values = {name: value for name, value in generic.items() if value} | given
     own = {name: value for name, value in values.items() if name in version.params}

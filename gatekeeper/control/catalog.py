@@ -12,7 +12,6 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import cast
 from weakref import WeakValueDictionary
 
 from gatekeeper.control.records import PolicySet, Rejected, Template, Terms
@@ -20,9 +19,8 @@ from gatekeeper.policy import Policy, PolicyError, Problem, Rule, Secret, load, 
 from gatekeeper.policy.actions import Protocol
 from gatekeeper.policy.errors import did_you_mean
 from gatekeeper.policy.loading.conflicts import conflicts, overlaps
-from gatekeeper.policy.loading.document import parse
-from gatekeeper.policy.loading.loader import read_file
-from gatekeeper.policy.loading.reader import MAX_PROBLEMS, Reader
+from gatekeeper.policy.loading.loader import declared_params, read_file
+from gatekeeper.policy.loading.reader import MAX_PROBLEMS
 from gatekeeper.policy.sources import HANDED_OVER, GitHubApp
 from gatekeeper.policy.targets import HostPattern, Target, shared_ports
 
@@ -38,18 +36,14 @@ def read_template(path: Path) -> Template:
             texts[str(file)] = read_file(file)
         return texts[str(file)]
 
-    names: list[str] = []
-    with suppress(OSError, PolicyError):  # loading will say so
-        root = parse(read(path), str(path), []).value
-        declared = Reader.items(root.get("params") if isinstance(root, dict) else None)
-        names = [node.value.strip() for node in declared if isinstance(node.value, str)]
+    names = declared_params(path, read)
     load(path, _unset(names), read, untrusted=True)
-    return Template(str(path), texts, tuple(names))
+    return Template(str(path), texts, names)
 
 
-def _unset(names: Iterable[str]) -> Mapping[str, str]:
-    """With these, the loader leaves out each entry that uses a param."""
-    return cast(Mapping[str, str], dict.fromkeys(names))
+def _unset(names: Iterable[str]) -> dict[str, str | None]:
+    """With these values, the loader leaves out each entry that uses a param."""
+    return dict.fromkeys(names)
 
 
 class CatalogEntry:
@@ -60,7 +54,7 @@ class CatalogEntry:
         self._in_use = WeakValueDictionary[Terms, Policy]()
         self._recent = lru_cache(_RECENT)(self._build)
 
-    def load(self, params: Mapping[str, str]) -> Policy:
+    def load(self, params: Mapping[str, str | None]) -> Policy:
         return load(Path(self.template.path), params, self.template.read, untrusted=True)
 
     @cached_property
@@ -76,7 +70,7 @@ class CatalogEntry:
         return f"{word}.invalid", f"{word}/{word}", word, f"refs/heads/{word}"
 
     @cached_property
-    def sample_params(self) -> Mapping[str, str]:
+    def sample_params(self) -> Mapping[str, str | None]:
         """A param that takes none of the shapes stays unset, and what uses it is left out."""
         params = _unset(self.template.params)
         for name in self.template.params:

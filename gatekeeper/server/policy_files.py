@@ -10,9 +10,8 @@ import msgspec
 from gatekeeper.control.catalog import CatalogEntry, read_template
 from gatekeeper.control.records import PolicySet, Template
 from gatekeeper.policy import Policy, PolicyError, Problem
+from gatekeeper.policy.loading.folder import list_policies, only_file
 from gatekeeper.server.watch import MayBeCutShort
-
-_SUFFIXES = (".yaml", ".yml")
 
 
 def read_policy(
@@ -39,7 +38,7 @@ def read_folder(
     """A policy with a problem keeps its last good version. Only the folder raises PolicyError."""
     last_good = in_force.policies.templates if in_force else {}
     templates, problems, files = {}, {}, {folder}
-    for name, paths in _list_policies(folder).items():
+    for name, paths in list_policies(folder).items():
         files.update(paths)
         try:
             templates[name] = _read_named(paths, last_good.get(name), may_be_cut_short)
@@ -53,26 +52,10 @@ def read_folder(
     return LoadedFolder(PolicySet(templates, digest, all_loaded=not problems), problems, files)
 
 
-def _list_policies(folder: Path) -> dict[str, list[Path]]:
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError as error:
-        cause = f"cannot read the folder of policies: {error.strerror}"
-        raise PolicyError([Problem(str(folder), cause)]) from None
-    found: dict[str, list[Path]] = {}
-    for path in entries:
-        if path.suffix.lower() in _SUFFIXES and path.name[0] != "." and path.name.isprintable():
-            found.setdefault(path.stem, []).append(path)
-    return found
-
-
 def _read_named(
     paths: list[Path], in_force: Template | None, may_be_cut_short: MayBeCutShort
 ) -> Template:
-    if len(paths) > 1:
-        cause = f"{paths[1].name} is named {paths[0].stem} as well"
-        raise PolicyError([Problem(str(paths[0]), cause, "Rename one.")])
-    template = read_template(paths[0])
+    template = read_template(only_file(paths))
     files = list(map(Path, template.texts))
     doubtful = list(filter(may_be_cut_short, files))
     if doubtful and template != in_force and _template_may_widen(in_force, template):
@@ -83,24 +66,30 @@ def _read_named(
 def _template_may_widen(old: Template | None, new: Template) -> bool:
     if old is None or old.params != new.params:
         return True
-    before, after = CatalogEntry(old), CatalogEntry(new)
-    params = before.sample_params
+    entry = CatalogEntry(old)
+    params = entry.sample_params
     if None in params.values():  # The entries that use this param could not be compared.
         return True
     try:
-        return _may_widen(before.load(params), after.load(params))
+        before, after = entry.load(params), CatalogEntry(new).load(params)
     except PolicyError:
         return True
+    # A deny rule or a secret may restrict the policy only under other values of its params.
+    kept = set(before.deny) <= set(after.deny) and before.secrets == after.secrets
+    return (bool(params) and not kept) or _may_widen(before, after)
 
 
 def _may_widen(old: Policy | None, new: Policy) -> bool:
-    from gatekeeper.review.diff import diff
+    from gatekeeper.review.compare import compare
     from gatekeeper.review.samples import TooComplex
 
+    if old is None:
+        return True
     try:
-        return old is None or any(change.widens for change in diff(old, new))
+        changes, undecided = compare(old, new)
     except TooComplex:
         return True
+    return bool(undecided) or any(change.widens for change in changes)
 
 
 def _unconfirmed(file: Path) -> Problem:

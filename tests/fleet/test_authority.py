@@ -109,5 +109,5 @@ def test_an_included_file_is_watched_too(gateway, api):
     part.write_text("allow: []")
     inside = gateway.inside(gateway.create(gateway.named(include=["./parts/team.yaml"])))
     assert inside.get(api).status == 403
-    part.write_text(f"allow: [{api.rule()}]")
+    part.write_text(f"allow: [{api.rule()}]\n...\n")
     wait_for(lambda: inside.get(api).status == 200)

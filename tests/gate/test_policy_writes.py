@@ -138,7 +138,8 @@ def test_a_new_named_policy_waits_and_holds_up_no_other(main):
 
 
 def test_a_named_policy_is_compared_with_its_params_filled_in(main):
-    text = "params: [repo]\nallow: [a.test, b.test]\ndeny: [{host: a.test, paths: ['/${repo}']}]\n"
+    text = "params: [repo]\nallow: [{host: a.test, paths: ['/${repo}/**']}, b.test]\n"
+    text += "deny: [{host: a.test, paths: [/payroll/**]}]\n"
     main.write_text(text)
     running = Folder(main)
     in_place(main, text[: text.index("deny")])
