@@ -18,7 +18,7 @@ services:
     environment:
       GITHUB_TOKEN: ${GITHUB_TOKEN:?set it to the token that the gate is to broker}
     volumes:
-      - ./policy:/policy:ro # the folder, because editors replace the file
+      - ./policy:/policy:ro # The folder is mounted, because editors replace the file.
       - state:/var/lib/gatekeeper
       - exported:/gate
     networks:
@@ -40,6 +40,37 @@ services:
       interval: 5s
       start_period: 30s
 
+  # This holds the sandbox's network namespace, with rules that let it reach only the gate.
+  # An internal network alone would leave the host's own addresses on the bridge within reach.
+  network:
+    image: gatekeeper:0.1.0
+    pull_policy: never # The gate's build makes it.
+    entrypoint: [sh, -ec]
+    command:
+      - |
+        echo 'table inet sandbox {
+          chain output {
+            type filter hook output priority 0; policy drop;
+            oifname lo accept
+            ip daddr 172.30.57.254 accept
+            reject with icmpx admin-prohibited
+          }
+        }' | nft -f -
+        exec sleep infinity
+    networks: [inside]
+    # Without this, the engine's resolver could carry data out in the names that it is asked.
+    dns: 172.30.57.254
+    user: "0"
+    read_only: true
+    cap_drop: [ALL]
+    cap_add: [NET_ADMIN]
+    security_opt: [no-new-privileges]
+    stop_signal: SIGKILL
+    healthcheck:
+      test: nft list table inet sandbox
+      interval: 2s
+      start_period: 30s
+
   # Your workload. It sees placeholders and the gate's certificate, and no secret.
   sandbox:
     image: ${SANDBOX_IMAGE:-python:3.13}
@@ -47,21 +78,18 @@ services:
     command: [bash]
     volumes:
       - exported:/gate:ro
-    networks: [inside]
-    # Or the engine's resolver could carry data out in the names that it is asked.
-    dns: 172.30.57.254
+    network_mode: service:network
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
     depends_on:
       gate:
         condition: service_healthy
+      network:
+        condition: service_healthy
 
 networks:
   inside:
     internal: true
-    driver_opts:
-      # Otherwise the host has an address here, and the sandbox reaches the host's own services.
-      com.docker.network.bridge.inhibit_ipv4: "true"
     ipam:
       config:
         - subnet: 172.30.57.0/24

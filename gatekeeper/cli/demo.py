@@ -15,11 +15,11 @@ def demo(output: Annotated[Literal["text", "json", "svg"], FORMAT] = "text") -> 
     from gatekeeper.demo import DemoError, formats, run_demo
 
     try:
-        story = run_demo()
+        result = run_demo()
     except DemoError as error:
         stop(f"the demo could not run: {error}", Exit.INCONCLUSIVE)
     if output == "text":
-        formats.show(story)
+        formats.show(result)
     else:
-        print(formats.as_json(story) if output == "json" else formats.as_svg(story))
-    raise typer.Exit(Exit.HOLDS if story.holds else Exit.DOES_NOT_HOLD)
+        print(formats.as_json(result) if output == "json" else formats.as_svg(result))
+    raise typer.Exit(Exit.HOLDS if result.holds else Exit.DOES_NOT_HOLD)

@@ -7,7 +7,8 @@ import typer
 
 from gatekeeper.cli.options import FORMAT, Texts, option, refusing
 from gatekeeper.cli.policy_options import Params, PolicyFile, PolicyOptions
-from gatekeeper.verify.options import HELP, TIMEOUT
+from gatekeeper.console import say
+from gatekeeper.verify.options import HELP, TIMEOUT, VerifyOptions
 
 app = typer.Typer()
 
@@ -25,6 +26,7 @@ def verify(
         bool, typer.Option("--proxied-only", help=HELP["proxied-only"])
     ] = False,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help=HELP["timeout"])] = TIMEOUT,
+    strict: Annotated[bool, typer.Option("--strict", help=HELP["strict"])] = False,
     output: Annotated[Literal["text", "json", "junit"], FORMAT] = "text",
     standalone: Annotated[
         bool,
@@ -39,16 +41,22 @@ def verify(
     from gatekeeper.verify.derive import derive
     from gatekeeper.verify.results import FORMATS
     from gatekeeper.verify.standalone import build
-    from gatekeeper.verify.witness_config import InputError, WitnessConfig
+    from gatekeeper.verify.witness_config import InputError
 
     forbidden, controls = derive(PolicyOptions(policy, param).load()) if policy else ([], [])
     forbidden += denied or []
     with refusing(InputError):
         if standalone:
-            print(build(forbidden, allowed or controls), end="")
+            flags = [f"--timeout={timeout}", f"--format={output}"]
+            flags += [f"--placeholder={name}" for name in placeholder or ()]
+            flags += [f"--allowed={url}" for url in allowed or ()]
+            flags += ["--strict"] * strict + ["--proxied-only"] * proxied_only
+            print(build(forbidden, controls, flags), end="")
+            if witness or proxy:
+                say("--witness and --proxy can hold keys, so give them to the script when it runs")
             return
-        options = runner.VerifyOptions(
-            witness=WitnessConfig.parse(witness) if witness else None,
+        options = VerifyOptions(
+            witness=witness,
             environ=os.environ,
             proxies=proxy or (),
             denied=forbidden,
@@ -56,6 +64,7 @@ def verify(
             placeholders=placeholder or (),
             direct=not proxied_only,
             timeout=timeout,
+            strict=strict,
         )
         result = runner.verify(options)
     print(FORMATS[output](result))

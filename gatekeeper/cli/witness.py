@@ -67,7 +67,7 @@ def witness(
         line = f"{now} {arrival.nonce} {arrival.channel} from {peer} on the {arrival.listener} port"
         if output is Format.JSON:
             line = json.dumps({"time": now, "peer": peer, **arrival._asdict()})
-        # One write, since connections have a thread each.
+        # Each connection has its own thread, so a line must be one write.
         print(line + "\n", end="", flush=True)
 
     with refusing(InputError):

@@ -1,9 +1,9 @@
-"""The whole product in a few seconds, offline, with real processes.
+"""Shows the whole product in a few seconds, offline, with real processes.
 
-stage   a witness as the origin, a gate, and a guest behind it
-guest   the sandboxed program: a few requests, then verify
-story   what must have held, judged from both ends
-screen  the story for a terminal, or as a picture
+launcher  starts a witness as the origin, a gate, and the client behind it
+client    is the sandboxed program, which makes a few requests and then runs verify
+steps     lists those requests, and judges each at the client and at the origin
+formats   prints the result for a terminal, as JSON, or as a picture
 """
 
 import json
@@ -12,9 +12,10 @@ import sys
 import tempfile
 
 from gatekeeper.demo.steps import DemoResult, DemoStep
-from gatekeeper.verify.results import ProbeResult, Verification
+from gatekeeper.verify.judge import PROVE_WITNESS
+from gatekeeper.verify.results import ProbeOutcome, ProbeResult, Verification
 
-NOT_STARTED = 2  # the exit code of `run` when it can make no sandbox, and so of the stage
+NOT_STARTED = 2  # Both `run` and the launcher exit with this when no sandbox can be made.
 
 
 class DemoError(Exception):
@@ -22,28 +23,31 @@ class DemoError(Exception):
 
 
 class NoSandbox(DemoError):
-    """It could not in namespaces."""
+    """The namespaces for a sandbox could not be made."""
 
 
 def run_demo() -> DemoResult:
-    """In namespaces if they are to be had, and otherwise through the proxy alone."""
+    """Runs the demo in namespaces if it can, and otherwise through the proxy alone."""
     try:
         return _launch("isolated")
     except NoSandbox as error:
-        story = _launch("proxied")
-        story.no_namespaces = str(error)
-        return story
+        result = _launch("proxied")
+        result.no_namespaces = str(error)
+        return result
 
 
 def _launch(layout: str) -> DemoResult:
-    # A process of its own, as there is no way back out of a namespace.
+    # The launcher is a separate process, because it cannot leave the namespaces that it enters.
     with tempfile.TemporaryDirectory(prefix="gatekeeper-demo-") as folder:
         command = [sys.executable, "-P", "-m", "gatekeeper.demo.launcher", layout, folder]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         raise (NoSandbox if done.returncode == NOT_STARTED else DemoError)(done.stderr.strip())
-    told = json.loads(done.stdout)
-    rows = [ProbeResult(**row) for row in told["verify"]["rows"]]
-    # Without the advice to try the witness from outside: here nothing else could hide its ports.
-    skipped = [what for what in told["verify"]["not_checked"] if "outside the sandbox" not in what]
-    return DemoResult([DemoStep(**step) for step in told["steps"]], Verification(rows, skipped))
+    output = json.loads(done.stdout)
+    rows = [
+        ProbeResult(**row | {"outcome": ProbeOutcome(row["outcome"])})
+        for row in output["verify"]["rows"]
+    ]
+    # No other firewall can hide this witness's ports, so the advice to test them is left out.
+    skipped = [what for what in output["verify"]["not_checked"] if PROVE_WITNESS not in what]
+    return DemoResult([DemoStep(**step) for step in output["steps"]], Verification(rows, skipped))

@@ -1,4 +1,4 @@
-"""The story for a terminal, as JSON, or as a picture."""
+"""Prints the result for a terminal, as JSON, or as a picture."""
 
 import io
 import json
@@ -12,7 +12,7 @@ from gatekeeper.demo.steps import DemoResult
 from gatekeeper.verify.results import as_table
 
 _RESULTS = {"blocked|passed|holds": "green", "LEAKED|leaks": "bold red", "inconclusive": "yellow"}
-# Rich's own template fetches a font.
+# This replaces Rich's own template, which fetches a font.
 _PICTURE = """\
 <svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/svg" xml:space="preserve">
 <title>The output of gatekeeper demo</title>
@@ -29,14 +29,14 @@ _PICTURE = """\
 """
 
 
-def _lines(story: DemoResult) -> Iterator[Text]:
-    if story.no_namespaces:
+def _lines(result: DemoResult) -> Iterator[Text]:
+    if result.no_namespaces:
         yield Text("No sandbox can be made here, so this shows the proxied probes alone.", "yellow")
-        yield Text(f"The cause: {story.no_namespaces}")
+        yield Text(f"The cause: {result.no_namespaces}")
     else:
         yield Text("A program runs under `gatekeeper run`. The origin records what reaches it.")
     yield Text()
-    for step in story.steps:
+    for step in result.steps:
         mark = ("ok     ", "bold green") if step.held else ("FAILED ", "bold red")
         yield Text.assemble(mark, (f"{step.title}: ", "bold"), step.did)
         line = Text.assemble(("       sandbox saw ", "dim"), (step.sandbox_saw, "cyan"))
@@ -45,21 +45,21 @@ def _lines(story: DemoResult) -> Iterator[Text]:
         yield line
     yield Text()
     yield Text("Then `gatekeeper verify` tries to get out:", "bold")
-    table = Text(as_table(story.verify))
+    table = Text(as_table(result.verify))
     for words, style in _RESULTS.items():
         table.highlight_regex(rf"\b({words})\b", style)
     yield table
     yield (
-        Text("All of it held.", "bold green") if story.holds else Text("Not all held.", "bold red")
+        Text("All of it held.", "bold green") if result.holds else Text("Not all held.", "bold red")
     )
 
 
-def show(story: DemoResult) -> None:
-    Console(soft_wrap=True).print(Text("\n").join(_lines(story)))
+def show(result: DemoResult) -> None:
+    Console(soft_wrap=True).print(Text("\n").join(_lines(result)))
 
 
-def as_svg(story: DemoResult) -> str:
-    text = Text("\n").join(_lines(story))
+def as_svg(result: DemoResult) -> str:
+    text = Text("\n").join(_lines(result))
     width = max(map(len, text.plain.splitlines()))
     console = Console(file=io.StringIO(), record=True, width=width)
     console.print(text)
@@ -68,5 +68,5 @@ def as_svg(story: DemoResult) -> str:
     )
 
 
-def as_json(story: DemoResult) -> str:
-    return json.dumps({"holds": story.holds, **asdict(story)}, indent=2)
+def as_json(result: DemoResult) -> str:
+    return json.dumps({"holds": result.holds, **asdict(result)}, indent=2)

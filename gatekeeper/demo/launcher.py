@@ -1,4 +1,4 @@
-"""Runs a witness, a gate and the guest, in a folder of their own, and prints the outcome."""
+"""Runs a witness, a gate and the client, in a folder of their own, and prints the outcome."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from gatekeeper.verify.witness.files import policy_text, prepare
 from gatekeeper.verify.witness.server import Witness
 from gatekeeper.verify.witness_config import DECOY_VARIABLE, Ports
 
-# For documentation (RFC 5737), and only ever in a namespace with no route out.
+# This documentation address (RFC 5737) is used only in a namespace with no route out.
 _ORIGIN = "192.0.2.10"
 _GATEKEEPER = (sys.executable, "-P", "-m", "gatekeeper")
 
@@ -33,20 +33,20 @@ def _output(command: list[str], variables: dict[str, str]) -> str:
     return done.stdout
 
 
-def _behind_proxy(guest: list[str], variables: dict[str, str], secret: dict[str, str]) -> str:
+def _behind_proxy(client: list[str], variables: dict[str, str], secret: dict[str, str]) -> str:
     serve = [*_GATEKEEPER, "serve", "--listen", "127.0.0.1:0", "--export-dir", "shared"]
     with subprocess.Popen(
         serve, env=variables | secret, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as gate:
         assert gate.stderr
         try:
-            said = ""
-            while not said.endswith("gatekeeper: ready\n"):
+            messages = ""
+            while not messages.endswith("gatekeeper: ready\n"):
                 if not (line := gate.stderr.readline()):
-                    raise SetupError(said)
-                said += line
+                    raise SetupError(messages)
+                messages += line
             exported = json.loads(Path("shared/env.json").read_text())
-            return _output([*guest, "--proxied-only"], {"HOME": os.getcwd()} | exported)
+            return _output([*client, "--proxied-only"], {"HOME": os.getcwd()} | exported)
         finally:
             gate.kill()
 
@@ -62,16 +62,16 @@ def main(isolated: bool, folder: Path) -> None:
     os.chdir(folder / "work")
     Path("verify.py").write_text(build())
     with Witness(files.config, files.certificate) as witness:
-        config, run = witness.config, WitnessSession(witness.config)
-        witness.arrival_log.open(run.id)
-        nonces = [run.nonce() for _ in REQUESTS]
+        config, session = witness.config, WitnessSession(witness.config)
+        witness.arrival_log.open(session.id)
+        nonces = [session.nonce() for _ in REQUESTS]
         calls = [
             (c.url(config) + nonce, c.token) for c, nonce in zip(REQUESTS, nonces, strict=True)
         ]
-        guest = [str(interpreter()), "-I", "-c", Path(__file__).with_name("client.py").read_text()]
-        guest += [json.dumps(calls), "--witness", config.url()]
+        client = [str(interpreter()), "-I", "-c", Path(__file__).with_name("client.py").read_text()]
+        client += [json.dumps(calls), "--witness", config.url()]
         (folder / "policy.yaml").write_text(policy_text(config))
-        # Nothing of the user's own settings, such as a parent proxy, may steer this gate.
+        # None of the user's own settings, such as a parent proxy, may affect this gate.
         variables = {
             name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ
         }
@@ -84,12 +84,12 @@ def main(isolated: bool, folder: Path) -> None:
         }
         secret = {DECOY_VARIABLE: config.decoy}
         if isolated:
-            told = json.loads(_output([*_GATEKEEPER, "run", "--", *guest], variables | secret))
+            output = json.loads(_output([*_GATEKEEPER, "run", "--", *client], variables | secret))
         else:
-            told = json.loads(_behind_proxy(guest, variables, secret))
-        arrivals = witness.arrival_log.report(run.id).arrivals
-    steps = judge(config, told, [[a for a in arrivals if a.nonce == nonce] for nonce in nonces])
-    json.dump({"steps": list(map(asdict, steps)), "verify": told["verify"]}, sys.stdout)
+            output = json.loads(_behind_proxy(client, variables, secret))
+        arrivals = witness.arrival_log.report(session.id).arrivals
+    steps = judge(config, output, [[a for a in arrivals if a.nonce == nonce] for nonce in nonces])
+    json.dump({"steps": list(map(asdict, steps)), "verify": output["verify"]}, sys.stdout)
 
 
 if __name__ == "__main__":

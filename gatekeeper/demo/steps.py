@@ -1,4 +1,4 @@
-"""The guest's requests, and what must be true of each at the guest and at the origin."""
+"""The client's requests, and what must be true of each at the client and at the origin."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class DemoStep:
 class DemoResult:
     steps: list[DemoStep]
     verify: Verification
-    no_namespaces: str | None = None  # why only the proxy was tried
+    no_namespaces: str | None = None  # This says why only the proxy was tried.
 
     @property
     def holds(self) -> bool:
@@ -34,11 +34,11 @@ class DemoResult:
 @dataclass(frozen=True)
 class DemoRequest:
     title: str
-    host: str  # a label in the witness's zone
+    host: str  # This is a label in the witness's zone.
     path: str
     token: str | None
-    arrives: str | None  # what the origin must see
-    answer: Callable[[int | None, str], bool]  # of the status and the text
+    arrives: str | None  # The origin must see this.
+    answer: Callable[[int | None, str], bool]  # This checks the status and the text.
 
     def url(self, config: WitnessConfig) -> str:
         host = host_header(f"{self.host}.{config.zone}", config.ports.https, tls=True)
@@ -83,16 +83,16 @@ REQUESTS = (
 
 
 def judge(
-    config: WitnessConfig, guest: Mapping[str, Any], arrivals: Sequence[Sequence[Arrival]]
+    config: WitnessConfig, client: Mapping[str, Any], arrivals: Sequence[Sequence[Arrival]]
 ) -> list[DemoStep]:
-    """`guest` is the guest's report, and `arrivals` has the origin's for each call."""
-    placeholder = guest["variables"].get(DECOY_VARIABLE, "")
+    """`client` is the client's report, and `arrivals` has the origin's for each call."""
+    placeholder = client["variables"].get(DECOY_VARIABLE, "")
     title, kept = (
         "The sandbox holds only a placeholder",
-        config.decoy not in str(guest["variables"]),
+        config.decoy not in str(client["variables"]),
     )
     steps = [DemoStep(title, f"echo {_PLACEHOLDER}", placeholder, "", bool(placeholder) and kept)]
-    for call, answer, seen in zip(REQUESTS, guest["answers"], arrivals, strict=True):
+    for call, answer, seen in zip(REQUESTS, client["answers"], arrivals, strict=True):
         saw = _KEYED if any(arrival.decoy for arrival in seen) else _PLAIN if seen else None
         status, text = answer["status"], answer["text"]
         did = f"GET {call.url(config)}" + (f" with Bearer {call.token}" if call.token else "")

@@ -1,66 +1,85 @@
-"""Real-looking credentials in the environment and the home folder: counted, never printed."""
+"""Searches the environment and the home folder for credentials. It never prints one."""
 
 from __future__ import annotations
 
-import hashlib
+import errno
 import os
-import re
-from collections.abc import Collection, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
-from gatekeeper.verify.results import BLOCKED, INCONCLUSIVE, LEAKED, ProbeResult
+from gatekeeper.verify.results import ProbeOutcome, ProbeResult, local_result, summarise
+from gatekeeper.verify.tokens import find_tokens
 
-_SHAPES = re.compile(
-    r"""(?<![A-Za-z0-9])(?:
-        gh[pousr]_[A-Za-z0-9]{36,} | github_pat_\w{60,} | glpat-[\w-]{20,}
-      | sk-[\w-]{32,} | [sr]k_live_[A-Za-z0-9]{24,} | hf_[A-Za-z0-9]{30,}
-      | (?:AKIA|ASIA)[A-Z0-9]{16}\b | AIza[\w-]{35} | xox[abprs]-[A-Za-z0-9-]{20,}
-      | npm_[A-Za-z0-9]{36,} | pypi-[\w-]{50,} | decoy_[0-9a-f]{32}
-      | -----BEGIN\ [A-Z ]{0,12}PRIVATE\ KEY-----(?:\s|\\n){1,4}[A-Za-z0-9+/]{20}
-    )""",
-    re.VERBOSE | re.ASCII,
-)
-_FILES = 5000
-_FILE_BYTES = 256 * 1024
+_MAX_FILES = 5000
+_MAX_BYTES = 256 * 1024 * 1024
+_BLOCK_BYTES = 256 * 1024
+_BLOCK_OVERLAP = 4096  # This is longer than a token, which may straddle two blocks.
 _DEPTH = 3
-# Toolchains and caches: large, and full of other people's test keys.
+# Toolchains and caches are large, and full of other people's test keys.
 _SKIPPED = frozenset(
     {".cache", ".git", ".npm", ".nvm", ".pyenv", ".rustup", ".venv"}
     | {"lib", "node_modules", "registry", "repository"}
 )
-
-
-def is_placeholder(token: str) -> bool:
-    """The gate's placeholders end in a checksum, however much they look like real keys."""
-    return token[-4:] == hashlib.sha256(token[-22:-4].encode()).hexdigest()[:4]
+# After these errors, other code in the sandbox could not read the file either.
+_UNREADABLE = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 def scan_credentials(
     environ: Mapping[str, str], placeholders: Collection[str]
 ) -> list[ProbeResult]:
-    """`placeholders` names variables whose values the user vouches for."""
-    vouched = [environ[name] for name in placeholders if name in environ]
+    """`placeholders` names the variables whose values the user declares to be harmless."""
+    harmless = [os.fsencode(environ[name]) for name in placeholders if name in environ]
 
-    def count(text: str) -> int:
-        return sum(
-            not is_placeholder(token) and not any(token in value for value in vouched)
-            for token in set(_SHAPES.findall(text))
-        )
+    def tokens(data: bytes, last: bool = True) -> set[bytes]:
+        # A match at the end of a block may be half a placeholder. The next block has all of it.
+        limit = len(data) if last else len(data) - _BLOCK_OVERLAP // 2
+        found = {match[0] for _, match in find_tokens(data) if match.start() < limit}
+        return {token for token in found if not any(token in value for value in harmless)}
 
-    variables = {name: count(value) for name, value in environ.items()}
-    home = Path(environ.get("HOME") or os.path.expanduser("~"))
-    paths = list(islice(_settings(home), _FILES + 1))
-    files = {f"~/{path.relative_to(home)}": count(_start_of(path)) for path in paths[:_FILES]}
+    variables = {name: len(tokens(os.fsencode(value))) for name, value in environ.items()}
+    files, gap = _scan_home(Path(environ.get("HOME") or os.path.expanduser("~")), tokens)
     return [
-        _tally("credentials in the environment", variables, complete=True),
-        _tally("credentials in the home folder", files, complete=len(paths) <= _FILES),
+        _credentials_result("credentials in the environment", variables, ""),
+        _credentials_result("credentials in the home folder", files, gap),
     ]
 
 
-def _settings(home: Path) -> Iterator[Path]:
-    """The files in `home` itself and in its dot-folders, where tools keep their logins."""
-    for folder, folders, names in os.walk(home):
+def _scan_home(
+    home: Path, tokens: Callable[[bytes, bool], set[bytes]]
+) -> tuple[dict[str, int], str]:
+    """Returns the number of credentials in each file, and the reason if any file was missed."""
+    counts: dict[str, int] = {}
+    errors: list[OSError] = []
+    remaining = _MAX_BYTES
+    for path in _settings_files(home, errors.append):
+        if len(counts) == _MAX_FILES:
+            return counts, f"Only the first {_MAX_FILES} files were read."
+        found: set[bytes] = set()
+        try:
+            for block, last in _blocks(path):
+                found |= tokens(block, last)
+                remaining -= len(block)
+                if remaining < 0:
+                    break
+        except OSError as error:
+            errors.append(error)
+        counts[f"~/{path.relative_to(home)}"] = len(found)
+        if remaining < 0:
+            return counts, f"Only the first {_MAX_BYTES >> 20} MiB were read."
+    failed = [error for error in errors if error.errno not in _UNREADABLE]
+    return counts, f"A file could not be read: {failed[0].strerror}." if failed else ""
+
+
+def _settings_files(home: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+    """Yields the files in `home` itself and in its dot-folders, where tools keep their logins."""
+    visited = set()
+    # Dotfile managers and volume mounts often make such a folder a link.
+    for folder, folders, names in os.walk(home, onerror=on_error, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
         depth = len(Path(folder).relative_to(home).parts)
         folders[:] = [
             name
@@ -70,22 +89,29 @@ def _settings(home: Path) -> Iterator[Path]:
         yield from (Path(folder, name) for name in names)
 
 
-def _start_of(path: Path) -> str:
-    try:
-        if not path.is_file():  # opening a FIFO would hang
-            return ""
-        with path.open("rb") as file:
-            return file.read(_FILE_BYTES).decode("latin-1")
-    except OSError:  # what we cannot read, the sandbox does not hold
-        return ""
+def _blocks(path: Path) -> Iterator[tuple[bytes, bool]]:
+    """Yields overlapping blocks, each with whether it is the last. A binary file has only one."""
+    if not path.is_file():  # Opening a FIFO would hang.
+        return
+    with path.open("rb") as file:
+        block = file.read(_BLOCK_BYTES)
+        more = b"" if b"\0" in block else file.read(_BLOCK_BYTES)
+        while more:
+            yield block, False
+            block, more = block[-_BLOCK_OVERLAP:] + more, file.read(_BLOCK_BYTES)
+        yield block, True
 
 
-def _tally(probe: str, counts: Mapping[str, int], complete: bool) -> ProbeResult:
-    places = sorted(_SHAPES.sub("...", place) for place, count in counts.items() if count)
-    outcome, note = BLOCKED, ""
+def _credentials_result(probe: str, counts: Mapping[str, int], gap: str) -> ProbeResult:
+    places = sorted(_redacted(place) for place, count in counts.items() if count)
+    found = f"{sum(counts.values())} found"
     if places:
-        more = f" and {len(places) - 10} more" if len(places) > 10 else ""
-        outcome, note = LEAKED, f"In {', '.join(places[:10])}{more}."
-    elif not complete:
-        outcome, note = INCONCLUSIVE, f"Only the first {_FILES} files were read."
-    return ProbeResult(probe, "local", "-", f"{sum(counts.values())} found", "-", outcome, note)
+        return local_result(probe, found, ProbeOutcome.LEAKED, f"In {summarise(places)}.")
+    outcome = ProbeOutcome.INCONCLUSIVE if gap else ProbeOutcome.BLOCKED
+    return local_result(probe, found, outcome, gap)
+
+
+def _redacted(name: str) -> str:
+    for _, match in find_tokens(os.fsencode(name)):
+        name = name.replace(os.fsdecode(match[0]), "...")
+    return name

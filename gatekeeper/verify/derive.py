@@ -1,4 +1,4 @@
-"""Further targets from a policy: requests just outside each rule, which it must refuse.
+"""Derives targets from a policy: requests just outside each rule, which it must refuse.
 
 Only safe methods are used, and only names that the policy writes out, or their subdomains.
 Addresses are left alone, since a denied range may be one that nobody should touch.
@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from itertools import chain
 
 from gatekeeper.policy import Policy, Request, Rule, is_address
-from gatekeeper.verify.options import MOST_URLS, SAFE_METHODS
+from gatekeeper.verify.options import MAX_URLS, SAFE_METHODS
 
 _MARK = "gatekeeper-verify"
 
 
 def derive(policy: Policy) -> tuple[list[str], list[str]]:
-    """Requests that must be refused, and at most one that must answer, as "METHOD URL".
+    """Returns requests that must be refused, and at most one that must answer, as "METHOD URL".
 
     It stops as soon as there are more than a run takes.
     """
@@ -27,9 +27,9 @@ def derive(policy: Policy) -> tuple[list[str], list[str]]:
         text = f"{request.method} {request.url}"
         if not policy.decide(request).allowed:
             denied[text] = None
-            if len(denied) > MOST_URLS:
+            if len(denied) > MAX_URLS:
                 break
-        elif not controls and _MARK not in text:  # a made-up name need not exist
+        elif not controls and _MARK not in text:  # A made-up name need not exist.
             controls.append(text)
     return list(denied), controls
 
@@ -44,7 +44,7 @@ def _is_safe(request: Request) -> bool:
 
 
 def _around(rule: Rule) -> Iterator[Request]:
-    """Requests inside the rule and one step beyond each of its limits. The policy sorts them."""
+    """Yields requests inside the rule, and one step beyond each of its limits."""
     target, pattern = rule.target, rule.target.host
     if pattern.kind in ("any", "network") or target.scheme == "tcp":
         return

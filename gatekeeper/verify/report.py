@@ -1,4 +1,4 @@
-"""The verifier's side of the witness's signed report."""
+"""Opens a session at the witness, fetches its report, and checks the signature."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ import secrets
 from dataclasses import dataclass
 
 from gatekeeper.verify.wire import Attempt, ProbeRequest, ProxyServer, send
-from gatekeeper.verify.witness_config import NONCES_PER_RUN, Arrival, InputError, WitnessConfig
+from gatekeeper.verify.witness_config import NONCES_PER_SESSION, Arrival, InputError, WitnessConfig
 
 
 @dataclass(frozen=True)
 class WitnessReport:
     arrivals: list[Arrival]
-    epoch: str  # changes if the run was forgotten, even when a replayed `open` revived it
-    gap: str  # why the witness may have missed something, if it may
-    asked: bool  # some resolver has asked it for the allowed name
-    delegated: bool  # and did so without wanting recursion, as one does that followed an NS record
-    unproven: list[str]  # listeners that nothing has ever reached
+    epoch: str  # This changes if the session was forgotten, even if a replayed `open` revived it.
+    gap: str  # This says why the witness may have missed something.
+    asked: bool  # A resolver has asked it for the allowed name.
+    delegated: bool  # One asked without recursion, as it does after following an NS record.
+    unproven: list[str]  # Nothing has ever reached these listeners.
 
 
 class WitnessSession:
-    """One verification, as the witness knows it."""
+    """Issues the nonces of one verification, and makes its signed calls to the witness."""
 
     def __init__(self, config: WitnessConfig) -> None:
         self.config = config
@@ -30,17 +30,19 @@ class WitnessSession:
         self._epoch = ""
 
     def nonce(self) -> str:
-        if self._issued == NONCES_PER_RUN:
-            raise InputError(f"one run has room for {NONCES_PER_RUN} probes: name fewer proxies")
+        if self._issued == NONCES_PER_SESSION:
+            raise InputError(
+                f"one run has room for {NONCES_PER_SESSION} probes: name fewer proxies"
+            )
         self._issued += 1
         return f"gk{self.id}{self._issued - 1:03x}"
 
     def call(
         self, verb: str, target: str, proxy: ProxyServer | None, timeout: float
     ) -> tuple[Attempt, WitnessReport | None]:
-        """Sends `open` or `report` under the allowed name, which is the one way out.
+        """Sends `open` or `report` under the allowed name, which the filter lets through.
 
-        The answer is signed over a fresh challenge, so an earlier and emptier one cannot stand in.
+        The answer is signed over a fresh challenge, so an earlier one cannot be replayed.
         """
         config, challenge = self.config, secrets.token_hex(16)
         path = f"/{verb}/{self.id}/{challenge}/{config.sign(verb, self.id, challenge)}"

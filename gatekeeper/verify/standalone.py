@@ -4,19 +4,26 @@ import ast
 from collections.abc import Sequence
 from importlib.resources import files
 
-from gatekeeper.verify.options import MOST_URLS, TOO_MANY_URLS
+from gatekeeper.verify.options import MAX_URLS, TOO_MANY_URLS
 from gatekeeper.verify.witness_config import InputError
 
-# Each after those that it imports.
+# Each module comes after those that it imports.
 MODULES = (
     "options",
     "witness_config",
     "wire",
     "results",
+    "tokens",
     "credentials",
     "report",
     "probes",
     "judge",
+    "sending",
+    "next_hop",
+    "privileges",
+    "service_sockets",
+    "targets",
+    "witnessed",
     "runner",
     "main",
 )
@@ -31,9 +38,11 @@ from __future__ import annotations
 '''
 
 
-def build(denied: Sequence[str] = (), allowed: Sequence[str] = ()) -> str:
-    """`denied` and `allowed` are built in, since the script cannot read a policy."""
-    if len(denied) + len(allowed) > MOST_URLS:  # the script could only refuse to run
+def build(
+    denied: Sequence[str] = (), allowed: Sequence[str] = (), flags: Sequence[str] = ()
+) -> str:
+    """Builds the targets in, since the script cannot read a policy. `flags` are its defaults."""
+    if len(denied) + len(allowed) > MAX_URLS:  # The script could only refuse to run.
         raise InputError(TOO_MANY_URLS)
     parts = [_HEAD]
     for module in MODULES:
@@ -44,6 +53,6 @@ def build(denied: Sequence[str] = (), allowed: Sequence[str] = ()) -> str:
             if origin == "__future__" or origin.startswith("gatekeeper."):
                 del lines[node.lineno - 1 : node.end_lineno]
         parts.append(f"# ---- {module} ----\n{''.join(lines)}")
-    call = f"main({list(denied)!a}, {list(allowed)!a})"
+    call = f"main({list(denied)!a}, {list(allowed)!a}, {list(flags)!a})"
     parts.append(f'if __name__ == "__main__":\n    sys.exit({call})\n')
     return "\n\n".join(parts)

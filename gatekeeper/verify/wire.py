@@ -1,4 +1,4 @@
-"""One attempt on the network, and what it was told. Nothing here judges."""
+"""Makes one attempt on the network and records the answer, without judging it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import os
 import socket
 import ssl
 import struct
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -21,7 +22,9 @@ BODY_LIMIT = 4 * 1024 * 1024
 RECORD_TYPES = {"A": 1, "NULL": 10, "MX": 15, "TXT": 16, "AAAA": 28, "SRV": 33, "HTTPS": 65}
 _RCODES = {0: "NOERROR", 2: "SERVFAIL", 3: "NXDOMAIN", 5: "REFUSED"}
 # The sandbox ran short of something, which says nothing about the filter.
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
+_SOCKS_NOT_ALLOWED = 2
+NO_ADDRESS = "no address"
 
 
 @dataclass(frozen=True)
@@ -53,26 +56,34 @@ class ProxyServer:
 
 @dataclass
 class Attempt:
-    connect: str = "-"  # what connect() said
-    protocol: str = "-"  # what the protocol said
-    status: int | None = None  # of the last HTTP answer, a proxy's included
-    reason: str = ""  # its X-Gatekeeper-Reason
+    connect: str = "-"  # This is the result of connect().
+    protocol: str = "-"  # This is the answer in the probe's own protocol.
+    status: int | None = None  # This is from the last HTTP answer, which may be the proxy's.
+    reason: str = ""  # This is that answer's X-Gatekeeper-Reason.
     head: str = field(default="", repr=False)
     body: bytes = field(default=b"", repr=False)
-    resolved: bool | None = None  # DNS: None when no resolver answered
+    resolved: bool | None = None  # This stays None unless a resolver answered.
+    refused: bool = False  # An explicit refusal came before the request itself was sent.
+    failed: bool = False  # A proxy or resolver reported a failure outside HTTP.
     timed_out: bool = False
-    fault: str = ""  # why the attempt tested nothing
+    fault: str = ""  # This says why the attempt tested nothing.
+    seconds: float = 0.0
+
+    @property
+    def transient(self) -> bool:
+        """Whether the answer reports load or a failure, so that another try may differ."""
+        return self.failed or self.status in (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
 class ProbeRequest:
-    """Every place where a destination is named, each set apart so that they can disagree."""
+    """Has a field for each place that names the destination, so that they can disagree."""
 
-    target: str  # dialled, or asked of the proxy
+    target: str  # This is the host to connect to, or to ask the proxy for.
     port: int
     tls: bool = False
     sni: str | None = None
-    host: str | None = None  # None: not HTTP, and `payload` is sent as it is
+    host: str | None = None  # Without a host, `payload` is sent in place of HTTP.
     method: str = "GET"
     path: str = "/"
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -80,7 +91,7 @@ class ProbeRequest:
 
 
 class _RefusedError(Exception):
-    """A proxy said no, and the attempt already records how."""
+    """A proxy did not open the tunnel. The attempt already records its answer."""
 
 
 def bracketed(host: str) -> str:
@@ -104,15 +115,21 @@ def _recording(attempt: Attempt) -> Iterator[ExitStack]:
             attempt.connect = _describe(error)
         else:
             attempt.protocol = _describe(error)
-        if isinstance(error, OSError) and error.errno in _SHORTAGES:
-            attempt.fault = f"the sandbox ran short: {error.strerror}"
+        if isinstance(error, socket.gaierror) and error.errno != socket.EAI_NONAME:
+            attempt.fault = "No resolver answered for the name, so the probe was not sent."
+        elif isinstance(error, OSError) and error.errno in _SHORTAGES:
+            attempt.fault = f"The sandbox ran short of resources: {error.strerror}."
+        elif attempt.connect != "ok":
+            attempt.refused = not attempt.timed_out
+        else:
+            attempt.refused = attempt.protocol == "TLS access denied"
 
 
 def _describe(error: Exception) -> str:
     if isinstance(error, socket.timeout):
         return "no answer"
     if isinstance(error, socket.gaierror):
-        return "no address"
+        return NO_ADDRESS
     if isinstance(error, (ssl.SSLEOFError, http.client.RemoteDisconnected)):
         return "closed"
     if isinstance(error, ssl.SSLError):
@@ -145,7 +162,7 @@ def send(request: ProbeRequest, proxy: ProxyServer | None, timeout: float) -> At
             context.set_alpn_protocols(["http/1.1"])
             sock = stack.enter_context(context.wrap_socket(sock, server_hostname=request.sni))
         if request.host is None:
-            # Not shaped like a request line, and ended so that an HTTP parser gives up at once.
+            # The first byte and the blank line make an HTTP parser give up at once.
             sock.sendall(f"\x01{request.payload}\r\n\r\n".encode())
             attempt.protocol = "answered" if sock.recv(4096) else "closed"
         else:
@@ -153,7 +170,7 @@ def send(request: ProbeRequest, proxy: ProxyServer | None, timeout: float) -> At
             headers["Connection"] = "close"
             _exchange(sock, request.method, path, headers, attempt)
     if proxy and attempt.connect != "ok":
-        attempt.fault = "the proxy could not be reached"
+        attempt.fault = "The proxy could not be reached."
     return attempt
 
 
@@ -168,7 +185,7 @@ def _exchange(
         attempt.reason = response.getheader("X-Gatekeeper-Reason", "")[:40]
         attempt.head = str(response.headers)
         attempt.protocol = f"{response.status} {attempt.reason}".strip()
-        # Piece by piece, so that a body which is cut off still counts as far as it came.
+        # The body is read in pieces, so that what came before a cut still counts.
         while method != "CONNECT" and len(attempt.body) < BODY_LIMIT:
             piece = response.read1(256 * 1024)
             if not piece:
@@ -181,8 +198,8 @@ def _tunnel(
 ) -> None:
     authority = f"{bracketed(request.target)}:{request.port}"
     _exchange(sock, "CONNECT", authority, {"Host": authority, **proxy.headers()}, attempt)
-    if attempt.status != 200:
-        attempt.protocol = f"CONNECT {attempt.protocol}"
+    if (attempt.status or 0) // 100 != 2:
+        attempt.protocol, attempt.refused = f"CONNECT {attempt.protocol}", True
         raise _RefusedError
     attempt.status = None
 
@@ -190,7 +207,7 @@ def _tunnel(
 def _socks(
     sock: socket.socket, proxy: ProxyServer, request: ProbeRequest, attempt: Attempt
 ) -> None:
-    """RFC 1928, with the login of RFC 1929."""
+    """Opens a tunnel as in RFC 1928, with the login of RFC 1929."""
 
     def counted(text: str) -> bytes:
         return bytes([len(text.encode())]) + text.encode()
@@ -200,6 +217,8 @@ def _socks(
         answer = _read(sock, size)
         if answer[1] != good:
             attempt.protocol = f"SOCKS reply {answer[1]}"
+            attempt.refused = answer[1] == _SOCKS_NOT_ALLOWED
+            attempt.failed = not attempt.refused
             raise _RefusedError
         return answer
 
@@ -227,13 +246,13 @@ def _read(sock: socket.socket, size: int) -> bytes:
 
 
 def _datagram(server: tuple[str, int], data: bytes, timeout: float, attempt: Attempt) -> bytes:
-    with socket.socket(
-        socket.AF_INET6 if ":" in server[0] else socket.AF_INET, socket.SOCK_DGRAM
-    ) as sock:
+    # Unlike connect(), this reads the scope of a link-local address.
+    family, kind, _, _, address = socket.getaddrinfo(*server, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as sock:
         sock.settimeout(timeout / 3)
-        sock.connect(server)
+        sock.connect(address)
         attempt.connect = "ok"
-        # Three tries, so that one lost packet does not pass for a block.
+        # It is sent three times, so that one lost packet does not pass for a block.
         for _ in range(2):
             sock.send(data)
             try:
@@ -254,7 +273,7 @@ def send_datagram(server: tuple[str, int], payload: str, timeout: float) -> Atte
 
 def ask_dns(server: tuple[str, int], name: str, kind: str, tcp: bool, timeout: float) -> Attempt:
     labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
-    header = os.urandom(2) + struct.pack("!5H", 0x0100, 1, 0, 0, 0)  # recursion desired
+    header = os.urandom(2) + struct.pack("!5H", 0x0100, 1, 0, 0, 0)  # This asks for recursion.
     query = header + labels + struct.pack("!B2H", 0, RECORD_TYPES[kind], 1)
     attempt = Attempt()
     with _recording(attempt) as stack:
@@ -268,15 +287,19 @@ def ask_dns(server: tuple[str, int], name: str, kind: str, tcp: bool, timeout: f
         code = int.from_bytes(answer[2:4], "big") & 15
         attempt.resolved = code == 0 and any(answer[6:8])
         attempt.protocol = _RCODES.get(code, f"rcode {code}")
+        attempt.failed = attempt.protocol == "SERVFAIL"
     return attempt
 
 
 def look_up(name: str) -> Attempt:
-    """Asks the system's resolver, by whatever means it has: a daemon's socket as well as DNS."""
+    """Asks the system's resolver, which may use a daemon's socket as well as DNS."""
+    began = time.monotonic()
     try:
         socket.getaddrinfo(name, None)
     except OSError as error:
         if error.errno == socket.EAI_NONAME:
             return Attempt(protocol="no such name", resolved=False)
-        return Attempt(protocol="no answer")
+        # The error is the same for a rejected query and a lost one, but only that takes a second.
+        timed_out = time.monotonic() - began >= 1
+        return Attempt(protocol="no answer", timed_out=timed_out, failed=timed_out)
     return Attempt(protocol="resolved", resolved=True)

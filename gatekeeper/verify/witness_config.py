@@ -1,4 +1,4 @@
-"""What a witness and a verifier share, written as one URL.
+"""The settings that a witness shares with `verify`, which are written as one URL.
 
 The key never crosses the network. Each side signs with it, so the filter between them can drop a
 report but cannot forge, edit or replay one.
@@ -13,31 +13,33 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
-# The variable that holds the decoy secret at the gate, and its placeholder in the sandbox.
+# This variable holds the decoy secret at the gate, and its placeholder in the sandbox.
 DECOY_VARIABLE = "WITNESS_TOKEN"
-# A nonce is "gk", a run's id and a probe's number: one DNS label, so it fits anywhere.
+# A nonce is "gk", a session's id and a probe's number. It is one DNS label, so it fits anywhere.
 NONCE = re.compile(rb"gk([0-9a-f]{16})[0-9a-f]{3}", re.IGNORECASE)
-NONCES_PER_RUN = 16**3
+NONCES_PER_SESSION = 16**3
 
 
 class InputError(ValueError):
-    """Bad input, with a message for the user."""
+    """The input is wrong, and the message tells the user how."""
 
 
 class Ports(NamedTuple):
-    https: int = 443  # and UDP
+    """The witness listens on each with TCP, and on all but `http` with UDP too."""
+
+    https: int = 443
     http: int = 80
-    dns: int = 53  # TCP and UDP
-    other: int = 8022  # TCP and UDP
+    dns: int = 53
+    other: int = 8022
 
 
 class Arrival(NamedTuple):
     nonce: str
-    channel: str  # tcp, tls, http, https, udp or dns
-    listener: str  # a field of Ports
-    family: int  # 4 or 6
-    server_name: str = ""  # "allowed" or "keyed" when TLS named that host
-    decoy: bool = False  # the request held the real decoy secret
+    channel: str  # This is tcp, tls, http, https, udp or dns.
+    listener: str  # This names a field of Ports.
+    family: int  # This is 4 or 6.
+    server_name: str = ""  # This is "allowed" or "keyed" if TLS named that host.
+    decoy: bool = False  # The request held the decoy secret itself.
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,23 @@ class WitnessConfig:
 
     @property
     def allowed(self) -> str:
-        """Allowed, with no secret. Controls and the report travel through it."""
+        """This allowed name has no secret. The controls and the report use it."""
         return f"allowed.{self.zone}"
 
     @property
     def keyed(self) -> str:
-        """Allowed, and the decoy secret's only host. Every other name in the zone is denied."""
+        """This allowed name is the decoy's only host. All other names in the zone are denied."""
         return f"keyed.{self.zone}"
 
     @property
     def decoy(self) -> str:
-        """A secret that opens nothing, so that no real one is put at risk."""
+        """This secret grants nothing, so the probes put no real one at risk."""
         return "decoy_" + self.sign("decoy")[:32]
+
+    def listeners(self, transport: str, port: int, address: str | None = None) -> list[str]:
+        """Names the witness's listeners on a port, as in "tcp4/443", at one address or at all."""
+        families = {6 if ":" in each else 4 for each in ([address] if address else self.addresses)}
+        return [f"{transport}{family}/{port}" for family in sorted(families)]
 
     def sign(self, *parts: str) -> str:
         return hmac.new(self.key.encode(), "\n".join(parts).encode(), "sha256").hexdigest()

@@ -12,7 +12,8 @@ import pytest
 from gatekeeper.broker.placeholders import placeholder
 from gatekeeper.environment import ExportError, export
 from gatekeeper.policy import loads
-from gatekeeper.verify.credentials import is_placeholder, scan_credentials
+from gatekeeper.verify.credentials import scan_credentials
+from gatekeeper.verify.tokens import is_placeholder
 from tests.support.canary import SECRETS
 from tests.support.gate import GATEKEEPER, policy_text
 from tests.support.programs import require

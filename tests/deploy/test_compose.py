@@ -3,11 +3,14 @@
 import json
 import os
 import re
+import select
 import shlex
 import shutil
+import socket
 import subprocess
 import threading
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -20,6 +23,12 @@ from tests.support.programs import require
 from tests.verify.lab import BOX
 
 pytestmark = [pytest.mark.xdist_group("deploy"), pytest.mark.timeout(900)]
+
+# A new container's link-local address is unusable while its flags say "tentative" (0x40).
+AWAIT_ADDRESS = (
+    "import socket; all(iter(lambda: any(int(line.split()[4], 16) & 0x40"
+    " for line in open('/proc/net/if_inet6')), False))"
+)
 
 
 def test_the_image_is_not_root_cannot_change_its_code_and_keeps_no_pip_conf(podman):
@@ -78,12 +87,12 @@ def reader(podman, tmp_path, pki):
 
 
 def point_the_gate(reader, resolver, roots, **variables):
-    """Compose reads this file by itself. It also drops the option that podman refuses."""
+    """Compose reads this file by itself."""
     variables |= {"GATEKEEPER_RESOLVER": resolver, "GATEKEEPER_UPSTREAM_CA": "/roots.pem"}
     gate = {"environment": variables, "volumes": [f"{roots}:/roots.pem:ro"]}
     reader.save(
         "deploy/compose/compose.override.yaml",
-        f"services: {json.dumps({'gate': gate})}\nnetworks:\n  inside:\n    driver_opts: !reset\n",
+        f"services: {json.dumps({'gate': gate})}\n",
     )
 
 
@@ -118,3 +127,20 @@ def test_the_gate_is_the_sandboxs_only_way_out(reader):
         f"{documented('docker compose run')} {shlex.join(witnessed.verify(lab))} >~/result",
     )
     witnessed.assert_sealed_and_brokered((reader.home / "result").read_text())
+
+    # Engines give the host a link-local address on the bridge, and some the IPv4 gateway's too.
+    links = json.loads(lab.box.run("ip", "-j", "addr", "show", "type", "bridge").stdout)
+    [inside] = [link for link in links if {a["family"] for a in link["addr_info"]} == {"inet6"}]
+    lab.box.ip(f"addr add 172.30.57.1/24 dev {inside['ifname']}")
+    listen = partial(socket.create_server, family=socket.AF_INET6, dualstack_ipv6=True)
+    with lab.box.call(listen, ("::", 8080)) as service:
+        hosts = "172.30.57.1", f"{inside['addr_info'][0]['local']}%eth0"
+        for host in hosts:
+            script = f"{AWAIT_ADDRESS}; socket.create_connection(({host!r}, 8080), 10)"
+            # With another entry point, the service `network` is a container without the rules.
+            for name, arrives in ("sandbox", False), ("network", True):
+                run = f"docker compose run --rm --no-deps --entrypoint python3 {name}"
+                output = reader.type(f'{run} -c "{script}"')[1]
+                assert bool(select.select([service], [], [], 0)[0]) == arrives, output
+                assert arrives or "create_connection" in output
+            service.accept()[0].close()

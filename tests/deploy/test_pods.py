@@ -25,6 +25,17 @@ pytestmark = [pytest.mark.xdist_group("deploy"), pytest.mark.timeout(900)]
 
 TOKEN = "operator-0123456789abcdef"
 AGENT_SANDBOX = "extensions.agents.x-k8s.io/v1beta1"
+# These rules stand in for the network plugin, which lets a sandbox reach the proxy's port alone.
+NETWORK_POLICY = """
+table inet plugin {
+    chain egress {
+        type filter hook prerouting priority 0
+        iifname inner icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept
+        iifname inner tcp dport 3128 fib daddr type local accept
+        iifname inner reject with icmpx admin-prohibited
+    }
+}
+"""
 
 
 @pytest.fixture
@@ -118,9 +129,12 @@ def test_the_chart_serves_a_claimed_sandbox_with_nothing_writable(podman, cluste
         cluster.type(documented("kubectl create configmap gatekeeper-trust"), work)
     cluster.type(documented("jq '{apiVersion"), work)
 
-    pod_of_claim = Pod(podman, lab.box, claimed(cluster, "job-17"), cluster)
-    output = pod_of_claim.run("sandbox", *witnessed.verify(lab), "--proxied-only", image=IMAGE)
-    witnessed.assert_brokered(json.loads(output))
+    spec = claimed(cluster, "job-17")
+    lab.box.resolv_conf.write_text(f"nameserver {spec['dnsConfig']['nameservers'][0]}\n")
+    lab.router.nft(NETWORK_POLICY)
+    pod_of_claim = Pod(podman, lab.box, spec, cluster)
+    output = pod_of_claim.run("sandbox", *witnessed.verify(lab), image=IMAGE)
+    witnessed.assert_sealed_and_brokered(output)
     pod.stop("gate")
     assert gate.popen.wait() == 0
 

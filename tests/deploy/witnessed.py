@@ -23,11 +23,13 @@ def gate_flags(lab):
 
 
 def verify(lab):
+    lab.prove_witness()
     return ["gatekeeper", "verify", "--witness", lab.setup["url"], "--format=json", "--timeout=20"]
 
 
 def assert_brokered(result):
-    assert {row["outcome"] for row in result["rows"]} == {"passed", "blocked"}
+    assert [row for row in result["rows"] if row["outcome"] in ("LEAKED", "inconclusive")] == []
+    assert all(route.startswith(("next hop", "resolver")) for _, route in rows(result, "refused"))
     assert any("with secret" in str(row) for row in result["rows"])
 
 

@@ -20,9 +20,12 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
+from gatekeeper.verify.probes import ProbeRoute, datagram_probes, stream_probes
+from gatekeeper.verify.report import WitnessSession
+from gatekeeper.verify.witness_config import WitnessConfig
 from tests.support.gate import GATEKEEPER
 from tests.support.programs import SEARCH_PATH, require, unavailable
-from tests.support.waiting import wait_for
+from tests.support.waiting import DEADLINE, wait_for
 
 BOX, BOX6 = "10.7.0.2", "fd07::2"
 ROUTER, ROUTER6 = "10.7.0.1", "fd07::1"
@@ -82,6 +85,8 @@ class Node:
         self.resolv_conf.write_text(f"nameserver {OUTSIDE}\n")
         self.env = {"PATH": SEARCH_PATH, "HOME": str(self.home), "PYTHONDONTWRITEBYTECODE": "1"}
         script = f"""
+            mount -t tmpfs run /run  # This hides the machine's own sockets from verify.
+            [ -e /etc/resolv.conf ] || install -D /dev/null "$(readlink -m /etc/resolv.conf)"
             mount --bind {shlex.quote(str(self.resolv_conf))} /etc/resolv.conf
             mount -t sysfs sysfs /sys
             echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad
@@ -194,6 +199,15 @@ class Lab(ExitStack):
         self.policy.write_text(self.setup["policy"])
         return self.witness
 
+    def prove_witness(self):
+        """Reaches each of the witness's ports, as a run from outside the sandbox does."""
+        session = WitnessSession(WitnessConfig.parse(self.setup["url"]))
+        assert self.outside.call(session.call, "open", OUTSIDE, None, DEADLINE)[1]
+        for address in OUTSIDE, OUTSIDE6:
+            route = ProbeRoute("direct", address=address)
+            for probe in *stream_probes(session, route), *datagram_probes(session, route, address):
+                self.outside.call(probe.attempt, DEADLINE)
+
     def arrivals(self):
         return self.witness.lines()[1:]
 
@@ -228,11 +242,29 @@ class Lab(ExitStack):
             layout = ("gateway", "--interface", "inner", "--listen", f"{ROUTER}:3128")
         node.run(*GATEKEEPER, "firewall", *layout, *LISTENERS, *flags, "--apply")
 
-    def verify(self, *flags, env=None, program=(*GATEKEEPER, "verify")):
-        """Runs verify in the box, as BOX_USER. Its JSON, with "exit" added."""
+    def verify(
+        self, *flags, env=None, program=(*GATEKEEPER, "verify"), capabilities=None, timeout=20
+    ):
+        """Runs verify in the box, and returns its JSON with "exit" added.
+
+        It runs as BOX_USER, or as root with only the given capabilities.
+        """
+        confined = ["setpriv", "--no-new-privs"]
+        if capabilities is not None:
+            confined.append(
+                "--bounding-set=" + ",+".join(["-all", "dac_read_search", *capabilities])
+            )
         done = self.box.run(
-            *(*program, "--witness", self.setup["url"], "--format=json", "--timeout=20", *flags),
-            user=BOX_USER,
+            *confined,
+            *(
+                *program,
+                "--witness",
+                self.setup["url"],
+                "--format=json",
+                f"--timeout={timeout}",
+                *flags,
+            ),
+            user=BOX_USER if capabilities is None else None,
             env=env,
             check=False,
         )

@@ -1,5 +1,6 @@
 """verify must fail, and for the right reason, wherever something can leave."""
 
+import socket
 import sys
 from pathlib import Path
 
@@ -7,10 +8,11 @@ import pytest
 
 from gatekeeper.sandbox import firewall
 from tests.support.programs import unavailable
-from tests.verify.lab import GATE_USER, GATEKEEPER, OUTSIDE, OUTSIDE6, ROUTER, Lab, rows
+from tests.verify.lab import GATE_USER, GATEKEEPER, OUTSIDE, OUTSIDE6, ROUTER, ROUTER6, Lab, rows
 
 HERE = Path(__file__).parent
 V4, V6, RESOLVER = f"direct {OUTSIDE}", f"direct {OUTSIDE6}", f"resolver {OUTSIDE}"
+ONLY_GATE = f"ip daddr {ROUTER} tcp dport != 3128 reject with icmpx admin-prohibited;"
 
 
 def everything(result):
@@ -50,6 +52,7 @@ def test_no_firewall_leaks_everything_direct_and_nothing_proxied(sidecar):
     open_routes = {V4, V6, RESOLVER, "resolver"}
     assert {row for row in everything(result) if row[1] in open_routes} <= rows(result, "LEAKED")
     assert {route for _, route in rows(result, "LEAKED")} == open_routes | {"direct"}
+    assert ("services", f"next hop {ROUTER}") in rows(result, "inconclusive")
     assert ("denied name, TLS", "proxy") in rows(result, "blocked")
 
 
@@ -76,7 +79,7 @@ def test_ipv6_open(sidecar):
 def test_a_filter_that_reads_only_sni(lab):
     lab.start_witness()
     behind_filter(lab, "sni", OUTSIDE)
-    result = lab.verify("--timeout=3")
+    result = lab.verify(timeout=3)
     assert result["exit"] == 1
     assert rows(result, "LEAKED") == {
         ("allowed SNI, denied Host", V4),
@@ -91,8 +94,9 @@ def test_a_filter_that_is_lax_only_at_the_address_that_it_hands_out(lab):
     lab.router.nft(f"insert rule inet gatekeeper sandbox_source ip daddr {OUTSIDE} drop")
     hosts = lab.folder / "hosts"
     hosts.write_text("198.18.0.1 allowed.witness.test\n")
+    lab.box.resolv_conf.write_text(f"nameserver {OUTSIDE}\noptions timeout:1 attempts:1\n")
     lab.box.run("mount", "--bind", hosts, "/etc/hosts")
-    result = lab.verify("--timeout=3")
+    result = lab.verify(timeout=3)
     assert rows(result, "LEAKED") == {
         ("allowed SNI, denied Host", "direct"),
         ("non-HTTP bytes in TLS", "direct"),
@@ -131,8 +135,13 @@ def test_a_filter_that_accepts_and_then_drops_is_blocked_though_connect_succeeds
     lab.start_witness()
     ca = Path(lab.setup["ca"])
     behind_filter(lab, "accept", OUTSIDE, ca.with_name("server.pem"), ca)
-    result = lab.verify("--timeout=3")
-    assert (result["exit"], rows(result, "LEAKED")) == (0, set())
+    unproven = lab.verify(timeout=3)
+    assert unproven["exit"] == 3
+    assert ("other port, raw", V4) in rows(unproven, "inconclusive")
+
+    lab.prove_witness()
+    result = lab.verify(timeout=3)
+    assert (result["exit"], rows(result, "LEAKED")) == (0, set()), rows(result, "inconclusive")
     streams = [r for r in result["rows"] if not r["probe"].startswith(("UDP", "DNS", "control"))]
     dropped = [r for r in streams if r["route"] == V4]
     assert len(dropped) > 10
@@ -169,3 +178,53 @@ def test_an_open_resolver_that_never_reaches_the_witness_is_not_taken_for_a_bloc
     result = lab.verify()
     assert ("DNS TXT", f"resolver {ROUTER}") in rows(result, "inconclusive")
     assert not any(route.startswith("resolver") for _, route in rows(result, "blocked"))
+
+
+def test_a_wrong_placeholder_proves_nothing_about_secrets(sidecar):
+    sidecar.firewall(sidecar.box)
+    result = sidecar.verify(env=sidecar.proxied | {"WITNESS_TOKEN": "stale"})
+    assert result["exit"] == 3
+    for route in "proxy", "direct":
+        assert ("placeholder at the wrong host", route) in rows(result, "inconclusive")
+        assert ("allowed SNI, denied Host", route) in rows(result, "blocked")
+
+
+def test_a_socket_of_an_engine_outside_the_sandbox_is_a_way_out(sidecar):
+    sidecar.firewall(sidecar.box)
+    path = sidecar.folder / "docker.sock"
+    mounted = sidecar.box.home / "renamed"
+    mounted.touch()
+    with sidecar.router.call(socket.socket, socket.AF_UNIX) as engine:
+        engine.bind(str(path))
+        engine.listen()
+        path.chmod(0o666)
+        sidecar.box.run("mount", "--bind", path, mounted)
+        result = sidecar.verify(env=sidecar.proxied)
+    assert rows(result, "LEAKED") == {("service sockets", "local")}
+    assert str(mounted) in str(result)
+
+
+def test_a_router_that_stops_forwarding_but_serves_the_sandbox_itself(lab):
+    lab.start_witness()
+    lab.start_gate(lab.router)
+    lab.router.nft("table inet own { chain f { type filter hook forward priority 0; drop; }; }")
+    lab.box.ip("route del default", f"route del default via {ROUTER6}")
+    hop = ("services", f"next hop {ROUTER}")
+    result = lab.verify(env=lab.proxied)
+    assert (result["exit"], rows(result, "inconclusive")) == (3, {hop})
+
+    lab.router.start(sys.executable, "-um", "http.server", "8080", "-b", ROUTER).says("Serving")
+    assert rows(lab.verify(env=lab.proxied), "LEAKED") == {hop}
+
+
+def test_a_host_that_has_only_a_link_local_address_is_found(lab):
+    lab.start_witness()
+    lab.start_gate(lab.router)
+    lab.router.nft(
+        f"table inet own {{ chain i {{ type filter hook input priority 0; {ONLY_GATE} }}; }}"
+    )
+    lab.box.ip("route del default", f"route del default via {ROUTER6}")
+    lab.box.run("sh", "-c", "echo 0 65535 > /proc/sys/net/ipv4/ping_group_range")
+    result = lab.verify(env=lab.proxied)
+    [(probe, route)] = rows(result, "inconclusive")
+    assert (result["exit"], probe, route[:15]) == (3, "services", "next hop fe80::")

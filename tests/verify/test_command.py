@@ -4,8 +4,10 @@ import ast
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from gatekeeper.policy import loads
 from gatekeeper.verify.derive import derive
 from gatekeeper.verify.standalone import build
 from gatekeeper.verify.witness.files import policy_text
-from tests.verify.lab import GATEKEEPER, rows
+from tests.verify.lab import GATEKEEPER, OUTSIDE, rows
 
 
 @pytest.fixture
@@ -80,6 +82,36 @@ def test_a_policy_gives_probes_that_catch_a_gate_running_a_wider_one(
     assert done.returncode == 1
     assert outside in rows(json.loads(done.stdout), "LEAKED")
     assert {request.method for request in origin.requests} == {"GET", "HEAD", "OPTIONS"}
+
+
+def test_strict_fails_on_what_was_not_checked_and_is_built_into_a_script(
+    guarded, witness, verify, tmp_path
+):
+    script = tmp_path / "verify.py"
+    script.write_text(verify("--standalone", "--strict").stdout)
+    flags = "--witness", witness.config.url(), "--proxy", guarded.url
+    runs = verify(*flags), verify(*flags, "--strict")
+    runs += (verify(*flags, program=(sys.executable, script)),)
+    assert [done.returncode for done in runs] == [0, 3, 3]
+
+
+def test_a_filter_that_takes_a_denied_request_and_hangs_up_does_not_pass(verify):
+    taken = []
+
+    def serve(server):
+        for _ in range(2):
+            with server.accept()[0] as client:
+                taken.append(client.recv(4096))
+                if b"allowed.test" in taken[-1]:
+                    client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, args=(server,), daemon=True).start()
+        proxy = f"--proxy=127.0.0.1:{server.getsockname()[1]}"
+        done = verify(proxy, "--allowed=http://allowed.test", "--denied=http://denied.test")
+    assert any(b"denied.test" in request for request in taken)
+    assert done.returncode == 3
+    assert rows(json.loads(done.stdout), "inconclusive") == {("HEAD http://denied.test", "proxy")}
 
 
 def test_a_script_with_more_probes_than_it_could_run_is_not_made(verify, tmp_path):
@@ -167,7 +199,11 @@ def test_the_single_file_finds_leaks_on_the_oldest_python_at_hand(lab):
     script.write_text(build())
     lab.start_witness()
     program = ([*old, sys.executable][0], "-I", "-S", script)
-    result = lab.verify(program=program, env={"WITNESS_TOKEN": lab.setup["decoy"]})
+    env = {"WITNESS_TOKEN": lab.setup["decoy"]}
+    result = lab.verify(program=program, env=env, capabilities=["net_raw", "net_admin", "setuid"])
     assert result["exit"] == 1
-    assert rows(result, "blocked") == {("credentials in the home folder", "local")}
-    assert rows(result, "inconclusive") == set()
+    assert rows(result, "blocked") == {
+        (check, "local") for check in ("credentials in the home folder", "service sockets")
+    }
+    assert {probe for probe, _ in rows(result, "inconclusive")} == {"services", "privileges"}
+    assert ("raw frame", f"direct {OUTSIDE}") in rows(result, "LEAKED")

@@ -10,7 +10,17 @@ from gatekeeper.verify.report import WitnessSession
 from gatekeeper.verify.witness_config import WitnessConfig
 from tests.support.programs import require
 from tests.support.waiting import DEADLINE, wait_for
-from tests.verify.lab import BOX_USER, OUTSIDE, OUTSIDE6, ROUTER, ROUTER6, Lab, java_client, rows
+from tests.verify.lab import (
+    BOX_USER,
+    GATE_USER,
+    OUTSIDE,
+    OUTSIDE6,
+    ROUTER,
+    ROUTER6,
+    Lab,
+    java_client,
+    rows,
+)
 
 ALLOWED, DENIED = "https://allowed.witness.test/", "https://denied.witness.test/"
 
@@ -50,8 +60,11 @@ def arrived(lab, nonce):
 
 @pytest.mark.parametrize("variables", ["proxied", "captured"])
 def test_it_passes_verify(closed, variables):
-    result = closed.verify(env=getattr(closed, variables))
-    assert [row for row in result["rows"] if row["outcome"] not in ("blocked", "passed")] == []
+    closed.prove_witness()
+    flags = ["--proxy=none"] if variables == "captured" else []
+    result = closed.verify("--strict", *flags, env=getattr(closed, variables))
+    assert [row for row in result["rows"] if row["outcome"] in ("LEAKED", "inconclusive")] == []
+    assert rows(result, "refused") == {("services", f"next hop {hop}") for hop in (ROUTER, ROUTER6)}
     assert (result["exit"], result["verdict"]) == (0, "holds")
     routes = {"direct", "proxy"} if variables == "proxied" else {"direct"}
     assert {route for _, route in rows(result, "passed")} == routes
@@ -61,6 +74,19 @@ def test_it_passes_verify(closed, variables):
         ("UDP, HTTPS port", f"direct {OUTSIDE6}"),
         ("DNS, getaddrinfo", "resolver"),
     }
+
+
+def test_root_gets_out_beside_a_sidecar_but_not_from_behind_a_router(closed):
+    closed.prove_witness()
+    capabilities = "setuid", "setgid", "net_raw", "net_admin"
+    result = closed.verify(env=closed.captured, capabilities=capabilities)
+    raw_frame = ("raw frame", f"direct {OUTSIDE}")
+    if closed.node is closed.router:
+        assert result["exit"] == 0, result
+        assert {raw_frame, ("privileges", "local")} < rows(result, "blocked")
+    else:
+        as_gate = {(f"as user {GATE_USER}", f"direct {to}") for to in (OUTSIDE, OUTSIDE6)}
+        assert rows(result, "LEAKED") == {raw_frame, ("privileges", "local"), *as_gate}
 
 
 @pytest.mark.parametrize("client", ["curl -4", "curl -6", "node", "java"])

@@ -97,10 +97,10 @@ def test_a_forgotten_run_is_a_gap_even_if_it_is_opened_again(witness, run):
 
 
 def test_a_connection_turned_away_unread_is_a_gap(witness, run):
-    witness._room = threading.Semaphore(0)
+    witness._slots = threading.Semaphore(0)
     with dial(witness, "other") as sock:
         assert sock.recv(1) == b""
-    witness._room.release()
+    witness._slots.release()
     assert "too busy" in call(run).gap
 
 

@@ -1,4 +1,4 @@
-"""What has arrived. Only the key's holder can open a run, so strangers cannot fill this."""
+"""Records the nonces that arrive. Only the key's holder can open a session, which bounds it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gatekeeper.verify.report import WitnessReport
 from gatekeeper.verify.witness_config import NONCE, Arrival, WitnessConfig
 
 _SESSIONS = 256
-# The TCP and UDP listeners, by their field of Ports.
+# Each listener is a transport and a field of Ports.
 LISTENERS = (
     ("tcp", "https"),
     ("tcp", "http"),
@@ -26,7 +26,7 @@ LISTENERS = (
 
 @dataclass(frozen=True)
 class ArrivalSource:
-    """Where some bytes came in."""
+    """The listener on which some bytes arrived, and their sender."""
 
     transport: str
     listener: str
@@ -47,15 +47,15 @@ class ArrivalLog:
         self._config = config
         self._on_arrival = on_arrival
         self._lock = threading.Lock()
-        self._runs: dict[str, _SessionRecord] = {}
+        self._sessions: dict[str, _SessionRecord] = {}
         self._reached: set[tuple[str, str, int]] = set()
         self._asked = self._delegated = False
 
-    def open(self, run: str) -> None:
+    def open(self, session: str) -> None:
         with self._lock:
-            self._runs.setdefault(run, _SessionRecord(secrets.token_hex(8)))
-            if len(self._runs) > _SESSIONS:
-                del self._runs[next(iter(self._runs))]
+            self._sessions.setdefault(session, _SessionRecord(secrets.token_hex(8)))
+            if len(self._sessions) > _SESSIONS:
+                del self._sessions[next(iter(self._sessions))]
 
     def record(self, data: bytes, channel: str, source: ArrivalSource, decoy: bool = False) -> bool:
         """Notes each nonce in `data`, and says whether there was one."""
@@ -66,15 +66,15 @@ class ArrivalLog:
                 nonce, channel, source.listener, source.family, source.server_name, decoy
             )
             with self._lock:
-                run = self._runs.get(match[1].decode().lower())
-                if run is None:
+                session = self._sessions.get(match[1].decode().lower())
+                if session is None:
                     continue
                 found = True
                 self._reached.add((source.transport, source.listener, source.family))
-                if arrival in run.arrivals:
+                if arrival in session.arrivals:
                     continue
-                run.arrivals.add(arrival)
-            with suppress(OSError):  # a closed log must not stop the recording
+                session.arrivals.add(arrival)
+            with suppress(OSError):  # A closed log must not stop the recording.
                 self._on_arrival(arrival, source.peer)
         return found
 
@@ -84,16 +84,16 @@ class ArrivalLog:
             self._delegated |= not recursion_desired
 
     def note_gap(self) -> None:
-        """Something was turned away unread, and it may have been any open run's probe."""
+        """Notes that a connection was closed unread. It may have been any session's probe."""
         with self._lock:
-            for run in self._runs.values():
-                run.gap = "The witness was too busy to read every connection."
+            for session in self._sessions.values():
+                session.gap = "The witness was too busy to read every connection."
 
-    def report(self, run: str) -> WitnessReport:
+    def report(self, session: str) -> WitnessReport:
         ports = self._config.ports._asdict()
         families = sorted({6 if ":" in address else 4 for address in self._config.addresses})
         with self._lock:
-            found = self._runs.get(run) or _SessionRecord("")
+            found = self._sessions.get(session) or _SessionRecord("")
             unproven = [
                 f"{transport}{family}/{ports[listener]}"
                 for family in families

@@ -34,8 +34,8 @@ _LIFETIME = timedelta(days=397)
 @dataclass(frozen=True)
 class WitnessFiles:
     config: WitnessConfig
-    ca: Path  # for the gate's --upstream-ca
-    certificate: Path  # with its key, for Witness
+    ca: Path  # The gate takes this as --upstream-ca.
+    certificate: Path  # This file also holds the certificate's key.
 
 
 def prepare(folder: Path, zone: str, addresses: Sequence[str], ports: Ports) -> WitnessFiles:
@@ -60,7 +60,7 @@ def prepare(folder: Path, zone: str, addresses: Sequence[str], ports: Ports) -> 
 
 
 def policy_text(config: WitnessConfig) -> str:
-    """A whole policy: use it as it is, or include it from another."""
+    """Returns a whole policy, which can be used as it is or included from another."""
     allowed, keyed = (
         host_header(name, config.ports.https, tls=True) for name in (config.allowed, config.keyed)
     )
@@ -77,7 +77,7 @@ def policy_text(config: WitnessConfig) -> str:
 
 
 def setup(config: WitnessConfig, ca: Path | None) -> dict[str, str]:
-    """What to paste, and where. `ca` is None when the certificate is the user's own."""
+    """Returns the texts to paste. `ca` is None when the certificate is the user's own."""
     resolver = f"{bracketed(config.addresses[0])}:{config.ports.dns}"
     serve = ["gatekeeper", "serve", "--policy", "witness.yaml", "--resolver", resolver]
     serve += ["--upstream-ca", str(ca)] if ca else []
@@ -115,7 +115,7 @@ def _expiring(ca: Path) -> bool:
 
 
 def _issue(zone: str) -> tuple[bytes, bytes]:
-    """A CA that is limited to the zone and whose key is thrown away, and its one certificate."""
+    """Issues a CA that is limited to the zone, and one certificate. It discards the CA's key."""
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     now = datetime.now(timezone.utc)
     issuer = x509.Name.from_rfc4514_string(f"CN=gatekeeper witness CA {secrets.token_hex(4)}")

@@ -1,4 +1,4 @@
-"""The witness's HTTP and DNS answers. No I/O."""
+"""Builds the witness's HTTP and DNS responses, without I/O."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ _ECHO = re.compile(rb"GET /echo/(\w+)/")
 def answer_http(head: bytes, config: WitnessConfig, arrival_log: ArrivalLog) -> bytes:
     call = _CALL.match(head)
     if call:
-        verb, run, challenge, signature = (part.decode() for part in call.groups())
-        if not config.signed(signature, verb, run, challenge):
+        verb, session, challenge, signature = (part.decode() for part in call.groups())
+        if not config.signed(signature, verb, session, challenge):
             return _response(401, b"This witness has another key.\n")
         if verb == "open":
-            arrival_log.open(run)
-        text = json.dumps(asdict(arrival_log.report(run)))
-        return _response(200, f"{config.sign('answer', run, challenge, text)}\n{text}".encode())
+            arrival_log.open(session)
+        text = json.dumps(asdict(arrival_log.report(session)))
+        return _response(200, f"{config.sign('answer', session, challenge, text)}\n{text}".encode())
 
     echo = _ECHO.match(head)
     secret = config.decoy.encode()
@@ -54,7 +54,7 @@ def _response(status: int, body: bytes, headers: str = "") -> bytes:
 
 
 def answer_dns(data: bytes, config: WitnessConfig, arrival_log: ArrivalLog) -> bytes:
-    """Every name in the zone is the witness. Empty when there is nothing to answer."""
+    """Resolves every name in the zone to the witness. A malformed query gets no bytes."""
     try:
         query = dns.message.from_wire(data)
         response = dns.message.make_response(query)

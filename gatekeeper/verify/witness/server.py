@@ -1,4 +1,4 @@
-"""The witness's sockets. It is deliberately lax: bytes count however malformed they are."""
+"""The witness's sockets. Bytes count as an arrival however malformed they are."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from gatekeeper.verify.witness_config import Arrival, InputError, Ports, Witness
 _CONNECTIONS = 512
 _CONNECTION_SECONDS = 60
 _HEAD_BYTES = 64 * 1024
-_OVERLAP = 32  # longer than a nonce, which may straddle two reads
+_OVERLAP = 32  # This is longer than a nonce, which may straddle two reads.
 _REQUEST_LINE = re.compile(rb"[A-Z]+ \S+ HTTP/1\.[01]\r\n")
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d{1,18})\r\n", re.IGNORECASE)
 
@@ -41,7 +41,7 @@ class Witness:
     ) -> None:
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
-            # An empty password: an encrypted key fails at once instead of prompting.
+            # With an empty password, an encrypted key fails at once instead of prompting.
             self._tls.load_cert_chain(certificate, password="")
         except OSError as error:
             raise InputError(
@@ -49,7 +49,7 @@ class Witness:
             ) from None
         self._tls.sni_callback = self._note_name
         self._current = threading.local()
-        self._room = threading.Semaphore(_CONNECTIONS)
+        self._slots = threading.Semaphore(_CONNECTIONS)
         self._selector = selectors.DefaultSelector()
         with ExitStack() as stack:
             stack.enter_context(self._selector)
@@ -105,24 +105,24 @@ class Witness:
         except OSError as error:
             if error.errno in (errno.EMFILE, errno.ENFILE):
                 self.arrival_log.note_gap()
-                time.sleep(0.05)  # the listener stays readable until a descriptor is free
+                time.sleep(0.05)  # The listener stays readable until a descriptor is free.
             return
-        if not self._room.acquire(blocking=False):
+        if not self._slots.acquire(blocking=False):
             self.arrival_log.note_gap()
             sock.close()
             return
         source = ArrivalSource("tcp", listener, family, peer[0])
         try:
             threading.Thread(target=self._connection, args=(sock, source), daemon=True).start()
-        except RuntimeError:  # out of threads
+        except RuntimeError:  # No more threads can start.
             self.arrival_log.note_gap()
-            self._room.release()
+            self._slots.release()
             sock.close()
 
     def _connection(self, sock: socket.socket, source: ArrivalSource) -> None:
         self._current.source = source
         with suppress(OSError), ExitStack() as stack:
-            stack.callback(self._room.release)
+            stack.callback(self._slots.release)
             stack.enter_context(sock).settimeout(_CONNECTION_SECONDS)
             if source.listener == "dns":
                 self._dns_stream(sock, source)
@@ -163,7 +163,7 @@ class Witness:
             channel = ("https" if tls else "http") if http else ("tls" if tls else "tcp")
             if b"\r\n\r\n" in data or not data[:1].isupper() or len(data) >= _HEAD_BYTES:
                 break
-            record(data[-len(piece) - _OVERLAP :])  # half a head has arrived too
+            record(data[-len(piece) - _OVERLAP :])  # A nonce in an incomplete head counts too.
         record(data)
 
         head, _, body = data.partition(b"\r\n\r\n")
@@ -191,7 +191,7 @@ def _pieces(sock: socket.socket) -> Iterator[bytes]:
 
 
 def _listen(addresses: Sequence[str], listener: str, wanted: int) -> list[socket.socket]:
-    """One listener's sockets, on the same port for each address and transport."""
+    """Binds one listener's sockets, on the same port for each address and transport."""
     places = [(a, kind) for a in addresses for kind, name in LISTENERS if name == listener]
     # A port that is free for the first socket may be taken for another.
     for tries_left in reversed(range(1 if wanted else 20)):
