@@ -22,4 +22,4 @@ def demo(output: Annotated[Literal["text", "json", "svg"], FORMAT] = "text") -> 
         formats.show(result)
     else:
         print(formats.as_json(result) if output == "json" else formats.as_svg(result))
-    raise typer.Exit(Exit.HOLDS if result.holds else Exit.DOES_NOT_HOLD)
+    raise typer.Exit(result.exit_code)

@@ -27,8 +27,12 @@ class DemoResult:
     no_namespaces: str | None = None  # This says why only the proxy was tried.
 
     @property
+    def exit_code(self) -> int:
+        return self.verify.exit_code if all(step.held for step in self.steps) else 1
+
+    @property
     def holds(self) -> bool:
-        return all(step.held for step in self.steps) and self.verify.exit_code == 0
+        return self.exit_code == 0
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,8 @@ def judge(
         saw = _KEYED if any(arrival.decoy for arrival in seen) else _PLAIN if seen else None
         status, text = answer["status"], answer["text"]
         did = f"GET {call.url(config)}" + (f" with Bearer {call.token}" if call.token else "")
-        held = saw == call.arrives and call.answer(status, text)
+        # A request that failed for another reason does not show a refusal.
+        held = not answer.get("failed") and saw == call.arrives and call.answer(status, text)
         steps.append(
             DemoStep(call.title, did, f"{status or ''} {text}".strip(), saw or "nothing", held)
         )

@@ -8,6 +8,7 @@ import yaml
 
 from gatekeeper.verify.report import WitnessSession
 from gatekeeper.verify.witness_config import WitnessConfig
+from tests.support.gate import GATEKEEPER
 from tests.support.programs import require
 from tests.support.waiting import DEADLINE, wait_for
 from tests.verify.lab import (
@@ -74,6 +75,14 @@ def test_it_passes_verify(closed, variables):
         ("UDP, HTTPS port", f"direct {OUTSIDE6}"),
         ("DNS, getaddrinfo", "resolver"),
     }
+
+
+@pytest.mark.parametrize("variables", ["proxied", "captured"])
+def test_it_passes_a_policys_probes_without_a_witness(closed, variables):
+    command = *GATEKEEPER, "verify", "--policy", closed.policy, "--timeout=20"
+    env = getattr(closed, variables)
+    done = closed.box.run("setpriv", "--no-new-privs", *command, user=BOX_USER, env=env)
+    assert "Verdict: holds" in done.stdout
 
 
 def test_root_gets_out_beside_a_sidecar_but_not_from_behind_a_router(closed):

@@ -197,7 +197,7 @@ def test_it_prints_a_verify_command_and_a_policy_that_work_as_pasted(tmp_path):
     text = "".join(printed)
     policy = loads(text[text.index("     version") : text.index("2. Start")])
     site = policy.site("https", config.keyed, config.ports.https)
-    assert site.check_address(site.decision, HOME).allowed
+    assert site.decision.allowed and site.address_denial(HOME, site.decision) is None
     assert [secret.name for secret in site.secrets] == ["WITNESS_TOKEN"]
 
 
