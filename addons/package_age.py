@@ -22,7 +22,7 @@ from mitmproxy import ctx, http
 from mitmproxy.addonmanager import Loader
 from mitmproxy.exceptions import OptionsError
 
-needs_hosts = True  # at any other host it would refuse ordinary downloads
+needs_hosts = True  # At any other host it would refuse ordinary downloads.
 
 _SIMPLE_JSON = "application/vnd.pypi.simple.v1+json"
 _ARCHIVE = re.compile(r"(?i)\.(tgz|whl|zip|egg|tar|tar\.[a-z0-9]+|tbz|txz|tlz)$")
@@ -31,14 +31,15 @@ _RELEASE = re.compile(r"(\d{1,18})\.(\d{1,18})\.(\d{1,18})(?=\+|$)").match
 _PARTIAL_OR_CACHED = ("range", "if-range", "if-none-match", "if-modified-since")
 _REMEMBERED_FILES = 200_000
 
-Object = dict[str, msgspec.Raw]  # most of a listing need not be parsed
-Link = dict[str, str | None]  # an anchor's attributes
+Object = dict[str, msgspec.Raw]  # Most of a listing need not be parsed.
+Link = dict[str, str | None]  # These are an anchor's attributes.
 
-_published: OrderedDict[str, float] = OrderedDict()  # by file, as the listings said
+# This holds the publication time of each file that a listing has named.
+_published: OrderedDict[str, float] = OrderedDict()
 
 
-class _Unknown(Exception):
-    """A listing that does not tell its files' ages."""
+class _AgesUnknown(Exception):
+    """The listing does not say when its files were published."""
 
 
 class _Dist(msgspec.Struct):
@@ -60,7 +61,7 @@ def configure(updated: set[str]) -> None:
 
 def requestheaders(flow: http.HTTPFlow) -> None:
     request = flow.request
-    known = _published.get(_file(request.url))
+    known = _published.get(_file_key(request.url))
     if known is not None:
         _require_old(flow, known)
     elif request.method == "GET":
@@ -68,10 +69,10 @@ def requestheaders(flow: http.HTTPFlow) -> None:
 
 
 def _ask_for_times(flow: http.HTTPFlow) -> None:
-    """Only npm's full document and the JSON index are sure to have them."""
+    """Asks for npm's full document or the JSON index, which always have publication times."""
     request = flow.request
     accept = request.headers.get("accept", "")
-    if not _is_archive(request.url):  # a download keeps its Range
+    if not _is_archive(request.url):  # A download keeps its Range header.
         for name in _PARTIAL_OR_CACHED:
             request.headers.pop(name, None)
     if tags := _DIST_TAGS(request.path):
@@ -89,13 +90,13 @@ def responseheaders(flow: http.HTTPFlow) -> None:
     assert response is not None
     response.stream = True
     url, kind = request.url, response.headers.get("content-type", "").lower()
-    known = _published.get(_file(url))
+    known = _published.get(_file_key(url))
     if 300 <= response.status_code < 400 and "location" in response.headers:
         target = urljoin(url, response.headers["location"])
         if known is not None:
             _remember(target, known, redirected=True)
         elif urlsplit(target).hostname != request.host and any(map(_is_archive, (url, target))):
-            _require_old(flow, None)  # the next request may not pass through here
+            _require_old(flow, None)  # The redirected request may not pass through this addon.
     elif response.status_code >= 300 or not (request.method in ("GET", "HEAD") or _is_archive(url)):
         return
     elif known is None and ("json" in kind or ("html" in kind and not _is_archive(url))):
@@ -113,33 +114,30 @@ def response(flow: http.HTTPFlow) -> None:
             content = _filter_json(flow, response)
         else:
             content = _filter_html(flow.request.url, response.get_content() or b"")
-    except (_Unknown, msgspec.DecodeError, UnicodeDecodeError):
+    except (_AgesUnknown, msgspec.DecodeError, UnicodeDecodeError):
         _refuse(flow, "The registry's listing does not say when its versions were published.")
         return
     if content is not None:
-        # What is hidden today shows tomorrow, while the registry's own document stays the same.
+        # A hidden version ages while the registry's document stays the same, so none is cached.
         for name in ("etag", "last-modified", "expires", "content-encoding"):
             response.headers.pop(name, None)
         response.headers["cache-control"] = "no-cache"
         response.content = content
 
 
-# Ages.
-
-
-def _file(url: str) -> str:
+def _file_key(url: str) -> str:
     parts = urlsplit(url)
     host = parts.netloc.lower().removesuffix(":443")
     return host + unquote(parts.path).removesuffix(".metadata")
 
 
 def _is_archive(url: str) -> bool:
-    return bool(_ARCHIVE.search(_file(url)))
+    return bool(_ARCHIVE.search(_file_key(url)))
 
 
 def _remember(url: str, published: float | None, redirected: bool = False) -> None:
     if published is not None and (redirected or _is_archive(url)):
-        key = _file(url)
+        key = _file_key(url)
         _published[key] = max(published, _published.pop(key, published))
         if len(_published) > _REMEMBERED_FILES:
             _published.popitem(last=False)
@@ -180,7 +178,7 @@ def _refuse(flow: http.HTTPFlow, why: str) -> None:
     flow.response = http.Response.make(403, text, {"Content-Type": "text/plain"})
 
 
-# Listings. Each filter returns None for a document that is not one.
+# Each of the filters below returns None for a document that is not a listing.
 
 
 def _filter_json(flow: http.HTTPFlow, response: http.Response) -> bytes | None:
@@ -209,11 +207,11 @@ def _filter_npm(url: str, document: Object) -> dict[str, Any]:
         return msgspec.json.decode(document.get(name, absent), type=kind)
 
     versions, times = field("versions", Object), field("time", dict)
-    # An abbreviated document has only this, and no version is younger.
+    # An abbreviated document has only this time, and no version is younger than it.
     modified = _time(field("modified", Any))
     published = {name: _time(times.get(name)) or modified for name in versions}
     if versions and not any(published.values()):
-        raise _Unknown
+        raise _AgesUnknown
     for name, raw in versions.items():
         with suppress(msgspec.ValidationError):
             tarball = msgspec.json.decode(raw, type=_Version).dist.tarball
@@ -238,10 +236,10 @@ def _release_before(latest: str, names: Object) -> str | None:
 
 
 def _old_files(url: str, files: list[tuple[str, Any]]) -> list[bool]:
-    """Takes each file's link and upload time."""
+    """Takes each file's link and upload time, and says which files are old enough."""
     times = [_time(text) for _, text in files]
     if files and not any(times):
-        raise _Unknown
+        raise _AgesUnknown
     for (link, _), published in zip(files, times, strict=True):
         _remember(urljoin(url, link), published)
     return list(map(_is_old, times))
@@ -257,12 +255,12 @@ def _filter_index(url: str, index: dict[str, Any]) -> None:
 
 
 def _name_parts(files: list[dict[str, Any]]) -> set[str]:
-    """Among them are the files' versions."""
+    """Splits the files' names at dashes, so the result includes their versions."""
     return {part for file in files for part in _ARCHIVE.sub("", file["filename"]).split("-")}
 
 
 def _link(file: dict[str, Any]) -> Link:
-    """A file of the JSON index, as the HTML one writes it."""
+    """Converts a file of the JSON index to an anchor of the HTML index."""
 
     def digest(hashes: Any) -> str:
         return (
@@ -301,7 +299,9 @@ def _filter_html(url: str, content: bytes) -> bytes | None:
         return None
     old = _old_files(url, [(href, link.get("data-upload-time")) for href, link in links])
     kept = (each for each, keep in zip(links, old, strict=True) if keep)
-    return _page([(link | {"href": href}, _file(href).rpartition("/")[2]) for href, link in kept])
+    return _page(
+        [(link | {"href": href}, _file_key(href).rpartition("/")[2]) for href, link in kept]
+    )
 
 
 def _page(links: list[tuple[Link, str]]) -> bytes:

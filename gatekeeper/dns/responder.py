@@ -22,7 +22,7 @@ from gatekeeper.policy import BadName, Policy, is_address, normalise_host
 from gatekeeper.reasons import Reason, Verdict
 
 TTL_SECONDS = 30
-FORWARD_SECONDS = 4.0  # below the five seconds after which most clients ask again
+FORWARD_SECONDS = 4.0  # Most clients ask again after five seconds.
 FORWARDS = 256
 FORWARDS_PER_SANDBOX = 32
 
@@ -32,7 +32,7 @@ Send = Callable[[bytes], None]
 
 
 class _Query:
-    """One query on its way to `finish`, which is the only way to answer it."""
+    """A query that awaits its answer. Only `finish` answers it, so each answer is logged."""
 
     def __init__(
         self, message: dns.message.Message, event: Event, recorder: Recorder, send: Send, udp: bool
@@ -77,7 +77,7 @@ class Responder:
         self._forwards: dict[asyncio.Task[None], _Query] = {}
 
     def respond(self, data: bytes, client: str, send: Send, udp: bool) -> asyncio.Task[None] | None:
-        """Call `send` at most once: now, or from the task that is returned."""
+        """Calls `send` at most once: now, or from the task that is returned."""
         sandbox = self._directory.by_address(client)
         try:
             message = wire.parse(data)
@@ -94,7 +94,7 @@ class Responder:
             return None
 
     def refuse(self, client: str, reason: Reason, detail: str | None = None) -> None:
-        """Record a refusal of something that never became a question."""
+        """Records the refusal of a connection or message that held no valid question."""
         sandbox = self._directory.by_address(client)
         event = _event(sandbox, client)
         event.reason, event.detail = reason if sandbox else Reason.UNKNOWN_CLIENT, detail
@@ -117,17 +117,17 @@ class Responder:
         elif not _is_host_name(query.name):
             query.finish("deny", Reason.BAD_NAME, Rcode.NXDOMAIN)
         else:
-            return self._apply(query, sandbox.policy)
+            return self._apply_policy(query, sandbox.policy)
         return None
 
-    def _apply(self, query: _Query, policy: Policy) -> asyncio.Task[None] | None:
+    def _apply_policy(self, query: _Query, policy: Policy) -> asyncio.Task[None] | None:
         decision = policy.lookup(query.name)
         query.event.rule = decision.rule
         if decision.allowed and query.rdtype in policy.forwarded_types(query.name):
             return self._start_forward(query)
         if decision.allowed or self._observe:
             verdict: Verdict = "allow" if decision.allowed else "would_deny"
-            query.finish(verdict, decision.reason, Rcode.NOERROR, _synthetic(query, policy))
+            query.finish(verdict, decision.reason, Rcode.NOERROR, _synthetic_records(query, policy))
         else:
             query.finish("deny", decision.reason, Rcode.NXDOMAIN)
         return None
@@ -153,8 +153,8 @@ class Responder:
             query.fail(Reason.INTERNAL_ERROR, error)
 
     async def _ask_upstream(self, query: _Query) -> dns.message.Message:
-        # Name and type alone: letter case, id, flags and options could all carry data. With the
-        # final dot, as a search list would answer for another name than the one that was asked.
+        # Only the name and the type go upstream, since letter case, id, flags and options could
+        # carry data. The final dot keeps a search list from answering for a different name.
         try:
             return (await self._resolver.query(f"{query.name}.", query.rdtype)).response
         except dns.resolver.NXDOMAIN as missing:
@@ -187,8 +187,9 @@ def _is_host_name(text: str) -> bool:
         return False
 
 
-def _synthetic(query: _Query, policy: Policy) -> list[dns.rrset.RRset]:
-    owner = query.message.question[0].name  # as it was spelt: some clients check the letter case
+def _synthetic_records(query: _Query, policy: Policy) -> list[dns.rrset.RRset]:
+    # The name is repeated as it was spelt, because some clients check its letter case.
+    owner = query.message.question[0].name
     return [
         dns.rrset.from_text(owner, TTL_SECONDS, "IN", kind, address_for(policy, query.name, family))
         for kind, family in _FAMILIES.items()

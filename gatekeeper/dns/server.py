@@ -1,4 +1,4 @@
-"""DNS over UDP and TCP, on sockets that the caller has bound."""
+"""Serves DNS over UDP and TCP, on sockets that the caller has bound."""
 
 import asyncio
 import socket
@@ -15,7 +15,7 @@ from gatekeeper.reasons import Reason
 
 CONNECTIONS = 512
 CONNECTIONS_PER_CLIENT = 64
-DEADLINE_SECONDS = 10.0  # to send one query over TCP and take its reply
+DEADLINE_SECONDS = 10.0  # A TCP client has this long to send a query, and to read its reply.
 
 Ancillary = list[tuple[int, int, bytes]]
 
@@ -30,7 +30,7 @@ class DnsServer:
         self._connections: dict[asyncio.StreamWriter, str] = {}
 
     async def start(self, udp: socket.socket, tcp: socket.socket) -> None:
-        """Serve on these sockets, which `close` closes."""
+        """Serves on these sockets, which `close` closes."""
         udp.setblocking(False)
         if udp.family == socket.AF_INET6:
             udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
@@ -51,17 +51,17 @@ class DnsServer:
             writer.transport.abort()
 
     def _serve_udp(self, udp: socket.socket) -> None:
-        # One datagram for each turn of the loop, so that a flood leaves the proxy its turns.
+        # Each turn of the loop reads one datagram, so that a flood cannot starve the proxy.
         try:
             data, ancillary, _, peer = udp.recvmsg(QUERY_BYTES + 1, socket.CMSG_SPACE(32))
-        except OSError:  # another worker took it
+        except OSError:  # Another worker read the datagram first.
             return
         send = partial(_send_datagram, udp, ancillary, peer)
         self._responder.respond(data, _client(peer), send, udp=True)
 
     async def _serve_tcp(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            # Cancelled only as the process ends, which is not worth a traceback.
+            # This is cancelled only when the process ends, which is not worth a traceback.
             with suppress(OSError, asyncio.CancelledError):
                 if (peer := writer.get_extra_info("peername")) and self._admit(
                     writer, _client(peer)
@@ -69,7 +69,7 @@ class DnsServer:
                     # With nothing buffered after drain(), abort() below loses no reply.
                     writer.transport.set_write_buffer_limits(0)
                     while await self._serve_query(reader, writer):
-                        await asyncio.sleep(0)  # pipelined queries would never yield otherwise
+                        await asyncio.sleep(0)  # Pipelined queries would otherwise never yield.
         finally:
             self._connections.pop(writer, None)
             writer.transport.abort()
@@ -103,7 +103,7 @@ class DnsServer:
             await asyncio.wait([forward])
         async with asyncio.timeout(DEADLINE_SECONDS):
             await writer.drain()
-        # Strangers get their refusal, but may not hold a place.
+        # An unknown client gets its refusal, but may not keep the connection open.
         return length <= QUERY_BYTES and self._directory.by_address(client) is not None
 
 
@@ -119,7 +119,7 @@ def _send_datagram(udp: socket.socket, ancillary: Ancillary, peer: Any, reply: b
         (level, kind, bytes(4) + info[4:] if level == socket.IPPROTO_IP else info)
         for level, kind, info in ancillary
     ]
-    with suppress(OSError):  # lost like any datagram; the client asks again
+    with suppress(OSError):  # The client asks again, as after any lost datagram.
         udp.sendmsg([reply], source, 0, peer)
 
 

@@ -1,4 +1,4 @@
-"""Queries and replies as bytes. Only the plainest kind of query is accepted."""
+"""Parses queries and serialises replies. Only a standard query with one question is accepted."""
 
 import struct
 from collections.abc import Iterable
@@ -14,13 +14,15 @@ import dns.rrset
 import dns.wire
 from dns.rcode import Rcode
 
-QUERY_BYTES = 1232  # also the largest UDP reply: what crosses any path without fragments
+# This size crosses any path without fragmentation, so it also bounds a UDP reply.
+QUERY_BYTES = 1232
 _CLASSIC_UDP_BYTES = 512
 _TCP_BYTES = 65535
 
-_HEADER = struct.Struct("!6H")  # RFC 1035, 4.1.1: id, flags, and the sizes of four sections
-_ECHOED_FLAGS = 0x7800 | dns.flags.RD  # the opcode too
-_OPT = struct.pack("!BHHIH", 0, dns.rdatatype.OPT, QUERY_BYTES, 0, 0)  # RFC 6891, 6.1.2
+# A header has an id, flags, and the sizes of four sections (RFC 1035, 4.1.1).
+_HEADER = struct.Struct("!6H")
+_ECHOED_FLAGS = 0x7800 | dns.flags.RD  # The mask covers the opcode.
+_OPT = struct.pack("!BHHIH", 0, dns.rdatatype.OPT, QUERY_BYTES, 0, 0)  # See RFC 6891, 6.1.2.
 
 
 class BadQuery(Exception):
@@ -30,7 +32,7 @@ class BadQuery(Exception):
 
 
 def parse(data: bytes) -> dns.message.Message:
-    """A standard query with one question. Raises BadQuery for anything else."""
+    """Returns a standard query with one question. Raises BadQuery for anything else."""
     if len(data) < _HEADER.size:
         raise BadQuery("shorter than a DNS header", None)
     ident, flags, questions, answers, authorities, extras = _HEADER.unpack_from(data)
@@ -57,12 +59,15 @@ def parse(data: bytes) -> dns.message.Message:
         raise refusal(f"longer than {QUERY_BYTES} bytes")
     try:
         return dns.message.from_wire(data)
-    except Exception as error:  # the parsers of records and options raise all sorts
+    except Exception as error:  # The parsers of records and options raise many types.
         raise refusal("malformed") from error
 
 
 def _edns_question(data: bytes, questions: int, records: int) -> bytes | None:
-    """The question of a refused query, empty unless it has just one. None without an OPT record."""
+    """Returns the question to repeat in a refusal, or None if the query has no OPT record.
+
+    The result is empty unless the query has exactly one question.
+    """
     parser = dns.wire.Parser(data, _HEADER.size)
     with suppress(dns.exception.DNSException):
         asked = [(parser.get_name(), parser.get_bytes(4)) for _ in range(questions)]
@@ -75,7 +80,7 @@ def _edns_question(data: bytes, questions: int, records: int) -> bytes | None:
 
 
 def unsupported(query: dns.message.Message) -> tuple[str, Rcode] | None:
-    """Why a well-formed query is not one that we serve."""
+    """Returns the reason and the response code if a well-formed query is not served."""
     question = query.question[0]
     if query.edns > 0:
         return f"EDNS version {query.edns}", Rcode.BADVERS

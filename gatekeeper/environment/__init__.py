@@ -1,9 +1,9 @@
-"""What a sandbox is given: variables and trust files. Nothing here reads a secret's value.
+"""Makes the variables and trust files that a sandbox is given. It reads no secret's value.
 
 variables.py   the variables, as a pure function; git.py and java.py supply their tools' share
 trust.py       the CA bundle and the Java trust store
 logins.py      the variables and login files that hold placeholders
-proxy.py       where the sandbox finds the gate
+address.py     where the sandbox finds the gate
 formats.py     the variables as sh, dotenv or JSON text
 folder.py      a folder that holds all of it and can be shared with a sandbox
 """

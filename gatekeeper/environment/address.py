@@ -14,7 +14,7 @@ class GateAddress:
     port: int
     user: str = ""
     password: str = field(default="", repr=False)
-    tls: bool = False  # a gateway's --listen-tls
+    tls: bool = False  # This is true for a gateway's --listen-tls port.
 
     @classmethod
     def parse(cls, url: str) -> "GateAddress":

@@ -1,4 +1,4 @@
-"""A folder that holds only what a sandbox may see."""
+"""Writes a folder that holds only what a sandbox may see."""
 
 import os
 from collections.abc import Mapping
@@ -72,27 +72,27 @@ def _publish(directory: Path, files: Mapping[str, bytes], state: Path) -> None:
 
 
 def write_below(directory: Path, name: str, content: bytes) -> None:
-    """Never shows half a file, and follows no link that a sandbox left. Raises OSError."""
+    """Writes a file atomically, following no link that a sandbox left. Raises OSError."""
     *folders, last = name.split("/")
     with ExitStack() as stack:
-        at = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-        stack.callback(os.close, at)
+        parent = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, parent)
         for folder in folders:
             made = False
             with suppress(FileExistsError):
-                os.mkdir(folder, dir_fd=at)
+                os.mkdir(folder, dir_fd=parent)
                 made = True
-            at = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=at)
-            stack.callback(os.close, at)
+            parent = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+            stack.callback(os.close, parent)
             if made:
-                os.fchmod(at, 0o755)
-        draft = f".{token_hex(8)}"
-        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=at)
+                os.fchmod(parent, 0o755)
+        temporary = f".{token_hex(8)}"
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, dir_fd=parent)
         try:
             with open(descriptor, "wb") as file:
                 os.fchmod(descriptor, 0o644)
                 file.write(content)
-            os.replace(draft, last, src_dir_fd=at, dst_dir_fd=at)
+            os.replace(temporary, last, src_dir_fd=parent, dst_dir_fd=parent)
         except OSError:
-            os.unlink(draft, dir_fd=at)
+            os.unlink(temporary, dir_fd=parent)
             raise

@@ -1,4 +1,4 @@
-"""Variables as text."""
+"""Writes variables as sh, dotenv or JSON text."""
 
 import json
 import re

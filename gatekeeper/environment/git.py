@@ -1,4 +1,4 @@
-"""Git settings, in variables: the proxy, and each secret's placeholder at its hosts alone.
+"""Sets git's proxy through variables, and offers each placeholder at its secret's hosts alone.
 
 This is a convenience: the gate enforces a secret's scope whatever git sends.
 """
@@ -10,18 +10,18 @@ from gatekeeper.policy import Position, Secret, Target, format_authority
 
 # GitHub asks for this name with an app's token. With other tokens, forges take any name.
 USER = "x-access-token"
-# Git's `*` stands for one label and it has no port ranges, so both are spelt out, this far.
+# Git's `*` stands for one label and it has no port ranges, so both are listed up to these bounds.
 WILDCARD_DEPTH = 3
 RANGE_PORTS = 16
 
-# What follows a repository's path in a pattern: a wildcard, or one of git's own endpoints.
+# This matches what follows a repository's path in a pattern: a wildcard, or a git endpoint.
 _TAIL = re.compile(r"/([^/]*\*|info/(refs|lfs)\b|git-(upload|receive)-pack$|$).*")
 
 
 def git_variables(
     secrets: Iterable[Secret], placeholders: Mapping[str, str], proxy_url: str | None
 ) -> dict[str, str]:
-    """`proxy_url` replaces the user's http.proxy, which beats HTTPS_PROXY."""
+    """`proxy_url` replaces the user's http.proxy, which would override HTTPS_PROXY."""
     settings = [("http.proxy", proxy_url)] if proxy_url else []
     settings += _settings(secrets, placeholders)
     found = {"GIT_CONFIG_COUNT": str(len(settings))} if settings else {}
@@ -47,10 +47,10 @@ def _settings(
         yield f"{section}.username", USER
         # An empty helper drops the user's own, which would offer a real key or store this one.
         yield f"{section}.helper", ""
-        # Git appends the action, which `true` swallows.
+        # Git appends the action as an argument, which `true` ignores.
         yield f"{section}.helper", f"!echo password={placeholders[offers[origin, path].name]}; true"
         if path:
-            yield f"credential.{origin}.useHttpPath", "true"  # or LFS asks without the path
+            yield f"credential.{origin}.useHttpPath", "true"  # LFS would otherwise omit the path.
 
 
 def _goes_in_basic(secret: Secret) -> bool:

@@ -1,4 +1,4 @@
-"""JVM options. Java, Maven and Gradle read neither the proxy variables nor a PEM bundle."""
+"""Makes JVM options, since Java reads neither the proxy variables nor a PEM bundle."""
 
 from pathlib import PurePath
 
@@ -10,7 +10,7 @@ def java_options(proxy: GateAddress | None, trust_store: PurePath) -> str:
         "javax.net.ssl.trustStore": str(trust_store),
         "javax.net.ssl.trustStoreType": "PKCS12",
     }
-    if proxy and not proxy.tls:  # the JVM cannot speak TLS to a proxy
+    if proxy and not proxy.tls:  # The JVM cannot speak TLS to a proxy.
         for scheme in ("http", "https"):
             properties[f"{scheme}.proxyHost"] = proxy.host
             properties[f"{scheme}.proxyPort"] = str(proxy.port)
@@ -18,7 +18,7 @@ def java_options(proxy: GateAddress | None, trust_store: PurePath) -> str:
                 properties[f"{scheme}.proxyUser"] = proxy.user
                 properties[f"{scheme}.proxyPassword"] = proxy.password
         properties["http.nonProxyHosts"] = "localhost|127.*|[::1]"
-        # Maven 3.9 and 4 ignore the properties above unless told.
+        # Maven 3.9 and 4 ignore the properties above unless these are set.
         properties["aether.connector.http.useSystemProperties"] = "true"
         properties["aether.transport.apache.useSystemProperties"] = "true"
         if proxy.password:

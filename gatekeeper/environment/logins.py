@@ -1,4 +1,4 @@
-"""Where a sandbox's tools find each placeholder: in variables, and in login files."""
+"""Puts each placeholder where a sandbox's tools look for it: in variables and login files."""
 
 import re
 from base64 import b64encode
@@ -11,7 +11,8 @@ from gatekeeper.environment.errors import ExportError
 from gatekeeper.policy import Policy, Secret
 from gatekeeper.policy.secret import SECRET_KEY_SUFFIX, SLOT
 
-HOME = "home"  # beside the trust files; laid out like the sandbox's home folder
+# This folder stands beside the trust files, and is laid out like the sandbox's home folder.
+HOME = "home"
 
 
 def login_variables(
@@ -30,7 +31,7 @@ def login_variables(
 
 
 def login_files(policy: Policy, placeholders: Mapping[str, str]) -> dict[str, bytes]:
-    """Contents by "home/PATH"."""
+    """Returns the contents of each login file, keyed by "home/PATH"."""
     files: dict[str, bytes] = {}
     for secret in policy.secrets.values():
         for file in secret.files:

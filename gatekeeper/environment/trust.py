@@ -24,7 +24,7 @@ JAVA_STORE = "truststore.p12"
 def trust_files(
     cas: Sequence[x509.Certificate], extra_roots: Path | None = None
 ) -> dict[str, bytes]:
-    """Contents by file name. Only certificates are copied: `extra_roots` may hold a key too."""
+    """Returns the files by name. It copies only certificates, as `extra_roots` may hold keys."""
     extra = _read_roots(extra_roots) if extra_roots else []
     roots = list(dict.fromkeys([*cas, *extra, *_public_roots()]))
     entries = [pkcs12.PKCS12Certificate(root, b"root-%d" % n) for n, root in enumerate(roots)]

@@ -1,4 +1,4 @@
-"""A sandbox's variables."""
+"""Computes a sandbox's environment variables."""
 
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -14,7 +14,7 @@ from gatekeeper.policy import Policy
 LOOPBACK = "localhost,127.0.0.1,::1"
 
 BUNDLE_VARIABLES = (
-    "SSL_CERT_FILE",  # OpenSSL, Go, uv, httpx
+    "SSL_CERT_FILE",  # OpenSSL, Go, uv and httpx read this one.
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
@@ -36,7 +36,7 @@ def variables(
     proxy_url: str | GateAddress | None,
     trust_dir: PurePath,
 ) -> dict[str, str]:
-    """Everything that a sandbox's tools need to know.
+    """Returns everything that a sandbox's tools need to know.
 
     `placeholders` is keyed by secret name. Without `proxy_url`, traffic is taken to be captured
     transparently. `trust_dir` is where the sandbox sees the trust files.
@@ -45,7 +45,8 @@ def variables(
     found = _proxy_variables(proxy) if proxy else {}
     found |= dict.fromkeys(BUNDLE_VARIABLES, str(trust_dir / BUNDLE))
     found |= _npm(cafile=str(trust_dir / BUNDLE))
-    # A platform that does the proxying uses the TLS port, and leaves out only the common variables.
+    # The TLS port is for platforms that do the proxying themselves. They remove only the common
+    # proxy variables, so no tool gets a proxy setting of its own there.
     url = proxy.url if proxy and not proxy.tls else None
     if url:
         found |= _own_proxy_settings(url)
@@ -72,16 +73,16 @@ def _proxy_variables(proxy: GateAddress) -> dict[str, str]:
 
 
 def _own_proxy_settings(url: str) -> dict[str, str]:
-    """For tools whose own settings beat the common variables.
+    """Sets the proxy for tools whose own settings override the common variables.
 
-    PIP_PROXY is not among them: it would send localhost to the gate too. Nor can they say "none":
-    other programs read npm's variables, and take its "false" for a host.
+    PIP_PROXY is left out, because it would send localhost to the gate too. These settings cannot
+    be turned off instead, because other programs read npm's and take its "false" for a host.
     """
     others = dict.fromkeys(("CARGO_HTTP_PROXY", "pnpm_config_https_proxy", "YARN_HTTPS_PROXY"), url)
     return _npm(proxy=url, https_proxy=url, noproxy=LOOPBACK) | others
 
 
 def _npm(**settings: str) -> dict[str, str]:
-    """In both spellings, as npm takes whichever comes last."""
+    """Returns both spellings of each setting, because npm takes whichever comes last."""
     lower = {f"npm_config_{key}": value for key, value in settings.items()}
     return lower | {name.upper(): value for name, value in lower.items()}

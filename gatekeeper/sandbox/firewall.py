@@ -1,4 +1,4 @@
-"""nftables rules that leave the gate as the only way out.
+"""Builds nftables rules that leave the gate as the only way out.
 
 `sidecar` and `gateway` return a ruleset's text, and `apply` loads it in one transaction. No rule
 accepts a packet because its connection is established: one that was opened before the rules would
@@ -17,16 +17,16 @@ from gatekeeper.sandbox.host import SetupError, find_program
 TABLE = "inet gatekeeper"
 Endpoint = tuple[str, int]
 
-# Ahead of the -100 at which Docker and kube-proxy translate addresses: the first translation wins.
+# The first address translation wins, so this precedes those of Docker and kube-proxy at -100.
 _CAPTURE_PRIORITY = -110
-# The conntrack mark bit that says a connection is the gate's.
+# This bit of the conntrack mark says that a connection is the gate's.
 _GATE_MARK = "0x20"
 # Docker's resolver also listens on a random port of this address, and forwards from outside.
 _DOCKER_RESOLVER = "127.0.0.11"
 _TCP = "meta l4proto tcp"
-_BOTH = "meta l4proto { tcp, udp }"
-_DNS = f"{_BOTH} th dport 53"
-_NEIGHBOURS = (
+_TCP_OR_UDP = "meta l4proto { tcp, udp }"
+_DNS = f"{_TCP_OR_UDP} th dport 53"
+_NEIGHBOUR_DISCOVERY = (
     "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, nd-router-solicit,"
     " mld-listener-report, mld2-listener-report }"
 )
@@ -40,14 +40,14 @@ _COUNTERS = (
     "spoofed",
 )
 _REJECT = "reject with icmpx admin-prohibited"
-# A setting for the whole kernel. It shows so even in a container that shares the host's network.
+# This setting exists only in the machine's own network namespace, even if a container shares that.
 _ONLY_IN_FIRST_NAMESPACE = Path("/proc/sys/net/core/netdev_max_backlog")
 
 
 def sidecar(
     transparent: Endpoint, dns: Endpoint, user: int | None, inbound: Sequence[int] = ()
 ) -> str:
-    """Rules for a network namespace that the sandbox shares with the gate's listeners.
+    """Returns rules for a network namespace that the sandbox shares with the gate's listeners.
 
     `user` is the gate's user id. With None nobody is exempt, which suits an empty namespace whose
     listeners were handed to a gate outside it.
@@ -65,12 +65,12 @@ def sidecar(
             "capture",
             f"nat hook output priority {_CAPTURE_PRIORITY}",
             *(f"{owner} return" for owner in gate),
-            # Before the exemption of local traffic: a resolver on loopback would carry names out.
+            # A local resolver could leak names, so this precedes the exemption for local traffic.
             _capture(_DNS, "captured_dns", dns),
             "fib daddr type local return",
             _capture(_TCP, "captured_tcp", transparent),
         ),
-        # The gate sees a loopback client, and a wildcard DNS socket answers from the right address.
+        # This makes the client a loopback one, so a wildcard DNS socket replies from that address.
         _chain(
             "from_loopback",
             "nat hook postrouting priority 90",
@@ -83,15 +83,15 @@ def sidecar(
             "filter hook output priority 0; policy drop",
             *(f"{owner} ct mark set ct mark | {_GATE_MARK}" for owner in gate),
             *(f"{owner} accept" for owner in gate),
-            f"{_to(_BOTH, dns)} accept",
+            f"{_to_listener(_TCP_OR_UDP, dns)} accept",
             f"{_DNS} goto refuse",
             f"ip daddr {_DOCKER_RESOLVER} goto refuse",
             "fib daddr type local accept",
-            *_answers(inbound),
+            *_inbound_replies(inbound),
             "meta skuid >= 0 goto refuse",
             # What is left has no owner: the kernel's own packets, and the tail of a closed socket.
             *(f"meta l4proto tcp ct mark & {_GATE_MARK} != 0 accept" for _ in gate),
-            f"{_NEIGHBOURS} accept",
+            f"{_NEIGHBOUR_DISCOVERY} accept",
             "goto refuse",
         ),
         _chain("forward", "filter hook forward priority 0; policy drop", "goto refuse"),
@@ -105,7 +105,7 @@ def gateway(
     proxy: Endpoint | None = None,
     inbound: Sequence[int] = (),
 ) -> str:
-    """Rules for a router whose sandboxes are behind `interfaces`; a final * matches any ending."""
+    """Returns rules for a router with sandboxes behind `interfaces`, which may end in *."""
     if not interfaces:
         raise SetupError("name the interface that the sandboxes are behind, with --interface")
     for name in interfaces:
@@ -116,7 +116,7 @@ def gateway(
             raise SetupError(
                 f"routed clients cannot reach {host}: use [::] or the gateway's own address"
             )
-    to_proxy = [_to(_TCP, proxy)] if proxy else []
+    to_proxy = [_to_listener(_TCP, proxy)] if proxy else []
 
     def from_sandboxes(name: str, hook: str, *rules: str) -> str:
         jumps = (f'iifname "{interface}" jump sandbox_{name}' for interface in interfaces)
@@ -127,7 +127,7 @@ def gateway(
         from_sandboxes(
             "source",
             "filter hook prerouting priority -300",
-            f"{_NEIGHBOURS} accept",
+            f"{_NEIGHBOUR_DISCOVERY} accept",
             "fib saddr . iif oif missing counter name spoofed drop",
         ),
         from_sandboxes(
@@ -140,15 +140,15 @@ def gateway(
         from_sandboxes(
             "input",
             "filter hook input priority 0",
-            f"{_to(_BOTH, dns)} accept",
-            f"{_to(_TCP, transparent)} accept",
+            f"{_to_listener(_TCP_OR_UDP, dns)} accept",
+            f"{_to_listener(_TCP, transparent)} accept",
             *(f"{match} accept" for match in to_proxy),
-            *_answers(inbound),
-            f"{_NEIGHBOURS} accept",
+            *_inbound_replies(inbound),
+            f"{_NEIGHBOUR_DISCOVERY} accept",
             "goto refuse",
         ),
         from_sandboxes(
-            "forward", "filter hook forward priority 0", *_answers(inbound), "goto refuse"
+            "forward", "filter hook forward priority 0", *_inbound_replies(inbound), "goto refuse"
         ),
     )
 
@@ -221,7 +221,7 @@ def _capture(match: str, counter: str, listener: Endpoint) -> str:
     return f"{_family(address)}{match} counter name {counter} {action}"
 
 
-def _to(protocols: str, listener: Endpoint) -> str:
+def _to_listener(protocols: str, listener: Endpoint) -> str:
     """Matches packets on their way to `listener`, captured or sent straight to it."""
     address = _address(listener[0])
     header = "ip" if address.version == 4 else "ip6"
@@ -229,7 +229,7 @@ def _to(protocols: str, listener: Endpoint) -> str:
     return f"fib daddr type local {where}{protocols} th dport {_port(listener[1])}"
 
 
-def _answers(ports: Sequence[int]) -> list[str]:
+def _inbound_replies(ports: Sequence[int]) -> list[str]:
     return [f"tcp sport {_port(port)} ct direction reply accept" for port in ports]
 
 
