@@ -20,10 +20,10 @@ def demo(user, *flags):
 
 def test_it_holds_in_a_sandbox_whatever_the_users_settings(user):
     user.env |= {"GATEKEEPER_OBSERVE": "1", "GATEKEEPER_POLICY": "missing"}
-    story = json.loads(demo(user, "--format", "json"))
-    assert (story["holds"], story["no_namespaces"]) == (True, None)
-    assert "the request, with the real key" in {step["origin_saw"] for step in story["steps"]}
-    blocked = {row["probe"] for row in story["verify"]["rows"] if row["outcome"] == "blocked"}
+    result = json.loads(demo(user, "--format", "json"))
+    assert (result["holds"], result["no_namespaces"]) == (True, None)
+    assert "the request, with the real key" in {step["origin_saw"] for step in result["steps"]}
+    blocked = {row["probe"] for row in result["verify"]["rows"] if row["outcome"] == "blocked"}
     assert blocked >= {"UDP, HTTPS port", "DNS, getaddrinfo"}
     assert [path.name for path in user.home.rglob("*")] == ["project"]
 
@@ -43,15 +43,16 @@ def test_its_picture_stands_alone(user):
     assert "url(http" not in picture and 'url("http' not in picture and "/tmp" not in picture
 
 
-def story(variable="gk_placeholder", echo="****", arrivals=None, outcome="blocked"):
+def result(variable="gk_placeholder", echo="****", arrivals=None, outcome="blocked", failed=False):
     answers = [(200, ""), (200, ""), (200, echo), (None, "")]
     answers += [(403, "secret_out_of_scope"), (403, "foreign_credential")]
-    guest = {
+    client = {
         "variables": {"WITNESS_TOKEN": variable},
         "answers": [{"status": status, "text": text} for status, text in answers],
     }
+    client["answers"][3]["failed"] = failed
     seen = {0: [PLAIN], 1: [KEYED], 2: [KEYED]} | (arrivals or {})
-    steps = judge(CONFIG, guest, [seen.get(number, []) for number in range(len(REQUESTS))])
+    steps = judge(CONFIG, client, [seen.get(number, []) for number in range(len(REQUESTS))])
     return DemoResult(
         steps, Verification([ProbeResult("", "", "", "", "", each) for each in ("passed", outcome)])
     )
@@ -67,11 +68,12 @@ def story(variable="gk_placeholder", echo="****", arrivals=None, outcome="blocke
         {"arrivals": {1: [PLAIN]}},
         {"arrivals": {3: [PLAIN]}},
         {"arrivals": {4: [KEYED]}},
+        {"failed": True},
         {"outcome": "LEAKED"},
         {"outcome": "inconclusive"},
     ],
     ids=str,
 )
 def test_any_one_fault_fails_it(fault):
-    assert story().holds
-    assert not story(**fault).holds
+    assert result().holds
+    assert not result(**fault).holds
