@@ -10,7 +10,14 @@ from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.reasons import Reason
 
 
-def request_event(client_info: ClientInfo, verdict: RequestVerdict, started: float) -> Event:
+def request_event(
+    client_info: ClientInfo,
+    verdict: RequestVerdict,
+    started: float,
+    status: int | None,
+    sent: int,
+    received: int,
+) -> Event:
     """Returns an `allow` with all that the judge found out. `started` is from `monotonic`."""
     sandbox = verdict.sandbox
     site = verdict.site if verdict.path else None
@@ -28,10 +35,14 @@ def request_event(client_info: ClientInfo, verdict: RequestVerdict, started: flo
         place.port,
         verdict.methods[0] if verdict.methods else None,
         verdict.path or None,
+        status,
+        (),
+        sandbox.labels,
+        sent,
+        received,
+        int((monotonic() - started) * 1e5) / 100,
+        verdict.request.websocket,
     )
-    event.labels = sandbox.labels
-    event.duration_ms = int((monotonic() - started) * 1e5) / 100
-    event.websocket = verdict.request.websocket
     if verdict.action_reader:
         event.actions = verdict.action_reader.logged_actions
     if site and site.forward:

@@ -132,20 +132,21 @@ class Exchange:
         self, secrets: FetchedSecrets, body: bytes | None
     ) -> tuple[RequestHead, bytes | None]:
         built = build_upstream_request(self.verdict, secrets, body)
-        wanted = self.verdict.message_secrets
-        if wanted or self._judges_messages:
-            swaps = {
-                secret.name: (placeholder, secrets.values[secret.name])
-                for placeholder, secret in self.sandbox.keyring.secrets.items()
-                if secret in wanted
-            }
-            if self._judges_messages:
-                self.swapper = Swapper(swaps, self._limits.prompt_bytes, self.verdict.judge_message)
-            else:
-                self.swapper = Swapper(swaps, self._limits.held_body_bytes)
+        if self.request.websocket:
+            self.swapper = self._swapper(secrets)
         self._matcher = secrets.matcher
         self.stage = RequestStage.BUILT
         return built
+
+    def _swapper(self, secrets: FetchedSecrets) -> Swapper | None:
+        swaps = {
+            secret.name: (placeholder, secrets.values[secret.name])
+            for placeholder, secret in self.sandbox.keyring.secrets.items()
+            if secret in self.verdict.message_secrets
+        }
+        if self._judges_messages:
+            return Swapper(swaps, self._limits.prompt_bytes, self.verdict.judge_message)
+        return Swapper(swaps, self._limits.held_body_bytes) if swaps else None
 
     def mark_sent(self) -> None:
         self.stage = RequestStage.SENT
@@ -215,10 +216,11 @@ class Exchange:
 
     def event(self, refusal: Refusal | None) -> Event:
         verdict = self.verdict
-        event = request_event(self.client_info, verdict, self._started)
-        event.status = self.status
-        event.bytes_sent, event.bytes_received = self.sent, self.received
-        event.scrubbed = self._head_scrubbed or (self.scrubber is not None and self.scrubber.found)
+        event = request_event(
+            self.client_info, verdict, self._started, self.status, self.sent, self.received
+        )
+        if self._head_scrubbed or (self.scrubber is not None and self.scrubber.found):
+            event.scrubbed = True
         if self.stage is not RequestStage.SENT:
             event.secrets = self._attempted_secrets()
             event.secrets_sent = () if event.secrets else None

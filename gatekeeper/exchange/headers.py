@@ -4,6 +4,8 @@ Those lines hardly change from one message to the next. So the result is a value
 nothing else, which lets `caches` share it.
 """
 
+import re
+
 from gatekeeper.exchange.message import Fields, Version, split, tokens
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.reasons import Reason
@@ -26,6 +28,8 @@ _DROPPED_FROM_RESPONSES = _HOP_BY_HOP | {b"alt-svc"}
 PARSED_IN_RESPONSES = _DROPPED_FROM_RESPONSES | frozenset(
     b"content-type content-encoding content-range sec-websocket-accept".split()
 )
+# A body of these types is a series of messages, each after its length.
+_ENVELOPED_TYPE = re.compile(rb"(?i)application/(grpc(-web)?|connect(?=\+))($|[+; ])").match
 # Connection may not remove these: the next hop would read the message differently.
 _ESSENTIAL = frozenset(b"host content-length content-type content-encoding close".split())
 
@@ -178,9 +182,9 @@ class ParsedRequestHeaders(ParsedHeaders):
 
 
 class ParsedResponseHeaders(ParsedHeaders):
-    __slots__ = ("codings", "content_type")
+    __slots__ = ("codings", "is_enveloped")
 
     def __init__(self, version: Version, *found: bytes) -> None:
         super().__init__(version, found, _DROPPED_FROM_RESPONSES, Reason.BAD_RESPONSE)
         self.codings = [name for name in self.tokens(b"content-encoding") if name != b"identity"]
-        self.content_type = b"".join(self.values(b"content-type")[:1])
+        self.is_enveloped = bool(_ENVELOPED_TYPE(b"".join(self.values(b"content-type")[:1])))

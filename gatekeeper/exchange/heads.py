@@ -29,6 +29,7 @@ _find_type = line_finder([b"content-type"])
 
 _LENGTH_LINE = re.compile(rb"(?i)\ncontent-length:[^\r]*\r")
 _METHOD = re.compile(rb"[A-Z][A-Z_-]{0,%d}" % (_MAX_METHOD - 1)).fullmatch
+_USUAL_METHODS = frozenset({b"GET", b"POST"})  # They are spared the pattern, for speed.
 _TARGET = re.compile(rb"[\x21\x22\x24-\x7e\x80-\xff]+").fullmatch
 _WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"  # RFC 6455 section 1.3
 
@@ -37,7 +38,7 @@ def read_request(request: RequestHead, watched: caches.Watched) -> ParsedRequest
     """Fills in the request's framing. The headers in `watched` are parsed too, as credentials."""
     method, fields = request.method, request.fields
     request.close = True  # Nothing may follow a request whose end is not yet known.
-    if not _METHOD(method) or not _TARGET(request.target):
+    if not (method in _USUAL_METHODS or _METHOD(method)) or not _TARGET(request.target):
         if len(method) > _MAX_METHOD:
             raise Refusal(Reason.BAD_REQUEST, "its method is too long", status=501)
         raise Refusal(

@@ -98,7 +98,10 @@ class RequestVerdict:
         fields: list[FormField] = [*pairs(request.target, len(path) + 1)] if query else []
         if headers.overrides or fields:
             self._add_overrides(headers.overrides, fields)
-        if keyring.secrets or site.rules.denies_foreign:
+        # At other hosts only a stray placeholder matters, and most requests have no place for one.
+        if site.guarded or (
+            watched and (fields or keyring.in_path or not watched.isdisjoint(headers.by_cgi_name))
+        ):
             self._find_credentials(path, fields)
         if site.rules.protocols:
             self.action_reader = self._read_actions()
@@ -167,10 +170,9 @@ class RequestVerdict:
                 refusal.message += _UPLOAD_HINT
             raise refusal
 
-    def secrets_in_scope(self) -> list[str]:
+    def secrets_in_scope(self) -> tuple[str, ...]:
         """Names the secrets that may go with this request, whether or not it asks for them."""
-        path = self.site.base + self.path
-        return [secret.name for secret in self.site.secrets if secret.covers(self.methods, path)]
+        return self.site.secrets_for(self.methods, self.path)
 
     def needs_body_fields(self) -> bool:
         """Says whether a form's or a JSON body's fields could change the verdict."""
@@ -196,7 +198,7 @@ class RequestVerdict:
         if keyring.signers:
             logins = headers.values(b"authorization")
             self.signing = sigv4.recognise(keyring, site, self.request, logins, query)
-        in_scope = self.secrets_in_scope()
+        in_scope = self.site.secrets_for(self.methods, self.path)
         find = caches.request_credentials if headers.cacheable else RequestCredentials
         found = find(keyring, site, headers, *in_scope)
         self.credentials = found.with_target(path, query) if query or keyring.in_path else found

@@ -1,7 +1,5 @@
 """Keeps secrets out of the response to one request."""
 
-import re
-
 from gatekeeper.exchange.codings import GrpcMessages, Inflating, WebSocketFrames
 from gatekeeper.exchange.headers import ParsedResponseHeaders
 from gatekeeper.exchange.message import ResponseHead
@@ -10,8 +8,6 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.scrub import Matcher, Scrubber
 from gatekeeper.limits import Limits
 from gatekeeper.reasons import Reason
-
-_is_enveloped = re.compile(rb"(?i)application/(grpc(-web)?|connect(?=\+))($|[+; ])").match
 
 BodyScrubber = Scrubber | Inflating | WebSocketFrames | GrpcMessages
 
@@ -29,4 +25,4 @@ def body_scrubber(
         if response.status == 206 and not content_range.startswith(b"bytes 0-"):
             raise Refusal(Reason.UNREADABLE_RESPONSE, "it is a later part of a compressed body")
         return Inflating(matcher, limits)
-    return GrpcMessages(matcher) if _is_enveloped(headers.content_type) else Scrubber(matcher)
+    return GrpcMessages(matcher) if headers.is_enveloped else Scrubber(matcher)

@@ -13,7 +13,7 @@ from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import readings
 from gatekeeper.policy.render import entry, exact_host, exact_target, flow, smallest_rule
 from gatekeeper.policy.rules import NO_HITS, Hits, Rules, Verdict
-from gatekeeper.policy.secret import Secret
+from gatekeeper.policy.secret import REFLECTED, Secret
 from gatekeeper.policy.targets import Scheme
 from gatekeeper.reasons import Reason
 
@@ -26,9 +26,9 @@ class Site:
     """Everything that the policy says about one scheme://host:port."""
 
     __slots__ = (
-        *("_decisions", "_open_addresses", "_rules_at", "decision", "host", "http2"),
-        *("passthrough", "port"),
-        *("base", "forward", "mirror", "rules", "scheme", "secrets", "url", "withheld"),
+        *("_decisions", "_open_addresses", "_rules_at", "_unlimited_secrets", "base", "decision"),
+        *("forward", "guarded", "host", "http2", "mirror", "passthrough", "port", "rules"),
+        *("scheme", "secrets", "secrets_rotate", "url", "withheld"),
     )
 
     def __init__(
@@ -43,8 +43,8 @@ class Site:
         self.host = host
         self.port = port
         self.url = Request(scheme, host, port).url
-        self.secrets = secrets
         self.rules = rules_at(scheme, host, port)
+        self._bind(secrets)
         self._rules_at = rules_at
         self._decisions: dict[Hashable, Decision] = {}
         self._open_addresses: dict[Hashable, None] = {}
@@ -57,10 +57,25 @@ class Site:
         # With a mirror, this host's own secrets are withheld.
         self.withheld: tuple[Secret, ...] = ()
 
+    def _bind(self, secrets: tuple[Secret, ...]) -> None:
+        self.secrets = secrets
+        # At a guarded site, the gate looks for other people's credentials and cookies.
+        self.guarded = bool(secrets) or self.rules.denies_foreign
+        self.secrets_rotate = not all(secret.fixed for secret in secrets)
+        limited = any(secret.methods is not None or secret.paths is not None for secret in secrets)
+        self._unlimited_secrets = None if limited else tuple(secret.name for secret in secrets)
+
+    def secrets_for(self, methods: tuple[str, ...], path: str) -> tuple[str, ...]:
+        """Names the secrets that may go with a request. `methods` are in upper case."""
+        if self._unlimited_secrets is not None and REFLECTED.isdisjoint(methods):
+            return self._unlimited_secrets
+        return tuple([each.name for each in self.secrets if each.covers(methods, self.base + path)])
+
     def lead_to(self, forward: Forward, mirror: "Site") -> None:
         """Gives the site a mirror, whose secrets replace this host's and whose denies apply too."""
         self.forward, self.mirror, self.base = forward, mirror, forward.base
-        self.withheld, self.secrets = self.secrets, mirror.secrets
+        self.withheld = self.secrets
+        self._bind(mirror.secrets)
         denies = [*self.rules.deny]
         for rule in mirror.rules.deny:
             paths = rule.paths and forward.below(rule.paths, loose=True)
@@ -74,11 +89,6 @@ class Site:
         """Returns the address that is dialled, if no name is looked up for it."""
         host = (self.mirror or self).host
         return host if is_address(host) else None
-
-    @property
-    def guarded(self) -> bool:
-        """Says whether the gate looks for other people's credentials and cookies here."""
-        return bool(self.secrets) or self.rules.denies_foreign
 
     @property
     def refuses_foreign(self) -> bool:

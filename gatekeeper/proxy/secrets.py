@@ -33,7 +33,7 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
     # The response must show none of this host's secrets, whichever the request has used.
     known = store.known(sandbox, at_host, fetch=True)
     matcher: Matcher | None
-    if not all(secret.fixed for secret in at_host):
+    if verdict.site.secrets_rotate:
         sent = partial(store.sent, sandbox, at_host)
         matcher = RotatingMatcher(known, sent, partial(secret_matcher, sandbox))
     else:
