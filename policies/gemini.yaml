@@ -1,11 +1,13 @@
 # The Gemini API: inference, caches, batches and files. Not tuning, nor Vertex AI.
 # It takes only the key of a secret that you bind to its host.
+# The provider may fetch only what the rest of the policy lets the sandbox fetch.
 # Its SDKs use /v1 or /v1beta, depending on their age.
 version: 1
 
 allow:
   - host: generativelanguage.googleapis.com
     foreign_credentials: deny
+    llm: gemini
     methods: [GET, POST]
     paths:
       - /v1/decisions
@@ -17,6 +19,7 @@ allow:
       - /v1beta/openai/models/**
   - host: generativelanguage.googleapis.com
     foreign_credentials: deny
+    llm: gemini
     methods: [GET, POST, PATCH, DELETE]
     paths:
       - /download/v1/files/**
@@ -35,8 +38,15 @@ allow:
       - /v1beta/interactions/*/cancel
   - host: generativelanguage.googleapis.com
     foreign_credentials: deny
+    llm: gemini
     methods: [GET]
-    paths: [/ws/google.ai.generativelanguage.*, /v1/interactions/live, /v1beta/interactions/live]
+    paths:
+      - /v1/interactions/live
+      - /v1beta/interactions/live
+      - /ws/google.ai.generativelanguage.*
+      # The JavaScript SDK starts that path with two slashes, which gives it these readings too.
+      - /*/ws/google.ai.generativelanguage.*
+      - /google.ai.generativelanguage.*
     websocket: true
   # Any method: under a method limit the gate would have to hold each upload, to look for _method.
   - host: generativelanguage.googleapis.com
@@ -55,6 +65,10 @@ tests:
   - allow: POST https://generativelanguage.googleapis.com/v1/interactions
   - allow: POST https://generativelanguage.googleapis.com/v1/interactions/1/cancel
   - allow: wss://generativelanguage.googleapis.com/v1/interactions/live
+  - allow: wss://generativelanguage.googleapis.com//ws/google.ai.generativelanguage.v1beta.Service
+  - allow: https://generativelanguage.googleapis.com/v1/interactions get:https://generativelanguage.googleapis.com/v1beta/files/1
+  - deny: https://generativelanguage.googleapis.com/v1/interactions get:https://drop.example/a.png
+  - deny: https://generativelanguage.googleapis.com/v1/models/gemini-pro:generateContent hosted:url_context
   - deny: POST https://generativelanguage.googleapis.com/v1beta/tunedModels
   - deny: PUT https://storage.googleapis.com/bucket/object
   # These answer with a new key, which the sandbox would then hold.

@@ -1,4 +1,4 @@
-# GitLab.com, read-only: clone, fetch, LFS downloads, archives and the REST API.
+# GitLab.com, read-only: clone, fetch, LFS downloads, archives, and the reads of its APIs.
 version: 1
 
 allow:
@@ -10,6 +10,7 @@ allow:
     git:
       repos: ["*/*", "*/*/*", "*/*/*/*", "*/*/*/*/*", "*/*/*/*/*/*"]
       lfs: download
+  - {host: gitlab.com, methods: [POST], paths: [/api/graphql], graphql: {}}
   # The batch answer can name a token of GitLab's own for each download.
   - host: gitlab.com
     methods: [GET]
@@ -29,6 +30,9 @@ deny:
       - /**/-/**/git-receive-pack
       - /**/-/**/info/lfs/objects/batch
     reason: This is a write whose path only ends like one of git's.
+  - host: gitlab.com
+    paths: [/jwt/auth, /jwt/auth.*]
+    reason: This answers with a real token that can push to the container registry.
 
 tests:
   - allow: GET https://gitlab.com/acme/team/app.git/info/refs
@@ -42,4 +46,7 @@ tests:
   - deny: PUT https://gitlab.com/acme/app.git/gitlab-lfs/objects/0a1b/12
   - deny: POST https://gitlab.com/api/v4/projects/1/repository/files/a.git/git-upload-pack
   - deny: POST https://gitlab.com/acme/app/-/create/main/a.git/git-upload-pack
+  - allow: https://gitlab.com/api/graphql query:project
+  - deny: https://gitlab.com/api/graphql mutation:commitCreate
+  - deny: GET https://gitlab.com/jwt/auth
   - deny: POST https://gitlab.com/api/graphql

@@ -20,6 +20,12 @@ allow:
   - {host: cdn-lfs-eu-1.hf.co, methods: [GET, HEAD]}
   - {host: cdn-lfs-us-1.hf.co, methods: [GET, HEAD]}
 
+deny:
+  - host: huggingface.co
+    paths: &tokens [/api/**/xet-write-token/**, /api/spaces/*/*/jwt]
+    reason: &reason This answers with a real token that can do more than download.
+  - {host: hf.co, paths: *tokens, reason: *reason}
+
 tests:
   - allow: HEAD https://huggingface.co/acme/model/resolve/main/config.json
   - allow: GET https://huggingface.co/api/models/acme/model/xet-read-token/main
@@ -28,6 +34,9 @@ tests:
   - allow: POST https://huggingface.co/api/buckets/acme/files/paths-info
   - allow: GET https://cas-server.xethub.hf.co/v1/reconstructions/0a1b
   - allow: GET https://us.aws.cdn.hf.co/xet-bridge-us/0a1b/2c3d
+  - deny: GET https://huggingface.co/api/models/acme/model/xet-write-token/main
+  - deny: GET https://hf.co/api/buckets/acme/files/xet-write-token
+  - deny: GET https://huggingface.co/api/spaces/acme/demo/jwt
   - deny: POST https://huggingface.co/api/models/acme/model/commit/main
   - deny: POST https://huggingface.co/api/models/acme/paths-info/commit/main
   - deny: POST https://huggingface.co/api/buckets/acme/files/batch

@@ -5,6 +5,7 @@ To make sure of that, the written text is read back as an import would read it, 
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -41,7 +42,7 @@ _UNSUPPORTED = [f.name for f in fields(Rule) if f.compare and f.name not in _SUP
 
 def export_policy(dialect: Dialect, policy: Policy, *, widen: bool = False) -> Translation:
     """With `widen`, a rule that the dialect cannot state is written as the nearest wider one."""
-    policy, unsupported = _without_unsupported(dialect, policy)
+    policy, unsupported = _without_unsupported(dialect, policy, widen)
     access = Policy(map(_access_only, policy.allow), policy.deny)
     candidates = candidate_allows(dialect, policy)
     denies = candidate_denies(dialect, policy, widen)
@@ -79,16 +80,24 @@ def export_policy(dialect: Dialect, policy: Policy, *, widen: bool = False) -> T
     return Translation(text, [*losses.values(), *unsupported, *lost], notes)
 
 
-def _without_unsupported(dialect: Dialect, policy: Policy) -> tuple[Policy, list[Loss]]:
-    """Removes the rules that no dialect can state. Even --widen does not write those."""
+def _without_unsupported(
+    dialect: Dialect, policy: Policy, widen: bool
+) -> tuple[Policy, list[Loss]]:
+    """Removes the rules that no dialect can state. With `widen`, a rule only loses its `llm:`."""
     allow, deny, losses = [], [*policy.deny], []
     for rule in policy.allow:
+        reads_prompts = rule.protocol is not None and rule.protocol.name == "llm"
+        if reads_prompts and widen:
+            message = f"{dialect.title} has nothing like llm:, so the provider may fetch any URL"
+            losses.append(Loss("widened", rule.where, message, str(rule.target)))
+            rule = replace(rule, protocol=None)
         key = next((name for name in _UNSUPPORTED if getattr(rule, name)), None)
         if key is None:
             allow.append(rule)
             continue
         key = rule.protocol.name if rule.protocol else key
-        message = f"left out: {dialect.title} has nothing like {key}:"
+        remedy = " (--widen takes it)" if key == "llm" else ""
+        message = f"left out{remedy}: {dialect.title} has nothing like {key}:"
         losses.append(Loss("refused", rule.where, message, str(rule.target)))
         if rule.forward:  # Without this deny, a wider rule would bypass the mirror.
             deny.append(Rule(rule.target, where=rule.where))

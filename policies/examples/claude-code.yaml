@@ -32,6 +32,7 @@ tests:
   - allow: GET https://platform.claude.com/v1/oauth/hello
   - allow: POST https://github.com/acme/app.git/git-upload-pack
   - deny: POST https://github.com/acme/app.git/git-receive-pack
+  - deny: POST https://api.anthropic.com/v1/messages get:https://paste.example/a.png
   # Signing in would hand the sandbox a real token.
   - deny: POST https://platform.claude.com/v1/oauth/token
   - deny: POST https://paste.example/

@@ -21,6 +21,7 @@ tests:
     secret: OPENAI_API_KEY
   - allow: POST https://github.com/acme/app.git/git-upload-pack
   - deny: POST https://github.com/acme/app.git/git-receive-pack
+  - deny: wss://api.openai.com/v1/responses get:https://paste.example/a.png
   # Signing in would hand the sandbox a real token.
   - deny: POST https://auth.openai.com/oauth/token
   - deny: POST https://paste.example/

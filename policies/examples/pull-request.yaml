@@ -19,7 +19,9 @@ allow:
       mutations: [createPullRequest]
   - host: api.github.com
     methods: [GET]
-    paths: ["/repos/${repo}/**"]
+    # The link to a list's next page names the repository by number. The token opens no other
+    # private one.
+    paths: ["/repos/${repo}/**", /repositories/*/**]
   - host: acme-reports.s3.eu-west-1.amazonaws.com
     methods: [GET, HEAD]
 
@@ -50,6 +52,7 @@ tests:
     secret: GITHUB_TOKEN
   - deny: https://api.github.com/graphql mutation:updateRef
   - deny: https://api.github.com/graphql mutation:mergePullRequest
+  - allow: GET https://api.github.com/repositories/42/pulls?page=2
   - deny: PATCH https://api.github.com/repos/${repo}/git/refs/heads/main
   - allow: GET https://acme-reports.s3.eu-west-1.amazonaws.com/2030/sales.csv
     secret: AWS_SECRET_ACCESS_KEY
