@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gatekeeper.policy.actions import OTHER, Actions
@@ -9,7 +10,7 @@ from gatekeeper.policy.errors import Invalid, printable
 from gatekeeper.policy.llm import HOSTED, is_contact
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address, normalise_host, parse_authority
-from gatekeeper.policy.render import entry, flow
+from gatekeeper.policy.render import entry, flow, smallest_rule
 from gatekeeper.policy.targets import DEFAULT_PORT, HostPattern, Scheme, Target
 from gatekeeper.reasons import Reason
 
@@ -76,13 +77,20 @@ def judge_contacts(policy: "Policy", decision: Decision, actions: Actions) -> De
 def _refuse_request(policy: "Policy", request: Request) -> Decision | None:
     what = f"The provider would send {request.method} {printable(request.url[:_SHOWN])}."
     decision = policy.decide(request)
-    if not decision.allowed:
-        message = f"{what} {decision.message}"
-        return replace(decision, reason=Reason.ACTION_NOT_ALLOWED, message=message)
     if policy.site(request.scheme, request.host, request.port).forward:
         message = f"{what} That would not go through the host's mirror."
         return Decision(False, Reason.ACTION_NOT_ALLOWED, decision.rule, message=message)
+    if not decision.allowed:
+        message = f"{what} {decision.message}"
+        fix = partial(_rule_for, request) if decision.write_fix else None
+        return replace(decision, reason=Reason.ACTION_NOT_ALLOWED, message=message, write_fix=fix)
     return None
+
+
+def _rule_for(request: Request) -> str | None:
+    """It names no protocol, even at an MCP server, since the gate never sees these requests."""
+    rule = smallest_rule(request._replace(method="HEAD", actions=()))
+    return rule and flow(entry(replace(rule, methods=frozenset(request.methods))))
 
 
 def _refuse_domain(policy: "Policy", tool: str, needed: Rule) -> Decision | None:

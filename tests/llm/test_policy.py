@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from gatekeeper.exchange.described import OfflineJudge
-from gatekeeper.policy import PolicyError, loads, parse_request
+from gatekeeper.policy import PolicyError, load, loads, parse_request
 from gatekeeper.policy.loading.schema import schema
 from gatekeeper.policy.render import entry, flow
 from gatekeeper.review.diff import diff
@@ -21,7 +21,8 @@ PROMPT = "POST api.test/v1/messages"
 
 
 def policy(*allow, more=""):
-    return loads(f"allow: [{', '.join(allow)}]\n{more}")
+    text = f"allow: [{', '.join(allow)}]\n{more}".encode()
+    return load("policy.yaml", read=lambda path: text)
 
 
 def decide(policy, text):
@@ -162,7 +163,7 @@ def test_reading_as_another_api_is_a_widening():
         ("anthropic", "{host: api.anthropic.com, tls: passthrough}", True),
         ("anthropic", "'tcp://api.anthropic.com:443'", True),
         ("anthropic", "{host: a.test, forward: 'https://api.anthropic.com/v1'}", True),
-        ("anthropic", "{host: api.anthropic.com, methods: GET}", False),
+        ("anthropic", "{host: api.anthropic.com, methods: GET, paths: /api/**}", False),
         ("anthropic", "{host: api.anthropic.com, paths: /v1/skills/**}", False),
         ("openai", "{host: api.openai.com, methods: GET, websocket: true}", True),
         ("openai", "{host: api.openai.com, paths: /v1/audio/voices}", False),
@@ -179,7 +180,14 @@ def run(*arguments):
 
 
 def test_learn_proposes_the_key_its_tools_and_the_urls(tmp_path):
-    event = {"protocol": "https", "host": "api.test", "port": 443, "verdict": "deny"}
+    event = {
+        "time": "2030-01-01T00:00:00Z",
+        "sandbox": "local",
+        "protocol": "https",
+        "host": "api.test",
+        "port": 443,
+        "verdict": "deny",
+    }
     event |= {"reason": "action_not_allowed", "method": "POST", "path": "/v1/messages"}
     actions = ["llm:anthropic", "hosted:web_fetch", "get:https://d.test/a.png"]
     (log := tmp_path / "audit.jsonl").write_text(json.dumps(event | {"actions": actions}) + "\n")
@@ -190,6 +198,6 @@ def test_learn_proposes_the_key_its_tools_and_the_urls(tmp_path):
 
 def test_an_export_drops_the_key_only_with_widen_and_says_so(tmp_path):
     (file := tmp_path / "policy.yaml").write_text(f"allow: [{RULE}]")
-    strict, wide = (run("export", file, "--to", "squid", *more) for more in ([], ["--widen"]))
+    strict, wide = (run("export", file, "--to", "e2b", *more) for more in ([], ["--widen"]))
     assert "api.test" not in strict.stdout and "--widen takes it" in strict.stderr
     assert "api.test" in wide.stdout and "the provider may fetch any URL" in wide.stderr

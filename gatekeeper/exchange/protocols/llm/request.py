@@ -38,10 +38,8 @@ class ModelRequest:
     def read_head(self, websocket: bool) -> Actions | None:
         """None when the body will tell."""
         head = self._head
-        for key, _, _ in pairs(head.query):
-            # Google's servers fill in a request's fields from its query too.
-            if _is_acting(key) or (key.startswith(b"$") and key not in _SYSTEM_KEYS):
-                raise Unreadable("its URL has a part of a prompt")
+        if has_prompt_fields(head.query):
+            raise Unreadable("its URL has a part of a prompt")
         if not (head.has_body or websocket or head.method in ("POST", "PUT", "PATCH")):
             return (f"llm:{self.api}",)
         endpoint = endpoint_at(self.api, head.path)
@@ -80,6 +78,14 @@ class ModelRequest:
         if plain is None:
             raise Unreadable(f"it is not one compressed stream of at most {most:,} bytes")
         return plain
+
+
+def has_prompt_fields(query: bytes) -> bool:
+    """Google's servers fill in a request's fields from its query too."""
+    return any(
+        _is_acting(key) or (key.startswith(b"$") and key not in _SYSTEM_KEYS)
+        for key, _, _ in pairs(query)
+    )
 
 
 def _is_acting(key: bytes) -> bool:
