@@ -183,6 +183,7 @@ def test_learn_proposes_the_key_its_tools_and_the_urls(tmp_path):
     event = {
         "time": "2030-01-01T00:00:00Z",
         "sandbox": "local",
+        "client": "::1",
         "protocol": "https",
         "host": "api.test",
         "port": 443,
