@@ -190,6 +190,7 @@ def test_learn_proposes_the_key_its_tools_and_the_urls(tmp_path):
         "verdict": "deny",
     }
     event |= {"reason": "action_not_allowed", "method": "POST", "path": "/v1/messages"}
+    event |= {"rule": None, "policy": None}
     actions = ["llm:anthropic", "hosted:web_fetch", "get:https://d.test/a.png"]
     (log := tmp_path / "audit.jsonl").write_text(json.dumps(event | {"actions": actions}) + "\n")
     learnt = loads(run("learn", log).stdout)

@@ -11,7 +11,7 @@ from tests.support.wire import Wire
 USER, PASSWORD = "corp", "made-up:p@ss/9Hq2Lw"
 
 
-def _copy(source, sink):
+def copy(source, sink):
     with suppress(OSError):
         for data in iter(source.recv, b""):
             sink.send(data)
@@ -59,7 +59,7 @@ class Parent:
         port = int(target.rpartition(":")[2])
         with closing(Wire(socket.create_connection(("127.0.0.1", port)))) as far:
             wire.send(granted)
-            back = threading.Thread(target=_copy, args=(far, wire), daemon=True)
+            back = threading.Thread(target=copy, args=(far, wire), daemon=True)
             back.start()
-            _copy(wire, far)
+            copy(wire, far)
             back.join()
