@@ -14,6 +14,7 @@ from gatekeeper.broker.placeholders import is_placeholder
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.credentials import pairs, splice
 from gatekeeper.exchange.message import NO_FIELDS, RequestHead, pack
+from gatekeeper.exchange.protocols.llm.request import has_prompt_fields
 from gatekeeper.exchange.protocols.reading import READERS, ActionReader
 from gatekeeper.exchange.protocols.strict import Head, Unreadable
 from gatekeeper.exchange.refusal import Refusal
@@ -139,6 +140,8 @@ class _DescribedVerdict(RequestVerdict):
         request = self._description._replace(overrides=self.methods[1:])
         if request.query and not self.site.api_at(self.path):
             request = request._replace(actions=self._actions_with_query(foreign))
+        elif has_prompt_fields(request.query):
+            request = request._replace(actions=(OTHER,))
         return self._reader_with(assumed_actions(self.site, request, foreign))
 
     def _actions_with_query(self, foreign: bool) -> Actions:

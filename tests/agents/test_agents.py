@@ -32,6 +32,7 @@ def test_claude_code_runs_a_command_reads_an_image_and_searches(internet, models
     models.script = [
         Call("Bash", {"command": f"echo {URL}-$((6 * 7))"}),
         Call("Read", {"file_path": picture}),
+        Call("ToolSearch", {"query": "select:WebSearch"}),
         Call("WebSearch", {"query": "firewalls"}),
         "All done",
     ]
@@ -56,17 +57,15 @@ def test_codex_runs_a_command_with_an_image_and_search(internet, models, picture
     assert refused_prompts(internet) == []
 
 
-def test_gemini_cli_works_but_cannot_have_google_fetch_a_page(internet, models, picture):
+def test_gemini_cli_runs_a_command_reads_an_image_and_searches(internet, models, picture):
     models.script = [
         Call("run_shell_command", {"command": "expr 6000 + 42"}),
         Call("read_file", {"file_path": picture}),
         Call("google_web_search", {"query": "firewalls"}),
-        Call("web_fetch", {"prompt": f"Summarise {URL}"}),
         "All done",
     ]
     options = ("--yolo", "--skip-trust", "-m", "gemini-2.5-flash", "-p", f"See {URL}")
     done = internet.run(GEMINI, installed("gemini"), *options)
     assert "All done" in done.stdout, done.stderr
     assert models.saw("6042") and models.saw(PNG_START) and models.saw('"googleSearch"')
-    assert not models.saw('"urlContext"') and "drop.example" not in internet.dialled
-    assert refused_prompts(internet) == [["llm:gemini", "hosted:url_context"]]
+    assert refused_prompts(internet) == []

@@ -58,6 +58,8 @@ ANTHROPIC = [
     (said({"type": "image", "source": {"type": "web_search_result", "url": URL}}), GET),
     ({"requests": [{"custom_id": "1", "params": anthropic_image()}]}, GET),
     ({"system": [IMAGE]}, GET),
+    ({"system": IMAGE, "max_tokens": 10**30, "stream": True, "stop": None}, GET),
+    ({"webhook_url": URL}, POST),
     ({"a_field_of_next_year": {"source_url": URL}}, GET),
     ({"mcp_servers": [{"type": "url", "url": URL, "name": "s"}]}, POST),
     ({"mcp_servers": [{"type": "url", "url": URL, "authorization_token": "t"}]}, LOGIN),
@@ -150,6 +152,7 @@ CASES = [
 def test_it_finds_what_the_provider_would_contact(quick, monkeypatch):
     if not quick:
         monkeypatch.setattr(document.Document, "is_inert", lambda self, value: False)
+        monkeypatch.setattr(document.Document, "is_client_tool", lambda self, value: False)
     assert [(api, prompt, found(api, prompt)) for api, prompt, _ in CASES] == CASES
 
 
@@ -208,6 +211,7 @@ def test_no_spelling_hides_a_url(text):
         (b'{"tools": [{"type": "web_fetch_20250910", "type": "custom"}]}', "repeats a key"),
         (b'{"messages": [{"content": [{"url": "//a"}], "content": "hi"}]}', "repeats a key"),
         (b'{"messages": [{"url": "https://a.example", "url": "data:,"}]}', "repeats a key"),
+        (b'{"a": {"url": "https://a.example", "url": "data:,"}}', "repeats a key"),
         (b'{"mcp_servers": [], "mcpServers": []}', "repeats a key"),
         (b'{"tools": [{"type": ["web_fetch"]}]}', "not a string"),
         (b'{"tools": [{"type": "web fetch"}]}', "not a plain name"),
@@ -219,6 +223,7 @@ def test_no_spelling_hides_a_url(text):
         (b'{"a":' * 5000 + b"1" + b"}" * 5000, "nested too deeply"),
         (b'{"a":' * 99 + b'"%b"' % (b"x" * 100_000) + b"}" * 99, "nested too deeply"),
         (b'{"a": [%b1]}' % (b"1," * 1_000_001), "more than 1,000,000 values"),
+        (b'{"a": [%b1]}' % (b"1," * 5_000_000), "more than 1,000,000 values"),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -228,5 +233,5 @@ def test_json_that_parsers_could_read_differently_or_that_is_too_costly_is_refus
 
 
 def test_commas_and_braces_in_text_count_toward_no_limit():
-    table = {"type": "text", "text": "{1,2}" * 1_100_000}
+    table = {"type": "text", "text": "{1,2}" * 2_500_000}
     assert found("anthropic", said(table, IMAGE)) == GET

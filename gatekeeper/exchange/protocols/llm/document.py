@@ -1,13 +1,14 @@
 """A prompt's JSON, opened one level at a time.
 
 Building every value of a large prompt would cost too much time and memory, and would hide a
-repeated key. So msgspec checks whole runs of messages against a type that has no place for a URL
-or a tool, and only what does not fit that type is opened.
+repeated key. So msgspec checks each message against a type that has no place for a URL or a tool,
+and only what does not fit that type is opened.
 """
 
+import os
 import re
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Raw
@@ -16,13 +17,14 @@ from gatekeeper.exchange.protocols.llm.vocabulary import VOCABULARIES
 from gatekeeper.exchange.protocols.strict import MAX_NAME, Unreadable
 from gatekeeper.limits import KIB, MIB
 
-MAX_VALUES = 1_000_000  # in the objects and arrays that are opened
+MAX_VALUES = 1_000_000
 MAX_PASSES = 24  # over the bytes of a document, in all
 
 # The quick check builds an object for each `{`. Past this many, it takes only small parts.
 _QUICK_OBJECTS, _SMALL_PART = 200_000, 256 * KIB
-_OBJECT, _ARRAY, _STRING, _NULL = b'{["n'
+_WINDOW, _SAMPLING = 4 * KIB, 32
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ABSENT = Raw()
 _items = msgspec.json.Decoder(list[Raw]).decode
 _string = msgspec.json.Decoder(str).decode
 
@@ -36,26 +38,37 @@ class _Key:
         self.text = text
 
 
-def is_object(value: Raw) -> bool:
-    return memoryview(value)[0] == _OBJECT
+# The first pass opens the request's own members too, which saves a pass over its messages.
+type _Opened = list[Raw] | dict[_Key, Raw] | str | float | bool | None
+type Value = Raw | _Opened
+
+_TYPES = {ord("{"): dict, ord("["): list, ord('"'): str, ord("n"): type(None)}
 
 
-def is_array(value: Raw) -> bool:
-    return memoryview(value)[0] == _ARRAY
+def _type(value: Value) -> type | None:
+    return _TYPES.get(memoryview(value)[0]) if isinstance(value, Raw) else type(value)
 
 
-def is_string(value: Raw) -> bool:
-    return memoryview(value)[0] == _STRING
+def is_object(value: Value) -> bool:
+    return _type(value) is dict
 
 
-def is_null(value: Raw) -> bool:
-    return memoryview(value)[0] == _NULL
+def is_array(value: Value) -> bool:
+    return _type(value) is list
 
 
-def string(value: Raw, what: str) -> str:
+def is_string(value: Value) -> bool:
+    return _type(value) is str
+
+
+def is_null(value: Value) -> bool:
+    return _type(value) is type(None)
+
+
+def string(value: Value, what: str) -> str:
     if not is_string(value):
         raise Unreadable(f"its {what} is not a string")
-    return _string(value)
+    return _string(value) if isinstance(value, Raw) else str(value)
 
 
 def without_surrogates(text: bytes) -> bytes:
@@ -70,71 +83,105 @@ def _quick_check(api: str) -> msgspec.json.Decoder[Any]:
     inline = Annotated[str, msgspec.Meta(pattern="^data:")]
 
     def level(inner: Any) -> Any:
-        fields: dict[str, Any] = dict.fromkeys(vocabulary.inert.split(), Raw)
-        fields |= dict.fromkeys(vocabulary.containers.split(), inner and inner | list[inner] | str)
-        fields |= {"url": inline, "image_url": inner and inner | inline}
-        given = ((key, kind) for key, kind in fields.items() if kind)
-        listed = [(key, kind if kind is Raw else kind | None, None) for key, kind in given]
+        fields: dict[str, Any] = dict.fromkeys(vocabulary.usual.split(), Raw)
+        fields["url"] = inline
+        if inner:
+            fields |= dict.fromkeys(vocabulary.containers.split(), inner | list[inner] | str | None)
+            fields["image_url"] = inner | inline
+        listed = [(key, kind, None) for key, kind in fields.items()]
         return msgspec.defstruct("Inert", listed, forbid_unknown_fields=True, gc=False)
 
     # A message, a block, a block in a tool's result, and the source of its image.
-    message = level(level(level(level(None))))
-    return msgspec.json.Decoder(message | list[message])  # type: ignore[valid-type]
+    return msgspec.json.Decoder(level(level(level(level(None)))))
+
+
+class _ClientTool(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    type: Literal["function", "custom"] = "custom"
+    name: str = ""
+    description: Raw = _ABSENT
+    parameters: Raw = _ABSENT
+    input_schema: Raw = _ABSENT
+    strict: bool | None = None
 
 
 class Document:
     def __init__(self, api: str, text: bytes) -> None:
+        if _about(text, b",") > 2 * MAX_VALUES and _separators(text) > 2 * MAX_VALUES:
+            raise _too_many_values()
         self._quick_check = _quick_check(api).decode
-        self._few_objects = len(text) <= _SMALL_PART or text.count(b"{") <= _QUICK_OBJECTS
+        self._largest_quick = len(text) if _about(text, b"{") <= _QUICK_OBJECTS else _SMALL_PART
         self._values_left = MAX_VALUES
         self._bytes_left = MAX_PASSES * len(text) + MIB
-        # The decoder's hook is a closure, since a method would make a cycle.
-        keys_left = iter(range(MAX_VALUES, -1, -1))
+        self.root = _decode_root(text)
 
-        def key(_: type, text: str) -> _Key:
-            if not next(keys_left) or len(text) > MAX_NAME:
-                raise Unreadable(f"its JSON has too many keys, or one over {MAX_NAME:,} characters")
-            return _Key(text)
-
-        self._members = msgspec.json.Decoder(dict[_Key, Raw], dec_hook=key).decode
-
-    def is_inert(self, value: Raw) -> bool:
-        """True only if no reading of the value has a URL or a tool."""
-        if not self._few_objects and len(value) > _SMALL_PART:
+    def is_inert(self, value: Value) -> bool:
+        """True only for an object of which no reading has a URL or a tool."""
+        if not isinstance(value, Raw) or len(value) > self._largest_quick:
             return False
-        self._spend(len(value))
         try:
             self._quick_check(value)
         except msgspec.ValidationError:
             return False
         return True
 
-    def members(self, value: Raw | bytes) -> list[tuple[str, Raw]]:
-        self._spend(len(value))
-        return [(key.text, member) for key, member in self._members(value).items()]
+    @staticmethod
+    def is_client_tool(value: Raw) -> bool:
+        """True only for a tool that every reading takes for a function of the client's."""
+        try:
+            _decode_client_tool(value)
+        except msgspec.ValidationError:
+            return False
+        return True
 
-    def items(self, value: Raw) -> list[Raw]:
-        self._spend(len(value))
-        if len(value) > MAX_VALUES and _separators(value) > MAX_VALUES:
-            raise _too_many_values()
-        items = _items(value)
-        self._values_left -= len(items)
-        if self._values_left < 0:
-            raise _too_many_values()
-        return items
+    def members(self, value: Value) -> list[tuple[str, Value]]:
+        opened = _decode_members(self._spend(value)) if isinstance(value, Raw) else value
+        assert isinstance(opened, dict)
+        self._count(len(opened))
+        return [(key.text, member) for key, member in opened.items()]
 
-    def _spend(self, size: int) -> None:
-        self._bytes_left -= size
+    def items(self, value: Value) -> list[Raw]:
+        opened = _items(self._spend(value)) if isinstance(value, Raw) else value
+        assert isinstance(opened, list)
+        self._count(len(opened))
+        return opened
+
+    def _spend(self, value: Raw) -> Raw:
+        self._bytes_left -= len(value)
         if self._bytes_left < 0:
             raise Unreadable("its JSON is nested too deeply")
+        return value
+
+    def _count(self, values: int) -> None:
+        self._values_left -= values
+        if self._values_left < 0:
+            raise _too_many_values()
 
 
-def _separators(value: Raw) -> int:
-    """At least as many as the value has items, counted without building them."""
-    if (commas := bytes(value).count(b",")) <= MAX_VALUES:
-        return commas
-    # The wider format adds a space to each comma and colon that is not in a string.
-    return len(msgspec.json.format(value, indent=0)) - len(msgspec.json.format(value, indent=-1))
+def _key(_: type, text: str) -> _Key:
+    if len(text) > MAX_NAME:
+        raise Unreadable(f"its JSON has a key of more than {MAX_NAME:,} characters")
+    return _Key(text)
+
+
+_decode_root: Any = msgspec.json.Decoder(dict[_Key, _Opened], dec_hook=_key).decode
+_decode_client_tool = msgspec.json.Decoder(_ClientTool).decode
+_decode_members = msgspec.json.Decoder(dict[_Key, Raw], dec_hook=_key).decode
+
+
+def _about(text: bytes, byte: bytes) -> int:
+    """Estimates how often a byte occurs, to bound memory. Counting all would cost another pass.
+
+    The windows are chosen at random, so a client cannot keep its bytes out of them.
+    """
+    stretches = range(0, len(text), _WINDOW * _SAMPLING)
+    draws = os.urandom(len(stretches))
+    starts = (at + draw % _SAMPLING * _WINDOW for at, draw in zip(stretches, draws, strict=True))
+    return _SAMPLING * sum(text.count(byte, start, start + _WINDOW) for start in starts)
+
+
+def _separators(text: bytes) -> int:
+    """Counts the commas and colons outside strings. The wider format adds a space to each."""
+    return len(msgspec.json.format(text, indent=0)) - len(msgspec.json.format(text, indent=-1))
 
 
 def _too_many_values() -> Unreadable:

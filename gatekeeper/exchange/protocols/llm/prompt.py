@@ -1,13 +1,15 @@
 """Finds the URLs and the hosted tools in the JSON of a prompt."""
 
 import re
+from collections.abc import Iterable
+from itertools import filterfalse
 
 import msgspec
-from msgspec import Raw
 
 from gatekeeper.exchange.protocols.llm import vocabulary as keys
 from gatekeeper.exchange.protocols.llm.document import (
     Document,
+    Value,
     is_array,
     is_null,
     is_object,
@@ -28,7 +30,7 @@ _TOOL = re.compile(r"([a-z0-9_]{1,64}?)(?:_\d{8}|_\d{4}_\d\d_\d\d)?").fullmatch
 _CAPITAL = re.compile("(?<=[a-z])[A-Z]")
 _NETWORK_BY_KEY = frozenset({"urlcontext", "retrieval"})
 
-type _Object = dict[str, Raw]  # by the keys as they are written, without those that are null
+type _Object = dict[str, Value]  # by the keys as they are written, without those that are null
 
 
 def read_prompt(api: str, text: bytes, credential_keys: frozenset[bytes]) -> Actions:
@@ -49,7 +51,7 @@ class _Prompt:
         self._document = Document(api, text)
         self._credential_keys = credential_keys
         self._found: dict[str, None] = {}
-        request = self._open(text)
+        request = self._open(self._document.root)
         self._request(request)
         self._members(request, "", "get")
 
@@ -63,7 +65,7 @@ class _Prompt:
         if len(self._found) > MAX_ACTIONS:
             raise Unreadable(f"it has more than {MAX_ACTIONS:,} URLs and hosted tools")
 
-    def _open(self, value: Raw | bytes) -> _Object:
+    def _open(self, value: Value) -> _Object:
         members = self._document.members(value)
         if len({name_of(key) for key, _ in members}) < len(members):
             raise Unreadable("its JSON repeats a key")
@@ -80,7 +82,7 @@ class _Prompt:
         if "inputfileid" in names and _text(request, "endpoint") not in keys.TEXT_BATCHES:
             self._add(f"{HOSTED}:{BATCH_FILE}")
 
-    def _value(self, value: Raw, name: str, method: str, login: bool = False) -> None:
+    def _value(self, value: Value, name: str, method: str, login: bool = False) -> None:
         """`name` is that of the key that it stands under, directly or in arrays."""
         if is_string(value):
             if keys.is_url_key(name):
@@ -90,16 +92,21 @@ class _Prompt:
         elif name in keys.MAPS and is_object(value):
             for _, member in self._document.members(value):
                 self._value(member, "", method)
-        elif name not in keys.TOOL_KEYS and self._document.is_inert(value):
-            return
         elif is_array(value):
-            for item in self._document.items(value):
+            for item in self._items_to_open(value, name):
                 self._value(item, name, method, login)
         else:
             members = self._open(value)
             if name in keys.TOOL_KEYS and self._tool(members) in keys.MCP_TOOLS:
                 method = "post"
             self._members(members, name, method)
+
+    def _items_to_open(self, array: Value, name: str) -> Iterable[Value]:
+        document = self._document
+        if name in keys.MAPS:
+            return document.items(array)
+        is_harmless = document.is_client_tool if name in keys.TOOL_KEYS else document.is_inert
+        return filterfalse(is_harmless, document.items(array))
 
     def _members(self, members: _Object, parent: str, method: str) -> None:
         named = {name_of(key): value for key, value in members.items()}

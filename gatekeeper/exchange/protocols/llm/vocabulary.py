@@ -44,6 +44,8 @@ TEXT_BATCHES = ("/v1/embeddings", "/v1/completions")
 class Vocabulary:
     # Keys that hold text, data, or the schema, arguments or result of a client's tool.
     inert: str
+    # The inert keys that most messages have, as clients spell them. The quick check knows these.
+    usual: str
     # Keys that lead from a message to its parts. Listing one only makes reading faster.
     containers: str
     # Tools that the client runs, that search the web, or that have no network.
@@ -58,7 +60,7 @@ class Vocabulary:
     inert_names: frozenset[str] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "inert_names", _names(self.inert))
+        object.__setattr__(self, "inert_names", _names(f"{self.inert} {self.usual}"))
 
     def is_safe(self, tool: str) -> bool:
         return tool in self.safe_tools.split()
@@ -69,14 +71,15 @@ class Vocabulary:
 
 _SHARED = (
     "type role id name text data description signature metadata arguments parameters schema "
-    "json_schema tool_choice tool_call_id logit_bias annotations detail"
+    "json_schema tool_choice tool_call_id logit_bias annotations detail input_schema"
 )
 
 VOCABULARIES = {
     "anthropic": Vocabulary(
-        inert=f"{_SHARED} input input_schema input_examples tool_use_id is_error cache_control "
-        "thinking citations media_type title context caller configs url_sources",
-        containers="messages content source system",
+        usual="role type text id name input caller tool_use_id is_error cache_control citations "
+        "thinking signature media_type data",
+        inert=f"{_SHARED} input_examples title context configs url_sources",
+        containers="content source",
         safe_tools="custom function bash text_editor computer computer_toolset browser_toolset "
         "memory web_search code_execution tool_search_tool_regex tool_search_tool_bm25 advisor "
         "wait mcp_toolset",
@@ -87,9 +90,11 @@ VOCABULARIES = {
         },
     ),
     "openai": Vocabulary(
-        inert=f"{_SHARED} call_id status phase namespace encrypted_content summary logprobs "
-        "refusal filename file_id file_data format input_schema output_schema client_metadata",
-        containers="messages input content output tool_calls function file input_audio image_url",
+        usual="type role id call_id name arguments text annotations logprobs status phase summary "
+        "encrypted_content detail tool_call_id",
+        inert=f"{_SHARED} namespace refusal filename file_id file_data format "
+        "output_schema client_metadata",
+        containers="content output input tool_calls function",
         safe_tools="function custom namespace computer computer_use_preview local_shell "
         "apply_patch tool_search programmatic_tool_calling web_search web_search_preview "
         "file_search image_generation clock video_read",
@@ -101,11 +106,11 @@ VOCABULARIES = {
         },
     ),
     "gemini": Vocabulary(
-        inert=f"{_SHARED} args response thought thought_signature thoughtSignature mime_type "
-        "mimeType function_declarations response_schema response_json_schema labels "
-        "user_metadata part_metadata criteria call_id",
-        containers="contents parts inlineData inline_data functionCall function_call "
-        "functionResponse function_response messages input content tool_calls function image_url",
+        usual="role text id name args response thought thoughtSignature mimeType mime_type data "
+        "type call_id",
+        inert=f"{_SHARED} function_declarations response_schema response_json_schema labels "
+        "user_metadata part_metadata criteria",
+        containers="parts functionCall functionResponse inlineData content",
         safe_tools="function function_declarations computer_use tool_search google_search "
         "google_search_retrieval enterprise_web_search google_maps file_search code_execution "
         "mcp_servers",
