@@ -90,7 +90,7 @@ def _refuse_request(policy: "Policy", request: Request) -> Decision | None:
 def _rule_for(request: Request) -> str | None:
     """It names no protocol, even at an MCP server, since the gate never sees these requests."""
     rule = smallest_rule(request._replace(method="HEAD", actions=()))
-    return rule and flow(entry(replace(rule, methods=frozenset(request.methods))))
+    return flow(entry(replace(rule, methods=frozenset(request.methods)))) if rule else None
 
 
 def _refuse_domain(policy: "Policy", tool: str, needed: Rule) -> Decision | None:

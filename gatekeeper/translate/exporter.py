@@ -5,7 +5,6 @@ To make sure of that, the written text is read back as an import would read it, 
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 

@@ -26,14 +26,16 @@ def image(**source):
 
 inline = image(type="base64", media_type="image/png", data=IMAGE)
 search = {"type": "web_search_20260318", "name": "web_search"}
-print(create(messages=[*inline, {"role": "user", "content": LARGE}], tools=[search]).content[0].text)
+prompt = [*inline, {"role": "user", "content": LARGE}]
+print(create(messages=prompt, tools=[search]).content[0].text)
 client.messages.count_tokens(model="m", messages=inline)
 client.files.upload(file=("a.txt", URL.encode()[:8] * 2_000_000))
 
 by_url = image(type="url", url=URL)
 refused(create, messages=by_url)
 refused(client.messages.count_tokens, model="m", messages=by_url)
-refused(client.messages.batches.create, requests=[{"custom_id": "1", "params": {"messages": by_url}}])
+batch = [{"custom_id": "1", "params": {"messages": by_url}}]
+refused(client.messages.batches.create, requests=batch)
 refused(create, messages=inline, tools=[{"type": "web_fetch_20260318", "name": "web_fetch"}])
 """
 

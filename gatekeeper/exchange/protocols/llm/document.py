@@ -5,7 +5,7 @@ repeated key. So msgspec checks each message against a type that has no place fo
 and only what does not fit that type is opened.
 """
 
-import os
+import random
 import re
 from functools import cache
 from typing import Annotated, Any, Literal
@@ -42,7 +42,7 @@ class _Key:
 type _Opened = list[Raw] | dict[_Key, Raw] | str | float | bool | None
 type Value = Raw | _Opened
 
-_TYPES = {ord("{"): dict, ord("["): list, ord('"'): str, ord("n"): type(None)}
+_TYPES: dict[int, type] = {ord("{"): dict, ord("["): list, ord('"'): str, ord("n"): type(None)}
 
 
 def _type(value: Value) -> type | None:
@@ -174,7 +174,7 @@ def _about(text: bytes, byte: bytes) -> int:
     The windows are chosen at random, so a client cannot keep its bytes out of them.
     """
     stretches = range(0, len(text), _WINDOW * _SAMPLING)
-    draws = os.urandom(len(stretches))
+    draws = random.randbytes(len(stretches))
     starts = (at + draw % _SAMPLING * _WINDOW for at, draw in zip(stretches, draws, strict=True))
     return _SAMPLING * sum(text.count(byte, start, start + _WINDOW) for start in starts)
 
