@@ -200,7 +200,8 @@ class RequestVerdict:
             self.signing = sigv4.recognise(keyring, site, self.request, logins, query)
         in_scope = self.site.secrets_for(self.methods, self.path)
         find = caches.request_credentials if headers.cacheable else RequestCredentials
-        found = find(keyring, site, headers, *in_scope)
+        keeps_foreign = site.rules.allows_foreign and site.expects_foreign(self.methods, self.path)
+        found = find(keyring, site, headers, keeps_foreign, *in_scope)
         self.credentials = found.with_target(path, query) if query or keyring.in_path else found
         if self.request.websocket:
             self.message_secrets = tuple(

@@ -33,15 +33,33 @@ def declared(site: Site, kind: str) -> set[str]:
     }
 
 
+def _is_taken(keyring: Keyring, headers: ParsedRequestHeaders, secret: Secret) -> bool:
+    """Tells whether the header that a secret injects holds a credential that is not ours."""
+    assert secret.inject is not None
+    lines = headers.by_cgi_name.get(cgi_name(secret.inject.header), ())
+    found = (credentials.in_header(keyring, name.lower(), text) for name, text in map(split, lines))
+    return any(each.foreign and not each.ours for each in found)
+
+
 class RequestCredentials:
     """Requests whose heads read alike share one of these, so `with_...` returns a changed copy."""
 
     def __init__(
-        self, keyring: Keyring, site: Site, headers: ParsedRequestHeaders, *in_scope: str
+        self,
+        keyring: Keyring,
+        site: Site,
+        headers: ParsedRequestHeaders,
+        keeps_foreign: bool,
+        *in_scope: str,
     ) -> None:
-        """`in_scope` names the secrets that may go with the request."""
+        """`in_scope` names the secrets that may go with the request.
+
+        With `keeps_foreign`, no secret is injected over someone else's credential.
+        """
         self._keyring, self._site, self._parsed, self._in_scope = keyring, site, headers, in_scope
         self._injected = [s for s in site.secrets if s.inject and s.name in in_scope]
+        if keeps_foreign:
+            self._injected = [s for s in self._injected if not _is_taken(keyring, headers, s)]
         self._headers: list[tuple[bytes, bytes, Credential]] = []  # Each has its line and name.
         self._target: tuple[tuple[Span, Credential], ...] = ()
         self._body: tuple[tuple[Span, Credential], ...] = ()

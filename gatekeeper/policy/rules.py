@@ -40,6 +40,7 @@ class Rules:
         self.closed_by = next((rule for rule in deny if not rule.limits_requests), None)
         self.http2 = any(rule.http2 for rule in allow)
         self.denies_foreign = any(rule.foreign_credentials is False for rule in self.allow)
+        self.allows_foreign = any(rule.foreign_credentials for rule in self.allow)
         self._any_path_allow = [n for n, rule in enumerate(self.allow) if rule.paths is None]
         self._any_path_deny = [n for n, rule in enumerate(deny) if rule.paths is None]
         self._allows_by_path = len(self._any_path_allow) < len(self.allow)

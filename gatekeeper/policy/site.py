@@ -101,6 +101,12 @@ class Site:
     def admits_foreign(self, rule: Rule) -> bool:
         return rule.admits_foreign(bool(self.secrets))
 
+    def expects_foreign(self, methods: tuple[str, ...], path: str) -> bool:
+        """Tells whether a rule for such a request says `foreign_credentials: allow`."""
+        named = {*map(str.upper, methods)}
+        rules = self.rules.on_path(self.rules.hits(path))[0]
+        return any(r.foreign_credentials and (not r.methods or named <= r.methods) for r in rules)
+
     def _connect(self) -> Decision:
         rules, url = self.rules, self.url
         if is_address(self.host) and classify(self.host).forbidden:

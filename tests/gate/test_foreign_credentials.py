@@ -34,3 +34,21 @@ def test_a_rule_can_opt_out_for_its_own_paths(gate, origins):
     assert gate.open(api).request("GET", "/lfs/a", headers).status == 200
     seen = [api.requests[0][name] for name in headers]
     assert seen == [BASIC, "a=b", SECRETS["API_KEY"]]
+
+
+def test_inject_leaves_an_upload_token_where_a_rule_allows_foreign_credentials(gate, origins):
+    api = origins.https()
+    rules = [api.rule(), api.rule(paths=["/lfs/**"], methods=["PUT"], foreign_credentials="allow")]
+    secret = api.secret(inject={"header": "Authorization", "value": "Bearer {secret}"})
+    gate.load(allow=rules, secrets={"API_KEY": secret})
+    real, theirs = f"Bearer {SECRETS['API_KEY']}", {"Authorization": BASIC}
+    for method, path, headers, arrives in [
+        ("PUT", "/lfs/a", theirs, BASIC),
+        ("PUT", "/lfs/b", {}, real),
+        ("PUT", "/lfs/c", {"Authorization": f"Bearer {gate.placeholder()}"}, real),
+        ("GET", "/lfs/d", theirs, real),
+        ("PUT", "/api", theirs, real),
+    ]:
+        assert gate.open(api).request(method, path, headers).status == 200
+        assert api.requests[-1].all("authorization") == [arrives]
+    assert not gate.event(port=api.port, path="/lfs/a").get("secrets")
