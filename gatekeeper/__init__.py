@@ -8,5 +8,5 @@ reasons   every reason that the gate gives for a verdict
 limits    sizes and deadlines that bound what a peer can cost
 quota     how much one sandbox may use
 state     the state folder and its keys
-console   lines for the operator, on standard error
+stderr    lines for the operator, on standard error
 """

@@ -1,11 +1,11 @@
 """Secret values, and the placeholders that stand for them in a sandbox.
 
-vault         what the proxy asks: one source for each `from:`
-board         the values that any worker has sent, for all of them to mask
-sources       the interface, with variables, files and handed-over values
-fetched       sources that take time: caching, one refresh at a time, back-off
-services/     one module for each such source, imported when a policy names it
-outside       how those reach their services
-aws_keys      an AWS login, for signing
-placeholders  what the sandbox holds instead
+store           is what the proxy asks for a value; it has one source for each `from:`
+sources         has the interface of a source, with variables, files and handed-over values
+fetched         caches the sources that take time, refreshes them, and backs off when they fail
+services/       has one module for each such source, imported when a policy names it
+service_client  makes their HTTP calls
+sent            shares the values that any worker has sent, so that all workers scrub them
+aws_keys        reads an AWS login, for signing
+placeholders    derives what the sandbox holds in place of a value
 """

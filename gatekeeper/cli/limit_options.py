@@ -39,7 +39,7 @@ def check_limits(
         unused["drain_timeout"] = "here, where the gate ends with its command"
     # One sandbox of a gateway can hold at most half of the total.
     most = Limits(**given).held_total_bytes // (2 if gateway else 1)
-    for name in ("held_body_bytes", "addon_body_bytes"):
+    for name in ("held_body_bytes", "prompt_bytes", "addon_body_bytes"):
         if given.get(name, 0) > most:
             unused[name] = f"above {most:,} bytes; raise held_total_bytes too"
     if "connections" in given:

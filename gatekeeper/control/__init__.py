@@ -1,13 +1,20 @@
-"""A gateway's sandboxes: who they are, where that is kept, and how every worker comes to know.
+"""A gateway's sandboxes: where they are stored, and how every worker learns of a change.
 
-    operator -> api -> registry -> store <- the other replicas
-                                     |
-                 control process:  replica -> feed.Hub
-                                                |
-                 each worker:                 feed.follow -> fleet (in memory)
+    control process   api -> registry -> store <-> the other replicas
+                                           |
+                                        replica -> deltas.DeltaPublisher
+                                                      |
+    supervisor                                     deltas.ReplicaState
+                                                      |
+    each worker                                     fleet
 
-messages and records hold the values that travel, catalog makes policies of them, keys guards what
-is stored, and meters counts against quotas. checks bounds what the API takes, grants makes what it
-returns, and guard lists the addresses that no sandbox may reach. Under the store are database,
-tables and migrations/. Workers import neither the web framework nor the database library.
+messages   has what the API takes and returns; `checks` bounds the input, `grants` makes the output
+records    has a sandbox as it is stored, and the deltas that go to the workers
+catalog    makes a sandbox's policy from a named policy, params and added rules
+keys       derives tokens, and encrypts handed-over values
+meters     counts against quotas, across the workers of a replica
+protected  lists the addresses that no sandbox may reach
+database   holds what differs between SQLite and PostgreSQL, beside `tables` and migrations/
+
+Workers import neither the web framework nor the database library.
 """

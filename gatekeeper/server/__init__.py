@@ -1,12 +1,16 @@
-"""The gate as a process: its sockets, its workers, reloading and stopping.
+"""The gate as processes: its sockets, its workers, reloading and stopping.
 
-    serve ---> single -----------------> worker
-          \\--> supervisor -> jobs -----> workers
-    gateway -> supervisor -> jobs -----> workers, and a controller
+    serve ----> single --------------------------------------> worker
+          \\---> supervisor <-- a channel --> worker_process -> worker
+    gateway --> supervisor <-- a channel --> worker_process -> gateway_worker
+                           <-- a channel --> controller
 
-settings   how a gate is set up; `plan` is what a gateway settles before it forks
-listeners  binds every socket first
-tuning     the process's own limits
-watch      reloads a policy, once `writers` (over `inotify`) says that its files are whole
-policies      a gateway's folder of policies
+settings      says how a gate is set up; `context` adds what a gateway settles before it forks
+listeners     binds every socket before anything starts
+children      forks a child and opens its `channel`; `messages` lists what travels on it
+signals       turns SIGTERM and SIGINT into a drain
+tuning        sets the process's allocator, garbage collector and descriptor limit
+watch         notices when a policy's files change
+writers       tells, through `inotify`, whether such a file may be cut short
+policy_files  reads a policy or a gateway's folder, and lets only complete files widen it
 """
