@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from copy import copy
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -39,6 +40,7 @@ _KEPT_IF_EQUAL = (
     "detail",
     "forwarded_to",
 )
+_kept_fields = attrgetter(*_KEPT_IF_EQUAL)
 
 type _Key = tuple[object, ...]
 
@@ -87,22 +89,23 @@ class _Group:
         self._destinations = 0
 
     def add(self, event: Event, exact: bool) -> bool:
-        path = event.path and event.path[:LINE_BYTES]  # A line cannot show more.
+        if event.path and len(event.path) > LINE_BYTES:  # A line cannot show more.
+            event = replace(event, path=event.path[:LINE_BYTES])
         secrets = (event.secrets, event.secrets_sent, event.scrubbed)
         kind = (event.protocol, event.verdict, event.reason, secrets)
         destination = (kind, event.host, event.port)
-        key: _Key = (destination, event.method, path, event.actions)
-        if key not in self.summaries and not self._admit_request(destination):
+        key: _Key = (destination, event.method, event.path, event.actions)
+        summary = self.summaries.get(key)
+        if summary is None and not self._admit_request(destination):
             if exact:
                 return False
             known = destination in self.summaries
             key = destination if known or self._admit_destination() else kind
-        if path != event.path:
-            event = replace(event, path=path)
-        if key in self.summaries:
-            _merge(self.summaries[key], event)
-        else:
+            summary = self.summaries.get(key)
+        if summary is None:
             self.summaries[key] = copy(event)
+        else:
+            _merge(summary, event)
         return True
 
     def _admit_request(self, destination: _Key) -> bool:
@@ -126,9 +129,10 @@ def _merge(summary: Event, event: Event) -> None:
         summary.actions = ("...",)
     if summary.client != event.client:
         summary.client = "*"
-    for name in _KEPT_IF_EQUAL:
-        if getattr(summary, name) != getattr(event, name):
-            setattr(summary, name, None)
+    if _kept_fields(summary) != _kept_fields(event):
+        for name in _KEPT_IF_EQUAL:
+            if getattr(summary, name) != getattr(event, name):
+                setattr(summary, name, None)
     if event.bytes_sent:
         summary.bytes_sent = (summary.bytes_sent or 0) + event.bytes_sent
     if event.bytes_received:
