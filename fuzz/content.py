@@ -17,9 +17,9 @@ from gatekeeper.exchange.message import unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
 from gatekeeper.limits import MIB, Limits
-from gatekeeper.proxy.http1.reader import Reader
+from gatekeeper.proxy.http1.parser import MessageParser
 from gatekeeper.proxy.http1.syntax import Malformed
-from gatekeeper.proxy.mitm import http2_server
+from gatekeeper.proxy.http2.fields import read_request
 from gatekeeper.proxy.secrets import fetch_secrets
 
 LIMITS = Limits(inflate_bytes=MIB, inflate_ratio=1)
@@ -51,7 +51,7 @@ def seal(request, body, host, sandbox=SANDBOX, vault=VAULT):
 
 def sealed(data, host, *owner):
     """The same, for the bytes of an HTTP/1 request."""
-    reader = Reader(True, LIMITS.head_bytes)
+    reader = MessageParser(True, LIMITS.head_bytes)
     reader.buffer = filled(data, host)
     with suppress(Malformed):
         if request := reader.request():
@@ -93,7 +93,7 @@ def http2_heads(data):
     for host in HOSTS:
         fields = [tuple(line.partition(b"=")[::2]) for line in filled(data, host).split(b"\0")]
         try:
-            request = http2_server._request(fields, len(data) % 2 == 0)
+            request = read_request(fields, len(data) % 2 == 0)
         except ValueError:
             return
         if SECRET in data or not (found := seal(request, b"", host)):

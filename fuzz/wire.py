@@ -8,16 +8,17 @@ from types import SimpleNamespace
 
 from fuzz.content import VAULT
 from fuzz.pieces import SANDBOX, Target, pieces, run
+from gatekeeper.exchange.connection import ClientHello
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import OneSandbox
 from gatekeeper.limits import Limits
 from gatekeeper.net.ca import Authority, new_authority
 from gatekeeper.net.dialler import DialError
 from gatekeeper.net.tls import Leaves
-from gatekeeper.proxy import hello
 from gatekeeper.proxy.accept import accept
+from gatekeeper.proxy.client_hello import _read_express, read_hello
 from gatekeeper.proxy.gate import Gate
-from gatekeeper.proxy.http1.reader import Reader
+from gatekeeper.proxy.http1.parser import MessageParser
 from gatekeeper.proxy.http1.syntax import Malformed
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.reasons import Reason
@@ -33,7 +34,7 @@ ALLOWED = {
 
 def messages(express, reads, is_request):
     """Each head is taken to have a chunked body. Returns the whole messages, then any more body."""
-    reader, whole, body = Reader(express, sys.maxsize), [], b""
+    reader, whole, body = MessageParser(express, sys.maxsize), [], b""
     try:
         for data in reads:
             reader.buffer += data
@@ -62,7 +63,7 @@ def framing(data):
 
 def server_name(data, express):
     try:
-        return hello.read_hello(data, express)
+        return read_hello(data, express)
     except Refusal as refusal:
         return refusal.reason
 
@@ -80,8 +81,8 @@ def openssl():
 def hellos(data):
     fast, complete = server_name(data, True), server_name(data, False)
     if fast != complete:  # mitmproxy also looks inside the ALPN list, which names no destination
-        assert complete == "bad_hello" and ALPN in hello._ordinary(data)[1]
-    if isinstance(fast, hello.Hello) and fast.name:
+        assert complete == "bad_hello" and ALPN in _read_express(data)[1]
+    if isinstance(fast, ClientHello) and fast.name:
         (context, asked), incoming = openssl(), ssl.MemoryBIO()
         asked.clear()
         incoming.write(data)
@@ -161,7 +162,12 @@ async def visit(data, directory, express):
     assert dialler.asked <= ALLOWED
     assert "internal_error" not in {event.reason for event in events}
     assert len(events) >= len(dialler.asked), "a dial was not logged"
-    assert not (gate.activities or gate.arrivals or gate.unclaimed or metrics.connections)
+    assert not (
+        gate.activities
+        or gate.admission.handshaking
+        or gate.admission.anonymous
+        or metrics.connections
+    )
     return dialler.asked
 
 

@@ -96,10 +96,10 @@ class Fleet:
         reloaded = self._catalog.replace_all(delta.policies) if delta.policies is not None else ()
         updated = [member for member in map(self._put, delta.records) if member and member.sandbox]
         if updated:
-            self._gate.review(*map(self._refresh, updated))
+            self._gate.activities.review(*map(self._refresh, updated))
         if reloaded:
             self._outdate(reloaded)
-            self._gate.vault.keep(named.sample for named in self._catalog.named.values())
+            self._gate.secret_store.keep(named.sample for named in self._catalog.named.values())
         if delta.read_at is not None:
             self.read_at = delta.read_at
         self.tick()
@@ -138,9 +138,9 @@ class Fleet:
                 if member.sandbox:
                     gone[reason].append(member.sandbox)
         for reason, sandboxes in gone.items():
-            self._gate.end(sandboxes, reason)
+            self._gate.activities.end(sandboxes, reason)
             for sandbox in sandboxes:
-                self._gate.vault.forget(sandbox)
+                self._gate.secret_store.forget(sandbox)
 
     def _outdate(self, policies: Collection[str]) -> None:
         connected = {activity.sandbox for activity in self._gate.activities}
@@ -156,7 +156,7 @@ class Fleet:
         deadline, done = time.monotonic() + _SLICE_SECONDS, []
         while self._due and time.monotonic() < deadline:
             done.append(self._refresh(self._due.pop()))
-        self._gate.review(*done)
+        self._gate.activities.review(*done)
         if self._due:
             asyncio.get_running_loop().call_soon(self._catch_up)
 
@@ -187,7 +187,9 @@ class Fleet:
             self._rest()
         gate = self._gate
         if time.monotonic() - self.read_at <= self._grace:
-            gate.unavailable = None
-        elif gate.unavailable is None:
-            gate.unavailable = Reason.STORE_UNAVAILABLE
-            gate.end([m.sandbox for m in self._members.values() if m.sandbox], gate.unavailable)
+            gate.admission.unavailable = None
+        elif gate.admission.unavailable is None:
+            gate.admission.unavailable = Reason.STORE_UNAVAILABLE
+            gate.activities.end(
+                [m.sandbox for m in self._members.values() if m.sandbox], gate.admission.unavailable
+            )

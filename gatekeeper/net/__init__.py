@@ -4,8 +4,8 @@ dialler      the one way out: it asks `resolver`, checks every address, and may 
 socks        SOCKS5's vocabulary, for both ends
 synthetic    the addresses that the gate's DNS hands out
 capture      where a redirected client was going
-stream       a connection, with or without TLS; `inbox` lets a coroutine read one, and `bridge`
-             lets one carry TLS inside TLS
+stream       a connection, with or without TLS; `buffered_reader` lets a coroutine read one,
+             and `bridge` lets one carry TLS inside TLS
 ca           the authority and its leaves; `rotation` replaces it, and `tls` makes contexts
 descriptors  a reserve that traffic may not use
 """

@@ -7,18 +7,18 @@ from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.stream import Stream
 
 
-class _Into:
+class _Forwarder:
     """Passes all that one stream receives into another."""
 
-    def __init__(self, stream: Stream, announce: bool) -> None:
+    def __init__(self, stream: Stream, closes_fully: bool) -> None:
         self._stream = stream
-        self._announce = announce
+        self._closes_fully = closes_fully
 
     def received(self, data: bytes) -> None:
         self._stream.write(data)
 
     def ended(self, clean: bool) -> None:
-        if self._announce:
+        if self._closes_fully:
             self._stream.close(linger=True)
         else:
             self._stream.write_eof()
@@ -34,10 +34,10 @@ class _Into:
         self._stream.abort()
 
 
-async def bridge(outer: BufferedReader, inner: BufferedReader, patience: float) -> None:
+async def bridge(outer: BufferedReader, inner: BufferedReader, close_timeout: float) -> None:
     """From now on `inner` speaks with the peer of `outer`."""
     loop = asyncio.get_running_loop()
-    middle = Stream(_Into(outer.stream, announce=True), patience)
+    middle = Stream(_Forwarder(outer.stream, closes_fully=True), close_timeout)
     ours, theirs = socket.socketpair()
     await loop.create_connection(lambda: middle, sock=ours)
     await loop.create_connection(lambda: inner.stream, sock=theirs)
@@ -46,7 +46,7 @@ async def bridge(outer: BufferedReader, inner: BufferedReader, patience: float) 
         # A socket pair has no reset to pass on.
         if aborted:
             outer.stream.abort()
-        outer.stream.abort_after(patience)
+        outer.stream.abort_after(close_timeout)
 
     inner.stream.on_lost = inner_lost
-    outer.hand_over(_Into(middle, announce=False))
+    outer.hand_over(_Forwarder(middle, closes_fully=False))

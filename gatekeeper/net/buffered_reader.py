@@ -2,26 +2,31 @@
 
 import asyncio
 
-from gatekeeper.net.stream import Receiver, Stream
+from gatekeeper.net.stream import Input, Receiver, Stream
 
 _PAUSE_AT = 64 * 1024
 
 
 class BufferedReader:
-    def __init__(self, patience: float) -> None:
-        self.stream = Stream(self, patience)
+    def __init__(self, close_timeout: float) -> None:
+        self.stream = Stream(self, close_timeout)
         self.data = b""
         self._waiter: asyncio.Future[None] | None = None
 
     async def more(self) -> None:
         """Waits until `data` has grown. Raises EOFError if it never will."""
         size = len(self.data)
-        if self.stream.end is None and not self.stream.closed:
+        if not (self.stream.peer_closed or self.stream.closed):
             self.stream.pause(False)
             self._waiter = asyncio.get_running_loop().create_future()
             await self._waiter
         if len(self.data) == size:
             raise EOFError
+
+    async def peek_byte(self) -> int:
+        if not self.data:
+            await self.more()
+        return self.data[0]
 
     def take(self, count: int | None = None) -> bytes:
         taken, self.data = self.data[:count], b"" if count is None else self.data[count:]
@@ -43,8 +48,8 @@ class BufferedReader:
         try:
             if self.data:
                 receiver.received(self.take())
-            if stream.end is not None and stream.receiver is receiver:
-                receiver.ended(stream.end)
+            if stream.peer_closed and stream.receiver is receiver:
+                receiver.ended(stream.input is Input.ENDED)
         except Exception as error:
             receiver.crashed(error)
 

@@ -21,7 +21,8 @@ LEAF_LIFE = timedelta(days=3)
 _BACKDATE = timedelta(days=2)
 
 SIGNING, NEXT, OLD = "ca-key.pem", "ca-next-key.pem", "ca-old.pem"
-FILES = (NEXT, SIGNING, OLD)  # a rotation moves a CA along these, so a reader in turn misses none
+# A rotation moves a CA along these files, so reading them in this order misses none.
+FILES = (NEXT, SIGNING, OLD)
 
 _Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 
@@ -81,7 +82,7 @@ def read_certificate(path: Path) -> x509.Certificate | None:
 
 def new_authority() -> bytes:
     key = ec.generate_private_key(ec.SECP256R1())
-    # A name of its own, so that a client can trust several gates at once.
+    # Each CA has a name of its own, so that a client can trust several gates at once.
     name = x509.Name(
         [x509.NameAttribute(NameOID.COMMON_NAME, f"Gatekeeper CA {secrets.token_hex(4)}")]
     )
@@ -94,7 +95,7 @@ class Authority:
         """Raises ValueError unless `pem` holds a key and a CA that strict clients accept."""
         self.certificate = x509.load_pem_x509_certificate(pem)
         self.certificate_pem = self.certificate.public_bytes(serialization.Encoding.PEM)
-        # What sandboxes are given to trust: two certificates during a rotation.
+        # Sandboxes are told to trust these. During a rotation there are two.
         self.trusted = tuple(dict.fromkeys((self.certificate, *others)))
         key = serialization.load_pem_private_key(pem, None)
         if not isinstance(key, _Key) or key.public_key() != self.certificate.public_key():

@@ -13,7 +13,7 @@ from gatekeeper.net.resolver import ResolveError, Resolver
 from gatekeeper.policy import Decision, Site, is_address
 from gatekeeper.reasons import Reason
 
-_STAGGER = 0.25  # RFC 8305 section 5
+_STAGGER = 0.25  # See RFC 8305 section 5.
 _MAX_ATTEMPTS = 8
 _OWN = "it belongs to the gate"
 
@@ -24,7 +24,7 @@ class DialError(Exception):
     def __init__(self, reason: Reason, detail: str, decision: Decision | None = None) -> None:
         self.reason = reason
         self.detail = detail
-        self.decision = decision  # set when policy refused the address
+        self.decision = decision  # It is set if the policy refused the address.
 
 
 def _family(address: str) -> socket.AddressFamily:
@@ -69,11 +69,11 @@ class Dialler:
         self._connect = connect
 
     def protect(self, others: Iterable[tuple[str, int]]) -> None:
-        """Further names and addresses, with their ports, that count as the gate's own."""
+        """Sets further names and addresses, with their ports, that count as the gate's own."""
         self._own = {*self._listeners, *others}
 
     async def dial(self, site: Site, decision: Decision) -> tuple[socket.socket, str | None]:
-        """A connected socket, and its address unless the parent proxy chose that."""
+        """Returns a connected socket, and its address unless the parent proxy chose that."""
         if (site.host, site.port) in self._own:
             raise DialError(Reason.FORBIDDEN_ADDRESS, _OWN)
         if self._parent and self._parent.resolves and not is_address(site.host):
@@ -95,9 +95,8 @@ class Dialler:
     def _check(self, site: Site, decision: Decision, answers: Sequence[str]) -> list[str]:
         passed, refusals = [], []
         for address in answers:
-            verdict = site.check_address(decision, address)
-            if verdict is not decision:
-                refusals.append(DialError(verdict.reason, verdict.message, verdict))
+            if denial := site.address_denial(address, decision):
+                refusals.append(DialError(denial.reason, denial.message, denial))
             elif self._is_own(address, site.port):
                 refusals.append(DialError(Reason.FORBIDDEN_ADDRESS, _OWN))
             else:
@@ -134,7 +133,7 @@ class Dialler:
 
 
 async def _race(connect: Connect, addresses: Sequence[str], port: int) -> tuple[socket.socket, str]:
-    """The first address to answer. Each gets a head start, and the families take turns."""
+    """Connects to the first to answer. Each gets a head start, and the families take turns."""
     if len(addresses) == 1:
         return await connect(addresses[0], port), addresses[0]
     families = [[a for a in addresses if (":" in a) == six] for six in (False, True)]

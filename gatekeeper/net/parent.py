@@ -21,7 +21,7 @@ class ParentError(Exception):
 
 
 async def _read(sock: socket.socket, count: int) -> bytes:
-    # Never more than asked: what follows the reply belongs to the tunnel.
+    # It reads no more than is asked for, since what follows a reply belongs to the tunnel.
     data = b""
     while len(data) < count:
         piece = await asyncio.get_running_loop().sock_recv(sock, count - len(data))
@@ -49,7 +49,7 @@ class Parent:
         except (ValueError, KeyError):
             usable = False
         if not usable:
-            # Not quoted: it may hold a password.
+            # The URL is not quoted, since it may hold a password.
             raise ValueError("write http://[USER:PASSWORD@]HOST:PORT, or the same with socks5://")
         login = None
         if parts.username is not None:
@@ -68,7 +68,7 @@ class Parent:
             head += b"Proxy-Authorization: Basic %s\r\n" % b64encode(b":".join(self.login))
         await asyncio.get_running_loop().sock_sendall(sock, head + b"\r\n")
         room, status = _MAX_REPLY, 100
-        while 100 <= status < 200:  # interim answers may come first (RFC 9110, 15.2)
+        while 100 <= status < 200:  # Interim responses may come first (RFC 9110 section 15.2).
             reply = b""
             while not reply.endswith(b"\r\n\r\n") and (room := room - 1):
                 reply += await _read(sock, 1)

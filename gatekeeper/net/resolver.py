@@ -18,7 +18,7 @@ _SETTINGS = Path("/etc/resolv.conf")
 _MAX_TTL = 60
 _CACHED_NAMES = 10_000
 _LIFETIME = 5.0
-_AAAA_WAIT = 0.5  # some resolvers never answer it
+_AAAA_WAIT = 0.5  # Some resolvers never answer this query.
 
 
 class ResolveError(Exception):
@@ -47,7 +47,7 @@ class Resolver:
 
     @property
     def _client(self) -> dns.asyncresolver.Resolver:
-        """A new one when the system's settings change, as they do with the network or a VPN."""
+        """It is made anew when the system's settings change, as they do with a VPN."""
         settings = stamp(_SETTINGS)
         if self._made is None or self._made[0] != settings:
             client = dns.asyncresolver.Resolver(str(_SETTINGS), configure=self._server is None)
@@ -87,14 +87,14 @@ class Resolver:
         return addresses
 
     async def _ask_family(self, name: str, rdtype: str) -> list[tuple[str, int]] | None:
-        """Addresses with their lifetimes. None if there was no answer."""
+        """Returns addresses with their lifetimes, or None if there was no answer."""
         try:
             answer = await self.query(name, rdtype)
         except dns.resolver.NXDOMAIN:
             return []
         except (dns.exception.DNSException, OSError):
             return None
-        ttl = answer.chaining_result.minimum_ttl  # an alias may expire before its target's address
+        ttl = answer.chaining_result.minimum_ttl  # An alias may expire before its target does.
         return [(normalise_host(each.address), ttl) for each in answer.rrset or ()]
 
     async def _ask_both_families(self, name: str) -> tuple[tuple[str, ...], int]:

@@ -96,7 +96,7 @@ class Follower:
         if stamps != self._stamps:
             self._stamps = stamps
             try:
-                _require(self._folder)  # or a CA that nobody trusts would be made
+                _require(self._folder)  # Otherwise `open` would make a CA that nobody trusts.
                 found = Authority.open(self._folder)
             except StateError as error:
                 self._warn(f"keeping the CA in use: {error}")

@@ -10,6 +10,7 @@ import ssl
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from time import perf_counter
 from typing import Protocol, cast
 
@@ -26,7 +27,7 @@ class Receiver(Protocol):
     def received(self, data: bytes) -> None: ...
 
     def ended(self, clean: bool) -> None:
-        """The peer sends no more. Not `clean` when it left TLS without saying so."""
+        """The peer sends no more. It is not `clean` if TLS has sent no close_notify."""
 
     def lost(self) -> None:
         """The connection is gone."""
@@ -39,17 +40,20 @@ class Receiver(Protocol):
 
 
 _unflushed: list["Stream"] = []
-_unsent: set["Stream"] = set()  # closed, with bytes still to go
+_unsent: set["Stream"] = set()  # These are closing, and have bytes still to send.
 
 
 def reset_on_close(sock: socket.socket, reset: bool) -> None:
-    """It also holds when the kernel does the closing, for a process that was killed."""
-    with suppress(OSError, AttributeError):  # the socket may be gone already
+    """Chooses between a reset and an orderly close.
+
+    The choice also holds when the kernel does the closing, for a process that was killed.
+    """
+    with suppress(OSError, AttributeError):  # The socket may be gone already.
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER[reset])
 
 
 def abort_unsent() -> None:
-    """For a process that is about to exit, whose peers would take its closing for an end."""
+    """Resets the streams that an exit would cut short, so that no peer takes that for an end."""
     for stream in list(_unsent):
         if stream.unsent():
             stream.abort()
@@ -63,36 +67,73 @@ def _flush_all() -> None:
         _unflushed.clear()
 
 
+class StreamState(Enum):
+    """Our own side of a connection.
+
+    OPEN ──close──> CLOSING ──> CLOSED      CLOSING lasts until what is queued has been sent.
+      │                v
+      └───abort───> ABORTED                 The peer sees a reset.
+
+    A connection that is lost, or is detached, goes from OPEN straight to CLOSED.
+    """
+
+    OPEN = auto()
+    CLOSING = auto()
+    ABORTED = auto()
+    CLOSED = auto()
+
+
+class Input(Enum):
+    """The peer's side of a connection. It leaves OPEN once, for one of the other three."""
+
+    OPEN = auto()
+    ENDED = auto()
+    TRUNCATED = auto()  # TCP has ended, but TLS has sent no close_notify.
+    FAILED = auto()  # TLS has failed, so any further bytes are ignored.
+
+
+# The data path compares with these, since a global is found faster than an enum's member.
+_OPEN, _INPUT_OPEN = StreamState.OPEN, Input.OPEN
+
+
 class Stream(asyncio.Protocol):
     __slots__ = (
-        *("_aborted", "_ended", "_handshake", "_incoming", "_loop", "_out", "_out_size"),
-        *("_outgoing", "_patience", "_paused", "_timer", "_transport", "closed", "end", "full"),
-        *("_guarded", "on_lost", "on_made", "receiver", "tls"),
+        *("_close_timeout", "_handshake", "_incoming", "_loop", "_out", "_out_size", "_outgoing"),
+        *("_paused", "_resets_unless_closed", "_state", "_timer", "_transport", "full", "input"),
+        *("on_lost", "on_made", "receiver", "tls"),
     )
 
     _transport: asyncio.Transport
     _incoming: ssl.MemoryBIO
     _outgoing: ssl.MemoryBIO
 
-    def __init__(self, receiver: Receiver, patience: float) -> None:
-        """`patience` is how long a closed stream waits for a peer that does not read."""
+    def __init__(self, receiver: Receiver, close_timeout: float) -> None:
+        """`close_timeout` is how long a closing stream waits for a peer that does not read."""
         self.receiver: Receiver | None = receiver
+        self.input = _INPUT_OPEN
         self.tls: ssl.SSLObject | None = None
         self.full = False
-        self.closed = False
-        self.end: bool | None = None  # once the peer sends no more, whether it said so
         self.on_made: Callable[[], None] | None = None
-        self.on_lost: Callable[[bool], None] | None = None  # told whether we aborted
-        self._patience = patience
+        self.on_lost: Callable[[bool], None] | None = None  # It is told whether we aborted.
+        self._state = _OPEN
+        self._close_timeout = close_timeout
         self._loop = asyncio.get_running_loop()
-        self._handshake: asyncio.Future[None] | None = None
+        self._handshake: asyncio.Future[None] | None = None  # It is set until TLS is established.
         self._timer: asyncio.TimerHandle | None = None
         self._out: list[bytes] = []
         self._out_size = 0
-        self._paused = False
-        self._ended = self._aborted = self._guarded = False
+        self._paused = self._resets_unless_closed = False
 
-    # What the event loop calls.
+    @property
+    def closed(self) -> bool:
+        """Says whether nothing more can be written."""
+        return self._state is not _OPEN
+
+    @property
+    def peer_closed(self) -> bool:
+        return self.input in (Input.ENDED, Input.TRUNCATED)
+
+    # The event loop calls these.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -103,7 +144,7 @@ class Stream(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         receiver = self.receiver
-        if receiver is None or self._ended:
+        if receiver is None or self.input is not _INPUT_OPEN:
             return
         began = perf_counter() if len(data) > _RECORD else 0
         try:
@@ -112,14 +153,14 @@ class Stream(asyncio.Protocol):
             elif self._handshake is None:
                 self._decrypt(self.tls, receiver, data)
             else:
-                self._shake(self.tls, receiver, data)
+                self._continue_handshake(self.tls, receiver, data)
         except Exception as error:
             receiver.crashed(error)
         if began and (spent := perf_counter() - began) > _TURN_SECONDS:
-            self._give_way(spent)
+            self._yield_turn(spent)
 
-    def _give_way(self, seconds: float) -> None:
-        """The loop would read on and on from a peer whose bytes are costly to handle."""
+    def _yield_turn(self, seconds: float) -> None:
+        """Pauses a peer whose bytes are costly to handle, so that other connections get a turn."""
 
         def resume() -> None:
             if not (self._paused or self._transport.is_closing()):
@@ -136,9 +177,11 @@ class Stream(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._guarded and self.closed and not self._aborted:
-            reset_on_close(self.raw_socket(), False)  # the loop closes it after this call
-        self.closed = True
+        if self._resets_unless_closed and self._state is StreamState.CLOSING:
+            reset_on_close(self.raw_socket(), False)  # The loop closes the socket after this call.
+        aborted = self._state is StreamState.ABORTED
+        if not aborted:
+            self._state = StreamState.CLOSED
         _unsent.discard(self)
         if self._timer:
             self._timer.cancel()
@@ -146,9 +189,9 @@ class Stream(asyncio.Protocol):
         receiver, self.receiver, self.tls = self.receiver, None, None
         on_lost, self.on_lost = self.on_lost, None
         if on_lost:
-            on_lost(self._aborted)
+            on_lost(aborted)
         if receiver:
-            _tell(receiver, receiver.lost)
+            _notify(receiver, receiver.lost)
 
     def pause_writing(self) -> None:
         self._set_full(True)
@@ -159,32 +202,32 @@ class Stream(asyncio.Protocol):
     def _set_full(self, full: bool) -> None:
         self.full = full
         if receiver := self.receiver:
-            _tell(receiver, lambda: receiver.congested(full))
+            _notify(receiver, lambda: receiver.congested(full))
 
     def _end(self, clean: bool) -> None:
-        if not self._ended:
-            self._ended, self.end = True, clean
+        if self.input is _INPUT_OPEN:
+            self.input = Input.ENDED if clean else Input.TRUNCATED
             self._fail_handshake(ConnectionResetError())
             if receiver := self.receiver:
-                _tell(receiver, lambda: receiver.ended(clean))
+                _notify(receiver, lambda: receiver.ended(clean))
 
     # TLS.
 
     def start_tls(
         self, context: ssl.SSLContext, *, server_name: str | None = None, hello: bytes = b""
     ) -> asyncio.Future[None]:
-        """As a client of `server_name`, or as a server that has already read `hello`."""
+        """Begins TLS as a client of `server_name`, or as a server that has already read `hello`."""
         self.flush()
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.tls = context.wrap_bio(self._incoming, self._outgoing, not server_name, server_name)
         handshake = self._handshake = self._loop.create_future()
-        if self._ended or self.closed:
+        if self.input is not _INPUT_OPEN or self.closed:
             self._fail_handshake(ConnectionResetError())
         else:
             self.data_received(hello)
         return handshake
 
-    def _shake(self, tls: ssl.SSLObject, receiver: Receiver, data: bytes) -> None:
+    def _continue_handshake(self, tls: ssl.SSLObject, receiver: Receiver, data: bytes) -> None:
         self._incoming.write(data)
         try:
             tls.do_handshake()
@@ -203,7 +246,8 @@ class Stream(asyncio.Protocol):
 
     def _fail_handshake(self, error: OSError) -> None:
         if self._handshake and not self._handshake.done():
-            self._ended = True
+            if self.input is _INPUT_OPEN:
+                self.input = Input.FAILED
             self._handshake.set_exception(error)
 
     def _decrypt(self, tls: ssl.SSLObject, receiver: Receiver, data: bytes) -> None:
@@ -222,18 +266,20 @@ class Stream(asyncio.Protocol):
             except ssl.SSLError as error:
                 finished, broken = True, not isinstance(error, ssl.SSLZeroReturnError)
                 break
-        if self._outgoing.pending and not finished:  # as when it asks to renegotiate
-            broken = self.full  # or it could go on asking, and never read
+        if self._outgoing.pending and not finished:
+            # TLS has an answer of its own, as to a request to renegotiate. A peer that asks for
+            # such answers without reading them is cut off.
+            broken = self.full
             self._transport.write(self._outgoing.read())
         if pieces:
             receiver.received(b"".join(pieces))
         if broken:
-            self._ended = True
+            self.input = Input.FAILED
             self._transport.abort()
         elif finished:
             self._end(clean=True)
 
-    # What the receiver calls.
+    # The receiver calls these.
 
     def write(self, data: bytes) -> None:
         """Writes of one turn of the loop leave together: a system call is the largest cost."""
@@ -253,7 +299,7 @@ class Stream(asyncio.Protocol):
         self._out.clear()
         self._out_size = 0
         transport, tls = self._transport, self.tls
-        if self.closed or not data or transport.is_closing():
+        if self._state is not _OPEN or not data or transport.is_closing():
             return
         try:
             if tls is None:
@@ -278,9 +324,9 @@ class Stream(asyncio.Protocol):
             else:
                 self._transport.resume_reading()
 
-    def guard_end(self) -> None:
-        """For a peer that reads until the close: any end but our own `close` is a reset."""
-        self._guarded = True
+    def reset_unless_closed(self) -> None:
+        """Makes any end but our own `close` a reset, for a peer that reads until the close."""
+        self._resets_unless_closed = True
         reset_on_close(self.raw_socket(), True)
 
     def write_eof(self) -> None:
@@ -289,26 +335,26 @@ class Stream(asyncio.Protocol):
         if not self.closed and not self._transport.is_closing():
             self._transport.write_eof()
 
-    def close(self, *, linger: bool = False, whole: bool = True) -> None:
-        """Sends what is queued, then closes. Unless `whole`, TLS does not announce the end.
+    def close(self, *, linger: bool = False, close_notify: bool = True) -> None:
+        """Sends what is queued, then closes.
 
         With `linger`, input is first discarded for a moment: closing with unread input makes
-        the kernel send a reset, which can destroy our last words before they are read.
+        the kernel send a reset, which can destroy our last bytes before they are read.
         """
         if self.closed:
             return
         self.receiver = None
         self.flush()
         self.pause(False)
-        self.closed = True
+        self._state = StreamState.CLOSING
         transport = self._transport
         if transport.is_closing():
             return
-        if whole and self.tls is not None and self._handshake is None:
+        if close_notify and self.tls is not None and self._handshake is None:
             with suppress(ssl.SSLError):
                 self.tls.unwrap()
             transport.write(self._outgoing.read())
-        if linger and not self._ended:
+        if linger and self.input is _INPUT_OPEN:
             transport.write_eof()
         else:
             transport.close()
@@ -320,7 +366,7 @@ class Stream(asyncio.Protocol):
             left = self.unsent()
             if not unsent:
                 self._transport.close()
-            elif left == unsent and stalled >= self._patience:
+            elif left == unsent and stalled >= self._close_timeout:
                 self._reset()
             else:
                 self._await_peer(left, stalled + _LINGER_SECONDS if left == unsent else 0)
@@ -333,16 +379,15 @@ class Stream(asyncio.Protocol):
     def abort(self) -> None:
         """Drops what is queued and resets, so that the peer cannot take this for an end."""
         self.receiver = None
-        self.closed = True
         self._reset()
 
     def abort_after(self, seconds: float) -> None:
-        """Unless it has been closed by then."""
+        """Aborts later, unless the stream has been closed by then."""
         if not self.closed:
             self._timer = self._loop.call_later(seconds, self.abort)
 
     def _reset(self) -> None:
-        self._aborted = True
+        self._state = StreamState.ABORTED
         reset_on_close(self.raw_socket(), True)
         self._transport.abort()
 
@@ -353,7 +398,7 @@ class Stream(asyncio.Protocol):
         return cast(socket.socket, self._transport.get_extra_info("socket"))
 
     def peer(self) -> str | None:
-        """The peer's address; None if it has left already."""
+        """Returns the peer's address, or None if it has left already."""
         name = self._transport.get_extra_info("peername")
         return name[0].removeprefix("::ffff:").partition("%")[0] if name else None
 
@@ -367,7 +412,7 @@ class Stream(asyncio.Protocol):
         sock = socket.socket(fileno=socket.dup(self.raw_socket().fileno()))
         sock.setblocking(False)
         self.receiver = None
-        self.closed = True
+        self._state = StreamState.CLOSED
         self._transport.abort()
         return sock
 
@@ -377,7 +422,7 @@ def _slices(data: bytes) -> list[memoryview]:
     return [view[start : start + _SLICE] for start in range(0, len(data), _SLICE)]
 
 
-def _tell(receiver: Receiver, call: Callable[[], None]) -> None:
+def _notify(receiver: Receiver, call: Callable[[], None]) -> None:
     try:
         call()
     except Exception as error:

@@ -28,7 +28,7 @@ class _Table:
         }
 
 
-# By identity: comparing equal sets of names would take time in proportion to their size.
+# The key is the identity of a set of names, since comparing large sets would be slow.
 _tables: dict[int, _Table] = {}
 
 

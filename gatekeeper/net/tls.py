@@ -84,12 +84,12 @@ class OwnCertificate:
     def _load(self) -> None:
         self._stamps = list(map(stamp, self.files))
         context = _server_context(["http/1.1"])
-        context.load_cert_chain(*self.files, password="")  # or OpenSSL asks at the terminal
+        context.load_cert_chain(*self.files, password="")  # Without one, OpenSSL would prompt.
         self._context = context
 
     def context(self) -> ssl.SSLContext:
         if list(map(stamp, self.files)) != self._stamps:
-            with suppress(OSError):  # a renewal may have replaced only one of the two so far
+            with suppress(OSError):  # A renewal may have replaced only one of the files so far.
                 self._load()
         return self._context
 
@@ -108,7 +108,7 @@ def origin_context(extra_roots: Path | None, http2: bool = False) -> ssl.SSLCont
 
 
 class OriginTls:
-    """Two contexts, because the broker's threads use the first while the loop dials."""
+    """There are two contexts, because the broker's threads use the first while the loop dials."""
 
     def __init__(self, extra_roots: Path | None) -> None:
         self.http1 = origin_context(extra_roots)

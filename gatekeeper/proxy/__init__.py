@@ -1,14 +1,35 @@
-"""Moves the bytes.
+"""Accepts connections and moves bytes. Every verdict comes from `exchange`.
 
-    door -> tunnel -> relay ------------------------------------------> dialler
-       \\         \\-> end TLS -> http1.server, mitm.http2 -> trip -> pool -> dialler
-        \\---------------------> http1.server
+The way of one HTTPS request:
 
-A `Trip` drives one `Exchange` between a client side and an origin side (`sides`). HTTP/1 has two
-parsers: the express lane's, for ordinary messages, and mitmproxy's, for everything. Only `mitm`
-imports mitmproxy. No module here holds policy logic.
+1. `accept` makes a `connection.ClientConnection` for the new socket, and `admission` counts it.
+   The first byte selects a handler, `http_proxy` or `socks`, which identifies the sandbox and
+   reads the target. A captured connection has its target already.
+2. `tunnel` asks `exchange.connection` about the target, and again about the name in the
+   `client_hello`. It then refuses, ends TLS, or hands the socket to a `relay` and its `splice`.
+3. A `session` takes over the decrypted stream: `http1.server` or `http2.server`. From here on,
+   callbacks do the work, and a task is started only where there is something to wait for.
+4. The session makes a `transaction.HttpTransaction` for each request. The transaction has the
+   request judged, keeps a `held_body` if the verdict needs it, and fetches the `secrets`.
+   `transaction_state` has its diagram.
+5. It takes a connection from the `pool`, or has one dialled, and sends the request through
+   `http1.client` or `http2.client`.
+6. The response comes back through the same transaction, which scrubs it, passes it to the
+   session, and writes the audit event. The next request on the connection starts at step 4.
 
-`gate` is what all connections share, and `session` is an inspected one between its requests.
-`socks` is the door's SOCKS5 handshake, `hello` reads the name in a ClientHello, and `aside` keeps
-slow parsing off the loop.
+Where `addons` cover the host, they are two more steps of the transaction: one before step 5,
+after which the request is judged again, and one after the scrubbing.
+
+These modules serve all the steps:
+
+gate        what the connections of one process share
+activities  all that is under way, for deadlines, changes of policy and shutdown
+budgets     the bytes that are held in memory
+interfaces  what a transaction, its client and its origin call on each other
+errors      turns any exception into a refusal
+offload     keeps slow parsing off the event loop
+mitm        the parts of mitmproxy that we use; apart from it, only `addons` imports mitmproxy
+
+Each state machine has a diagram above its enum. pyproject.toml lists these modules in layers, and
+a module imports only from the layers below it.
 """

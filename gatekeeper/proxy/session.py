@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 
-from gatekeeper.exchange.client_info import ClientInfo, Scheme
+from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.connection import review_session
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.stream import Stream
-from gatekeeper.proxy.gate import MOVED, Activity, Gate
+from gatekeeper.proxy.activities import RESTART, Activity
+from gatekeeper.proxy.gate import Gate
 
 
 class Session(Activity):
@@ -17,19 +19,19 @@ class Session(Activity):
         self.stream = stream
         self.client_info = client_info
         self.sandbox = client_info.sandbox
-        self.deadline = MOVED
+        self.deadline = RESTART
         gate.activities.add(self)
 
     @property
     def busy(self) -> bool:
-        """Whether a trip is under way. A trip answers for itself to the gate."""
+        """Says whether a transaction is under way. That is an activity of its own."""
         raise NotImplementedError
 
-    def patience(self) -> float:
+    def timeout(self) -> float:
         return self.gate.limits.idle_timeout
 
-    def later(self, step: Callable[[], None]) -> None:
-        """Takes the step in the loop's next turn, if the connection is still ours."""
+    def call_soon(self, step: Callable[[], None]) -> None:
+        """Takes the step in the loop's next turn, unless the session has ended by then."""
 
         def take() -> None:
             try:
@@ -41,28 +43,19 @@ class Session(Activity):
         asyncio.get_running_loop().call_soon(take)
 
     def record(self, refusal: Refusal, head: bytes = b"") -> None:
-        """Logs a refusal that no trip will."""
+        """Logs a refusal that belongs to no transaction."""
         self.gate.recorder.record(self.client_info.event(refusal, head=head))
 
-    def forget(self) -> None:
+    def unregister(self) -> None:
         self.gate.activities.discard(self)
 
-    def close(self, *, linger: bool = False, whole: bool = True) -> None:
-        self.forget()
-        self.stream.close(linger=linger, whole=whole)
+    def close(self, *, linger: bool = False, complete: bool = True) -> None:
+        self.unregister()
+        self.stream.close(linger=linger, close_notify=complete)
 
     def review(self) -> None:
-        client_info, sandbox = self.client_info, self.sandbox
-        if (
-            sandbox
-            and client_info.host
-            and client_info.port
-            and not (self.busy or self.gate.observe)
-        ):
-            scheme: Scheme = "https" if client_info.protocol == "https" else "http"
-            decision = sandbox.policy.site(scheme, client_info.host, client_info.port).decision
-            if not decision.allowed:
-                raise Refusal.of(decision)
+        if not self.busy:
+            review_session(self.client_info, self.gate.observe)
 
     def drain(self) -> None:
         if not self.busy:

@@ -2,18 +2,15 @@
 
 import errno
 import os
-from collections.abc import Callable
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net import socks
 from gatekeeper.policy import normalise_host
-from gatekeeper.proxy.tunnel import Doorway, Tunnel, TunnelReplies
+from gatekeeper.proxy.connection import ClientConnection, Phase
+from gatekeeper.proxy.tunnel import Tunnel
 from gatekeeper.reasons import Reason
 
-# Takes a name and a password, if there are any. True if the sandbox is now known.
-Identify = Callable[[tuple[str, str] | None], bool]
-
-_CAUSES = {
+_CODES_BY_DETAIL = {
     os.strerror(errno.ECONNREFUSED): socks.REFUSED,
     os.strerror(errno.ENETUNREACH): socks.NO_NETWORK,
 }
@@ -23,53 +20,54 @@ def _reply(code: int) -> bytes:
     return socks.message(code, "0.0.0.0", 0)
 
 
-def _explain(refusal: Refusal) -> bytes:
+def _write_refusal(refusal: Refusal) -> bytes:
     if refusal.status in (502, 504):
-        return _reply(_CAUSES.get(refusal.detail or "", socks.UNREACHABLE))
+        return _reply(_CODES_BY_DETAIL.get(refusal.detail or "", socks.UNREACHABLE))
     return _reply(socks.NOT_ALLOWED if refusal.status in (403, 429) else socks.FAILED)
 
 
-_MANNERS = TunnelReplies(_reply(socks.SUCCEEDED), _explain)
+_SUCCEEDED = _reply(socks.SUCCEEDED)
 
 
-async def serve_socks(door: Doorway, has_tokens: bool, identify: Identify) -> None:
-    client_info = door.client_info
+async def serve_socks(connection: ClientConnection) -> None:
+    client_info = connection.client_info
     client_info.protocol = "socks5"
-    door.wait(Reason.HANDSHAKE_TIMEOUT, door.origins.gate.limits.handshake_timeout)
-    await _log_in(door, has_tokens, identify)
-    door.explain = _explain
+    connection.enter(Phase.SOCKS_HANDSHAKE)
+    await _log_in(connection)
+    connection.write_refusal = _write_refusal
     try:
-        command, name, port = await socks.read_message(door.inbox.read)
+        command, name, port = await socks.read_message(connection.reader.read)
         host = normalise_host(name)
     except ValueError as error:
         if isinstance(error, socks.UnknownAddressType):
-            door.explain = lambda refusal: _reply(socks.BAD_ADDRESS_TYPE)
+            connection.write_refusal = lambda refusal: _reply(socks.BAD_ADDRESS_TYPE)
         raise Refusal(Reason.BAD_REQUEST, "it names no valid host") from None
     client_info.host, client_info.port = host, port
     if command != socks.CONNECT:
-        door.explain = lambda refusal: _reply(socks.BAD_COMMAND)
+        connection.write_refusal = lambda refusal: _reply(socks.BAD_COMMAND)
     if command != socks.CONNECT or not port:
         raise Refusal(Reason.BAD_REQUEST, "only SOCKS5's CONNECT to a port is offered")
-    await Tunnel(door, host, port, _MANNERS).open()
+    await Tunnel(connection, _SUCCEEDED, _write_refusal).open(host, port)
 
 
-async def _log_in(door: Doorway, has_tokens: bool, identify: Identify) -> None:
-    read, write = door.inbox.read, door.inbox.stream.write
-    door.explain = lambda refusal: bytes([socks.VERSION, socks.NO_METHOD])
+async def _log_in(connection: ClientConnection) -> None:
+    read, write = connection.reader.read, connection.reader.stream.write
+    connection.write_refusal = lambda refusal: bytes([socks.VERSION, socks.NO_METHOD])
     await read(1)
     methods = await socks.read_counted(read)
-    if socks.PASSWORD in methods and (has_tokens or socks.NO_LOGIN not in methods):
+    wants_password = connection.directory.has_tokens or socks.NO_LOGIN not in methods
+    if socks.PASSWORD in methods and wants_password:
         write(bytes([socks.VERSION, socks.PASSWORD]))
-        door.explain = lambda refusal: bytes([socks.LOGIN_VERSION, socks.FAILED])
+        connection.write_refusal = lambda refusal: bytes([socks.LOGIN_VERSION, socks.FAILED])
         await read(1)
         user, password = await socks.read_counted(read), await socks.read_counted(read)
         # Java always offers to log in, and then sends its user's name with no password.
         login = (user.decode("latin-1"), password.decode("latin-1")) if password else None
-        welcome = bytes([socks.LOGIN_VERSION, socks.SUCCEEDED])
+        success = bytes([socks.LOGIN_VERSION, socks.SUCCEEDED])
     elif socks.NO_LOGIN in methods:
-        login, welcome = None, bytes([socks.VERSION, socks.NO_LOGIN])
+        login, success = None, bytes([socks.VERSION, socks.NO_LOGIN])
     else:
         raise Refusal(Reason.BAD_REQUEST, "it offers no SOCKS5 login that we know")
-    if not identify(login):
+    if not connection.identify(login):
         raise Refusal(Reason.UNKNOWN_CLIENT)
-    write(welcome)
+    write(success)

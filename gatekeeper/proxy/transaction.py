@@ -1,307 +1,387 @@
-"""Drives one exchange between the sandbox and an origin."""
+"""Drives one HTTP request and its response. `transaction_state` has the diagram."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
 
-from gatekeeper.audit.event import Event
 from gatekeeper.broker.sources import Pending
 from gatekeeper.exchange.client_info import ClientInfo
-from gatekeeper.exchange.exchange import Exchange
+from gatekeeper.exchange.exchange import Exchange, RequestStage
 from gatekeeper.exchange.message import NO_FIELDS, Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.policy import Policy
-from gatekeeper.proxy.aside import aside
-from gatekeeper.proxy.gate import MOVED, OPEN_LINE_SECONDS, Activity, open_line, review
-from gatekeeper.proxy.pool import UpstreamPool
+from gatekeeper.proxy.activities import (
+    OPEN_LINE_SECONDS,
+    RESTART,
+    AuditedActivity,
+    revoke_if_forbidden,
+)
+from gatekeeper.proxy.gate import Gate
+from gatekeeper.proxy.held_body import HeldBody, Progress
+from gatekeeper.proxy.interfaces import AddonSteps, ClientSide, OriginSide, Upstream
+from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.proxy.secrets import fetch_secrets
-from gatekeeper.proxy.sides import ClientSide, OriginSide
+from gatekeeper.proxy.transaction_state import State
 from gatekeeper.reasons import Reason
 
-# So much of a body is taken before there is an origin, and kept in case it must be sent again.
+# This much of a body is taken before there is an origin, and is kept in case of a retry.
 _QUEUE_BYTES = 64 * KIB
+_PARSE_ON_LOOP_BYTES = 128 * KIB
 _IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"})
 _MAX_INTERIM = 1000
-_TAIL_SECONDS = 30  # for the end of an upload whose client has left
+_PARSE_SECONDS = 60
 _SECRET_SECONDS = 60
-_READ_AT_ONCE_BYTES = 128 * KIB
-_READING_SECONDS = 60
+_ORPHANED_UPLOAD_SECONDS = 30
+# In these states a task runs. The value is the reason for refusing if it takes too long.
+_TASK_TIMEOUTS = {
+    State.PARSING_BODY: Reason.OVERLOADED,
+    State.AWAITING_SECRET: Reason.SECRET_UNAVAILABLE,
+    State.CONNECTING: Reason.CONNECT_TIMEOUT,
+}
 
 
-class HttpTransaction(Activity):
+class HttpTransaction(AuditedActivity):
     __slots__ = (
-        *("_charged", "_client", "_client_full", "_exchange", "_gate", "_held", "_interim"),
-        *("_origin", "_origins", "_over", "_queue", "_queued", "_request_done", "_response_done"),
-        *("_refusal", "_retried", "_task", "_waiting_for", "_wire"),
-        *("_response_length", "event_id", "open_line_at"),
+        *("_addons", "_body_ended", "_charged", "_client", "_client_ended", "_gate", "_held"),
+        *("_interim", "_origin", "_origin_paused", "_queue", "_queued", "_response_length"),
+        *("_retried", "_task", "_upstream", "_upstream_request", "exchange", "request", "state"),
     )
 
-    _wire: RequestHead
-    _waiting_for: Reason  # while there is a task
+    _upstream_request: RequestHead  # It holds the real secrets.
+    _response_length: int | None  # It is set from SENDING_RESPONSE on.
 
     def __init__(
         self,
-        origins: UpstreamPool,
+        gate: Gate,
+        upstream: Upstream,
         client_info: ClientInfo,
         client: ClientSide,
         request: RequestHead,
     ) -> None:
-        gate = self._gate = origins.gate
         sandbox = self.sandbox = client_info.sandbox
         assert sandbox is not None
-        self.deadline = MOVED
-        self.open_line_at = monotonic() + OPEN_LINE_SECONDS
-        self.event_id: str | None = None
-        self._response_length: int | None = None
-        self._origins = origins
-        self._client = client
-        self._exchange = Exchange(client_info, sandbox, request, gate.limits, gate.observe)
-        self._origin: OriginSide | None = None
-        self._task: asyncio.Task[None] | None = None
-        self._held: bytearray | None = None
-        self._refusal: Refusal | None = None  # it waits for the end of the request
-        self._charged = 0
-        self._queue: list[bytes] | None = []
-        self._queued = self._interim = 0
-        self._request_done = self._response_done = self._over = False
-        self._retried = self._client_full = False
+        self.state = State.JUDGING
+        self.deadline = RESTART
+        self.open_line_at, self.event_id = monotonic() + OPEN_LINE_SECONDS, None
+        self.request = request  # This stays the client's head, even if an addon replaces it.
+        self.exchange = Exchange(client_info, sandbox, request, gate.limits, gate.observe)
+        self._gate, self._upstream, self._client = gate, upstream, client
+        self._held: HeldBody | None = None  # It is set in HOLDING_BODY.
+        self._task: asyncio.Task[None] | None = None  # It is set in the states of _TASK_TIMEOUTS.
+        self._addons: AddonSteps | None = None  # It is set from REQUEST_HOOKS on.
+        self._origin: OriginSide | None = None  # It is set from AWAITING_RESPONSE until released.
+        self._queue: list[bytes] | None = []  # It is None once a retry is no longer possible.
+        self._charged = self._queued = self._interim = 0
+        # These say that the client's body, and the body for the origin, have ended. They differ
+        # only where addons stand between the two.
+        self._client_ended = self._body_ended = False
+        self._retried = self._origin_paused = False
+
+    # The request.
 
     def start(self) -> None:
-        gate, exchange = self._gate, self._exchange
-        gate.activities.add(self)
+        """Also fills in the request's framing, by which the session reads the body."""
+        self._gate.activities.add(self)
         try:
-            exchange.judge()
-            gate.require_ready()
-            if meter := exchange.sandbox.meter:
-                request = exchange.request
-                meter.request()
-                head = len(request.target) + len(request.fields)
-                meter.send(head, request.length or 0)
-            self._request_done = exchange.request.length == 0
-            if not exchange.holds:
-                self._forward(None)
-                return
-            self._held = bytearray()
-            if exchange.request.expects_continue:
-                self._client.send_interim(ResponseHead(100, b"Continue", "1.1", NO_FIELDS))
+            self.exchange.judge()
+            self._client_ended = self.request.length == 0
+            self._head_judged()
         except Exception as error:
             self.crashed(error)
 
-    # From the client.
+    def replace_request(self, request: RequestHead, client_info: ClientInfo) -> None:
+        """Ends REQUEST_HOOKS. What the addons have made goes the same way as any request."""
+        self.state = State.JUDGING
+        self.exchange.judge_replacement(request, client_info)
+        self._head_judged()
+
+    def _head_judged(self) -> None:
+        exchange = self.exchange
+        request = exchange.request
+        self._gate.admission.require_ready()
+        if (meter := exchange.sandbox.meter) and not self._needs_addons():
+            meter.request()
+            meter.send(len(request.target) + len(request.fields), request.length or 0)
+        self._body_ended = request.length == 0
+        if not exchange.verdict.body_uses:
+            self._allowed(None)
+            return
+        self.state, self._held = State.HOLDING_BODY, HeldBody(exchange)
+        if request.expects_continue:
+            self.deliver_continue()
+
+    def _needs_addons(self) -> bool:
+        """Says whether the request hooks are still to come. Quotas count only what follows them."""
+        addons = self._gate.addons
+        return bool(addons and self._addons is None and addons.covers(self.exchange.site.host))
 
     def request_body(self, data: bytes, last: bool) -> None:
-        if self._over or self._request_done:
+        """Takes a piece of the client's body."""
+        if self._client_ended or self.state is State.DONE:
             return
-        self._exchange.sent += len(data)
-        self._exchange.request.expects_continue = False  # it is not waiting
-        self._request_done = last
+        self.exchange.sent += len(data)
+        self.request.expects_continue = False  # The client has stopped waiting for a 100.
+        self._client_ended = last
         try:
-            if meter := self._exchange.sandbox.meter:
-                meter.send(len(data))
-            if self._held is not None:
-                self._hold(self._held, data)
+            if self._addons is None:
+                self.forward_body(data, last)
                 return
-            origin = self._origin
-            if self._queue is not None:
-                self._queue.append(data)
-                self._queued += len(data)
-            if origin is None:
-                self._client.pause(self._queued >= _QUEUE_BYTES)
-                return
-            if self._queued > _QUEUE_BYTES:
-                self._queue = None
-            if swapper := self._exchange.swapper:
-                used = len(swapper.used)
-                data = swapper.feed(data)
-                if self.event_id and len(swapper.used) > used:
-                    self.log_open()
-                self._charge(swapper.messages.held)
-            origin.send_body(data, last)
-            self.deadline = MOVED
-            if self._response_done:
-                self._finish_once_sent()
+            self._addons.request_body(data, last)
+            if self._task is None:  # Progress by the client does not extend a task's deadline.
+                self.deadline = RESTART
+            self._finish_if_uploaded()
         except Exception as error:
             self.crashed(error)
 
-    def _charge(self, size: int) -> None:
-        """Makes `size` our share of the gate's held bytes."""
-        self._gate.hold(self.sandbox, size - self._charged)
-        self._charged = size
-
-    def _hold(self, held: bytearray, data: bytes) -> None:
-        self.deadline = MOVED
-        try:
-            enough = not self._refusal and self._exchange.read_start(data, self._request_done)
-        except Refusal as refusal:
-            if refusal.status != 200:
-                raise
-            self._refusal = refusal
-        if self._refusal:
-            # git reads its report only once it has sent the whole pack, which goes nowhere.
-            if self._request_done:
-                raise self._refusal
+    def forward_body(self, data: bytes, last: bool) -> None:
+        """Holds, queues or sends a piece of the body for the origin."""
+        exchange, origin = self.exchange, self._origin
+        if origin is None and not (self._held or self._task):
+            return  # The origin has been released, so nobody wants the rest.
+        self._body_ended = last
+        if (meter := exchange.sandbox.meter) and not self._needs_addons():
+            meter.send(len(data))
+        if self._held:
+            self._hold(self._held, data)
             return
-        if enough:
-            held += data
-            self._held, self._queue, self._queued = None, [bytes(held)], len(held)
-            self._charge(0)
-            self._forward(None)
+        if self._queue is not None:
+            self._queue.append(data)
+            self._queued += len(data)
+        if origin is None:
+            self._pause_body(self._queued >= _QUEUE_BYTES)
             return
-        self._exchange.check_held(len(held) + len(data))
-        self._charge(len(held) + len(data))
-        held += data
-        if self._request_done:
-            body, self._held = bytes(held), None
-            if len(body) > _READ_AT_ONCE_BYTES or self._exchange.inflates:
-                read = partial(self._read_aside, body, self._exchange.sandbox.policy)
-                self._defer(Reason.OVERLOADED, _READING_SECONDS, read)
-            else:
-                self._exchange.read_body(body)
-                self._forward(body)
+        if self._queued > _QUEUE_BYTES:
+            self._queue = None
+        if swapper := exchange.swapper:
+            used = len(swapper.used)
+            data = swapper.feed(data)
+            if self.event_id and len(swapper.used) > used:
+                self.log_open()
+            self._charge(swapper.messages.held)
+        origin.send_body(data, last)
+        self.deadline = RESTART
+        self._finish_if_uploaded()
 
-    async def _read_aside(self, body: bytes, policy: Policy) -> None:
-        """A body can be made slow to parse. `policy` is the one that it was last judged by."""
-        exchange = self._exchange
-        await aside(exchange.sandbox, partial(exchange.read_body, body))
-        self._task = None
-        if exchange.sandbox.policy is not policy:
-            review(self)
-        self._forward(body)
+    def _hold(self, held: HeldBody, data: bytes) -> None:
+        self.deadline = RESTART
+        progress = held.add(data, self._body_ended)
+        self._charge(0 if progress is Progress.ALLOWED else len(held.data))
+        if progress is Progress.NEEDS_MORE:
+            return
+        body, self._held = bytes(held.data), None
+        if progress is Progress.ALLOWED:
+            self._queue, self._queued = [body], len(body)
+            self._allowed(None)
+        elif len(body) > _PARSE_ON_LOOP_BYTES or self.exchange.inflates:
+            parse = partial(self._parse_in_thread, body, self.exchange.sandbox.policy)
+            self._wait(State.PARSING_BODY, _PARSE_SECONDS, parse)
+        else:
+            self.exchange.read_body(body)
+            self._allowed(body)
 
-    def client_congested(self, full: bool) -> None:
-        self._client_full = full
-        if self._origin is not None:
-            self._origin.pause(full)
+    async def _parse_in_thread(self, body: bytes, policy: Policy) -> None:
+        exchange = self.exchange
+        await run_in_thread(exchange.sandbox, partial(exchange.read_body, body))
+        self.state, self._task = State.JUDGING, None
+        if exchange.sandbox.policy is not policy:  # `review` passed over it while it was parsed.
+            revoke_if_forbidden(self)
+        self._allowed(body)
 
-    # To the origin.
-
-    def _forward(self, body: bytes | None) -> None:
+    def _allowed(self, body: bytes | None) -> None:
+        """Goes on with an allowed request. `body` is given if all of it was held."""
+        gate, exchange = self._gate, self.exchange
+        if gate.addons and self._needs_addons():
+            self._begin_addons(gate.addons.begin(self, body))
+            return
         try:
-            self._wire, body = self._build_upstream_request(body)
+            secrets = fetch_secrets(gate.secret_store, exchange.verdict)
         except Pending as pending:
-            self._defer(
-                Reason.SECRET_UNAVAILABLE,
-                _SECRET_SECONDS,
-                partial(self._forward_later, pending, body),
-            )
+            resume = partial(self._await_secret, pending, body)
+            self._wait(State.AWAITING_SECRET, _SECRET_SECONDS, resume)
             return
+        self._upstream_request, body = exchange.build_upstream_request(secrets, body)
         if body:
             self._queue = [body]
-        origin = self._origins.take(self._exchange, self._wire.method in _IDEMPOTENT)
-        if origin is None:
-            self._dial()
-        else:
+        if origin := self._upstream.take(exchange, self._upstream_request.method in _IDEMPOTENT):
             self._send(origin)
+        else:
+            self._wait(State.CONNECTING, gate.limits.connect_timeout, self._connect)
 
-    def _build_upstream_request(self, body: bytes | None) -> tuple[RequestHead, bytes | None]:
-        secrets = fetch_secrets(self._gate.vault, self._exchange.verdict)
-        return self._exchange.build_upstream_request(secrets, body)
+    def _begin_addons(self, addons: AddonSteps) -> None:
+        self.state, self.deadline, self._addons = State.REQUEST_HOOKS, RESTART, addons
+        addons.pause_response(self._origin_paused)
+        if self._queue:
+            addons.request_body(b"".join(self._queue), self._client_ended)
+        self._queue, self._queued, self._origin_paused = [], 0, False
 
-    async def _forward_later(self, pending: Pending, body: bytes | None) -> None:
+    async def _await_secret(self, pending: Pending, body: bytes | None) -> None:
         await asyncio.wait([pending.done])
         self._task = None
-        self._client.pause(False)
-        self._forward(body)
+        self._pause_body(False)
+        self._allowed(body)
 
-    def _dial(self) -> None:
-        self._defer(Reason.CONNECT_TIMEOUT, self._gate.limits.connect_timeout, self._dial_and_send)
-
-    async def _dial_and_send(self) -> None:
-        origin = await self._origins.open(self._exchange)
+    async def _connect(self) -> None:
+        origin = await self._upstream.open(self.exchange)
         self._task, self._origin = None, origin
-        # The policy may have changed meanwhile, and only now is the address known.
+        # The policy may have changed during the dial, so the address is checked once more.
         if origin.address is not None:
-            self._exchange.check_address(origin.address)
-        self._client.pause(False)
+            self.exchange.check_address(origin.address)
+        self._pause_body(False)
         self._send(origin)
 
     def _send(self, origin: OriginSide) -> None:
-        self._origin = origin
-        self._exchange.mark_sent()
+        self.state, self.deadline, self._origin = State.AWAITING_RESPONSE, RESTART, origin
+        self.exchange.mark_sent()
         if self.event_id:
             self.log_open()
-        self.deadline = MOVED
-        origin.send_head(self._wire, self)
-        if self._wire.length != 0 and (self._queue or self._request_done):
-            origin.send_body(b"".join(self._queue or ()), self._request_done)
-        if self._client_full:
+        origin.send_head(self._upstream_request, self)
+        if self._upstream_request.length != 0 and (self._queue or self._body_ended):
+            origin.send_body(b"".join(self._queue or ()), self._body_ended)
+        if self._origin_paused:
             origin.pause(True)
 
-    # From the origin. A refusal that these raise comes back through `stop`.
+    # The response, as it comes from the origin.
 
     def response_head(self, response: ResponseHead) -> None:
-        exchange = self._exchange
         self._queue = None
-        exchange.read_response(response)
+        self.deadline = RESTART
+        self.exchange.read_response(response)
         if response.status < 200 and response.status != 101:
             self._interim += 1
             if self._interim > _MAX_INTERIM:
                 raise Refusal(Reason.BAD_RESPONSE, "its interim responses do not end")
-            exchange.request.expects_continue &= response.status != 100
+            self.request.expects_continue &= response.status != 100
             self._client.send_interim(response)
+        elif self._addons is None:
+            self.deliver_head(response)
         else:
-            if self._charged:
-                self._charge(0)
-            exchange.status, self._response_length = response.status, response.length
-            if response.status == 101:
-                self._request_done = False
-            self._client.send_head(response)
-        self.deadline = MOVED
+            self.state = State.RESPONSE_HOOKS
+            self._body_ended &= response.status != 101
+            self._addons.response_head(response)
 
     def response_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
-        exchange = self._exchange
+        exchange = self.exchange
         if exchange.scrubber:
             data = exchange.scrubber.feed(data, last)
-        exchange.received += len(data)
-        self._client.send_body(data, last, trailers and exchange.read_trailers(trailers))
-        if not last:
-            self.deadline = MOVED
-        elif self._request_done and not (self._origin and self._origin.unsent):
-            self._finish()
-        elif wants_the_rest(exchange.request, exchange.status or 0):
-            self._response_done = True
-            self._finish_once_sent()
-        else:
-            self._finish()
-
-    def response_unannounced(self) -> None:
-        data = self._exchange.scrubber.feed(b"", True) if self._exchange.scrubber else b""
-        self._exchange.received += len(data)
-        self._client.send_body(data, False)
-        self._end(None)
-        self._client.end_unannounced()
-
-    def origin_congested(self, full: bool) -> None:
-        self._client.pause(full)
-        if self._response_done:
-            self._finish_once_sent()
-
-    def origin_left(self, unprocessed: bool) -> None:
-        origin = self._origin
-        if self._over or origin is None:
+        trailers = trailers and exchange.read_trailers(trailers)
+        if self._addons is None:
+            self.deliver_body(data, last, trailers)
             return
-        if self._response_done:
+        self.deadline = RESTART
+        self._addons.response_body(data, last, trailers)
+        if last and self._origin_has_request():
+            self.release_origin()  # The connection need not wait for the response hooks.
+
+    def response_ended_without_close_notify(self) -> None:
+        data = self.exchange.scrubber.feed(b"", True) if self.exchange.scrubber else b""
+        if self._addons is None:
+            self.deliver_body(data, False)
+            self.deliver_end_without_close_notify()
+        else:
+            self.release_origin()
+            self._addons.response_ended_without_close_notify(data)
+
+    def origin_closed(self, unprocessed: bool) -> None:
+        origin = self._origin
+        if origin is None:
+            return
+        if self.state is State.FINISHING_UPLOAD:
             self._finish()
             return
         # An idle connection may close just as it is used. Only a request that is safe to
         # repeat is sent again (RFC 9110 section 9.2.2).
-        safe = unprocessed or (origin.reused and self._wire.method in _IDEMPOTENT)
+        safe = unprocessed or (origin.reused and self._upstream_request.method in _IDEMPOTENT)
         if safe and self._queue is not None and not self._retried:
             self._retried, self._origin = True, None
             origin.release()
-            self._dial()
+            self._wait(State.CONNECTING, self._gate.limits.connect_timeout, self._connect)
+            return
+        if origin.reused and self.state is State.AWAITING_RESPONSE:
+            self._upstream.distrust(self.exchange.dialled)
+        self.origin_failed(Refusal(Reason.UPSTREAM_CLOSED))
+
+    def origin_failed(self, refusal: Refusal) -> None:
+        responding = self.state in (State.RESPONSE_HOOKS, State.SENDING_RESPONSE)
+        if self._addons and responding and refusal.verdict == "error":
+            self.release_origin()
+            self._addons.response_failed(refusal)
         else:
-            if origin.reused and self._exchange.status is None:
-                self._origins.distrust(self._exchange.dialled)
-            self.stop(Refusal(Reason.UPSTREAM_CLOSED))
+            self.stop(refusal)
 
-    # The end.
+    def release_origin(self) -> None:
+        origin, self._origin = self._origin, None
+        if origin is not None:
+            origin.release()
+            if self._addons:
+                self._addons.pause_request(False)
 
-    def _defer(self, overdue: Reason, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
-        """Carries on in a task. `overdue` is the reason for refusing if that takes too long."""
+    # The response, as it goes to the client.
 
+    def deliver_continue(self) -> None:
+        self._client.send_interim(ResponseHead(100, b"Continue", "1.1", NO_FIELDS))
+
+    def deliver_head(self, response: ResponseHead) -> None:
+        self.state, self.deadline = State.SENDING_RESPONSE, RESTART
+        self.exchange.status, self._response_length = response.status, response.length
+        if self._charged:
+            self._charge(0)
+        if response.status == 101:  # The client's frames now flow as if they were a body.
+            self._client_ended = self._body_ended = False
+        self._client.send_head(response)
+
+    def deliver_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
+        self.exchange.received += len(data)
+        self._client.send_body(data, last, trailers)
+        if not last:
+            self.deadline = RESTART
+        elif self._client_ended and self._origin_has_request():
+            self._finish()
+        elif wants_the_rest(self.request, self.exchange.status or 0):
+            self.state = State.FINISHING_UPLOAD
+            self._finish_if_uploaded()
+        else:
+            self._finish()
+
+    def deliver_end_without_close_notify(self) -> None:
+        self._end(None)
+        self._client.end_without_close_notify()
+
+    # Flow control. Where there are addons, their queues stand between the two sides.
+
+    def client_congested(self, full: bool) -> None:
+        if self._addons:
+            self._addons.pause_response(full)
+        else:
+            self.pause_origin(full)
+
+    def origin_congested(self, full: bool) -> None:
+        self._pause_body(full)
+        self._finish_if_uploaded()
+
+    def _pause_body(self, paused: bool) -> None:
+        if self._addons:
+            self._addons.pause_request(paused)
+        else:
+            self._client.pause(paused)
+
+    def pause_client(self, paused: bool) -> None:
+        self._client.pause(paused)
+
+    def pause_origin(self, paused: bool) -> None:
+        self._origin_paused = paused
+        if self._origin is not None:
+            self._origin.pause(paused)
+
+    def _charge(self, size: int) -> None:
+        """Sets this transaction's share of the memory budget to `size`."""
+        self._gate.budget.charge(self.sandbox, size - self._charged)
+        self._charged = size
+
+    # Waiting, deadlines and changes of policy.
+
+    def _wait(self, state: State, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:
             try:
                 await step()
@@ -309,103 +389,111 @@ class HttpTransaction(Activity):
                 self._task = None
                 self.crashed(error)
 
-        self._waiting_for, self.deadline = overdue, monotonic() + seconds
+        self.state, self.deadline = state, monotonic() + seconds
         self._task = self._gate.spawn(run())
 
-    def _timer(self) -> Reason:
-        if self._task:
-            return self._waiting_for
-        waiting = self._request_done and self._exchange.status is None
-        return Reason.FIRST_BYTE_TIMEOUT if waiting else Reason.IDLE_TIMEOUT
+    def _awaits_first_byte(self) -> bool:
+        return self._client_ended and self.exchange.status is None
 
-    def patience(self) -> float:
-        seconds: float = getattr(self._gate.limits, self._timer())
-        return seconds
+    def timeout(self) -> float:
+        limits = self._gate.limits
+        return limits.first_byte_timeout if self._awaits_first_byte() else limits.idle_timeout
 
     def expire(self) -> None:
-        self.stop(Refusal(self._timer()))
+        reason = Reason.FIRST_BYTE_TIMEOUT if self._awaits_first_byte() else Reason.IDLE_TIMEOUT
+        self.stop(Refusal(_TASK_TIMEOUTS.get(self.state, reason)))
 
     def review(self) -> None:
-        if not (
-            self._task and self._waiting_for == Reason.OVERLOADED
-        ):  # else once the body is read
-            self._exchange.review(self._origin.address if self._origin else None)
+        if self.state is not State.PARSING_BODY:  # In that state, a thread is using the verdict.
+            self.exchange.review(self._origin.address if self._origin else None)
 
-    def _finish_once_sent(self) -> None:
-        """The origin has answered early, and reads on."""
-        if self._request_done and self._origin:
-            if unsent := self._origin.unsent:
-                self._charge(unsent)
-            else:
+    def log_open(self) -> None:
+        event = self.open_line(self.exchange.event(None))
+        if self.exchange.stage is not RequestStage.SENT and self.exchange.status is None:
+            event.verdict = event.reason = "pending"
+        self._gate.recorder.record(event)
+
+    # The end.
+
+    def _origin_has_request(self) -> bool:
+        return self._origin is None or (self._body_ended and not self._origin.unsent)
+
+    def _finish_if_uploaded(self) -> None:
+        if self.state is State.FINISHING_UPLOAD and self._client_ended:
+            if self._origin_has_request():
                 self._finish()
+            elif self._origin:
+                self._charge(self._origin.unsent)
 
     def _finish(self) -> None:
         self._end(None)
         self._client.finish()
 
     def stop(self, refusal: Refusal) -> None:
-        if self._over:
+        state, exchange, client = self.state, self.exchange, self._client
+        client_left = refusal.reason == Reason.CLIENT_CLOSED
+        if state is State.FINISHING_UPLOAD:
+            if client_left and self._client_ended:
+                # The client has sent and received everything, so the origin may still finish.
+                self.deadline = monotonic() + min(_ORPHANED_UPLOAD_SECONDS, self.timeout())
+                return
+            self._end(None if client_left else refusal)
+            client.abort(at_once=False)
+        elif state is State.SENDING_RESPONSE:
+            # Addons may be halfway through a WebSocket message, which a frame of ours would break.
+            if not (client_left or self._addons) and (frames := exchange.closing_frames(refusal)):
+                self._end(refusal)
+                client.send_body(frames, True)
+                client.finish()
+                return
+            # Closing is how a WebSocket ends, and a client that has a response's last byte need
+            # not wait for HTTP/2's END_STREAM.
+            has_all = exchange.status == 101 or exchange.received == self._response_length
+            self._end(None if client_left and has_all else refusal)
+            stalled = refusal.reason == Reason.IDLE_TIMEOUT
+            client.abort(at_once=refusal.verdict == "deny" or client_left or stalled)
+        elif state is State.DONE:
             return
-        exchange, client = self._exchange, self._client
-        gone = refusal.reason == Reason.CLIENT_CLOSED
-        if gone and self._response_done and self._request_done:
-            # It has done its part, and the origin is still taking the end.
-            self.deadline = monotonic() + min(_TAIL_SECONDS, self.patience())
-            return
-        # In HTTP/2 the end of a response can follow its last byte, and need not be waited for.
-        has_all = exchange.status == 101 or exchange.received == self._response_length
-        if not gone and (frames := exchange.closing_frames(refusal)):
+        elif client_left:
             self._end(refusal)
-            client.send_body(frames, True)
-            client.finish()
-        elif self._response_done or (gone and has_all):
-            # Only an upload that the origin had already answered, or a WebSocket, was left.
-            self._end(None if gone else refusal)
-            client.cut(at_once=not self._response_done)
-        elif gone or exchange.status is not None:
-            self._end(refusal)
-            client.cut(
-                at_once=refusal.verdict == "deny" or gone or refusal.reason == Reason.IDLE_TIMEOUT
-            )
+            client.abort(at_once=True)
         else:
-            response, body = refusal.answer(exchange.is_grpc(), exchange.request.fields)
+            if self._addons:
+                self._addons.redact(refusal)
             exchange.status = refusal.status
             self._end(refusal)
-            # Where a malformed request ends is not known, so nothing may follow it.
-            exchange.request.close |= refusal.reason in (Reason.BAD_REQUEST, Reason.INTERNAL_ERROR)
-            if exchange.request.method == b"HEAD":
-                response.length, body = 0, b""
-            client.send_head(response)
-            client.send_body(body, True)
-            client.finish()
+            # Where a malformed request ends is not known, so no request may follow it.
+            self.request.close |= refusal.reason in (Reason.BAD_REQUEST, Reason.INTERNAL_ERROR)
+            send_refusal(client, self.request, refusal)
 
     def _end(self, refusal: Refusal | None) -> None:
-        gate = self._gate
-        self._over = True
-        gate.activities.discard(self)
+        self.state = State.DONE
+        self._gate.activities.discard(self)
         if self._charged:
             self._charge(0)
         if self._task:
             self._task.cancel()
-            self._task = None  # or the two would keep each other, and a held body, alive
-        origin, self._origin = self._origin, None
-        if origin is not None:
-            origin.release()
-        event = self._exchange.event(self._refusal or refusal)
+            self._task = None  # This breaks a reference cycle that would keep a held body.
+        if self._held:
+            refusal, self._held = self._held.refusal or refusal, None
+        self.release_origin()
+        event = self.exchange.event(refusal)
         event.id = self.event_id
-        self._record(event)
-
-    def log_open(self) -> None:
-        event = open_line(self._exchange.event(None), self.event_id)
-        if self._origin is None:
-            event.verdict = event.reason = "pending"
-        self.event_id = event.id
+        if self._addons:
+            self._addons.close(event, refusal)
         self._gate.recorder.record(event)
 
-    def _record(self, event: Event) -> None:
-        self._gate.recorder.record(event)
+
+def send_refusal(client: ClientSide, request: RequestHead, refusal: Refusal) -> None:
+    grpc = request.version == "2" and b"\ncontent-type: application/grpc" in request.fields
+    response, body = refusal.answer(grpc, request.fields)
+    if request.method == b"HEAD":
+        response.length, body = 0, b""
+    client.send_head(response)
+    client.send_body(body, True)
+    client.finish()
 
 
 def wants_the_rest(request: RequestHead, status: int) -> bool:
-    """Whether an origin that answers before the body has ended still gets the rest of it."""
+    """Says whether an origin that answers before the body has ended still gets the rest of it."""
     return 200 <= status < 300 and not request.expects_continue

@@ -1,227 +1,187 @@
-"""A connection that has named its target: refuse it, relay it, or look inside."""
+"""Carries out the verdicts of `exchange.connection` on a connection that has named its target."""
 
 import asyncio
 import re
 import ssl
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from enum import Enum, auto
 
-from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.connection import (
+    Action,
+    ClientHello,
+    ConnectionVerdict,
+    judge_hello,
+    judge_opaque,
+    judge_target,
+)
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.synthetic import name_for
-from gatekeeper.policy import Scheme, Site, is_address
-from gatekeeper.proxy import mitm
-from gatekeeper.proxy.hello import Hello, read_hello
+from gatekeeper.policy import Policy, Site, is_address
+from gatekeeper.proxy.client_hello import read_hello
+from gatekeeper.proxy.connection import ClientConnection, Phase, RefusalWriter, write_nothing
 from gatekeeper.proxy.http1.server import Http1Server
-from gatekeeper.proxy.pool import UpstreamPool, dial
+from gatekeeper.proxy.pool import dial
 from gatekeeper.proxy.relay import Relay
 from gatekeeper.reasons import Reason
 
 TLS_HANDSHAKE = 22
-_ACCESS_DENIED = b"\x15\x03\x03\x00\x02\x02\x31"  # a fatal TLS alert
+_ACCESS_DENIED_ALERT = b"\x15\x03\x03\x00\x02\x02\x31"
 _HTTP = re.compile(rb"(?:\r\n)?[A-Za-z_-]{1,32} (?:[/*]|(?i:https?://)|[!-~]+ HTTP/)").match
 _MAY_BECOME_HTTP = re.compile(rb"\r?|(?:\r\n)?[A-Za-z_-]{0,32}(?: [!-~]{0,300}(?: [HTP]{0,4})?)?")
-# Under --observe, a client that is silent for so long is waiting for the server to speak.
+# Under --observe, a client that is silent for this long is waiting for the server to speak.
 _SILENCE_SECONDS = 1.0
-_MAX_HELLO_PIECES = 1024  # each one means parsing from the start again
+_MAX_HELLO_PIECES = 1024  # The ClientHello is parsed from its start for each piece.
 _TRUST_HINT = "it may not trust the gate's CA; see `gatekeeper env`, or use `tls: passthrough`"
 _EXPIRY_HINT = "the gate's CA expired; replace it with `gatekeeper ca prepare`, then `switch`"
 
-Explain = Callable[[Refusal], bytes]
 
+class Payload(Enum):
+    """What the first bytes in a tunnel look like."""
 
-class TunnelReplies(NamedTuple):
-    """How the client's way of asking for a tunnel says yes and no."""
-
-    welcome: bytes
-    explain: Explain
-
-
-class Doorway(Protocol):
-    origins: UpstreamPool
-    inbox: BufferedReader
-    client_info: ClientInfo
-    explain: Explain
-
-    def wait(self, silence: Refusal | Reason | None, seconds: float) -> None: ...
-
-    def admit(self) -> None: ...
-
-    def leave(self) -> Callable[[bool], None]: ...
-
-
-def _nothing(refusal: Refusal) -> bytes:
-    return b""
+    TLS = auto()
+    HTTP = auto()
+    OPAQUE = auto()
 
 
 async def accept_tls(
-    inbox: BufferedReader, context: ssl.SSLContext, hint: str = _TRUST_HINT
+    reader: BufferedReader, context: ssl.SSLContext, hint: str = _TRUST_HINT
 ) -> None:
     try:
-        await inbox.stream.start_tls(context, hello=inbox.take())
+        await reader.stream.start_tls(context, hello=reader.take())
     except OSError as error:
         cause = getattr(error, "reason", None) or "closed"
         raise Refusal(Reason.CLIENT_TLS_FAILED, f"{cause}; {hint}") from None
 
 
 class Tunnel:
-    def __init__(self, door: Doorway, host: str, port: int, manners: TunnelReplies) -> None:
-        self._door, self._inbox, self._client_info = door, door.inbox, door.client_info
-        self._gate = door.origins.gate
-        self._host, self._port = host, port
-        self._welcome, door.explain = manners
-        self._bare = is_address(host)
-        self._waived: Refusal | None = None
-        self._client_info.host, self._client_info.port = host, port
+    def __init__(
+        self, connection: ClientConnection, success_reply: bytes, write_refusal: RefusalWriter
+    ) -> None:
+        """The two replies are in the protocol in which the client asked for the tunnel."""
+        self._connection, self._gate = connection, connection.gate
+        self._reader, self._client_info = connection.reader, connection.client_info
+        self._success_reply, connection.write_refusal = success_reply, write_refusal
 
-    def _site(self, scheme: Scheme) -> Site:
-        """Asked afresh at each step, since the policy can change between any two."""
+    @property
+    def _policy(self) -> Policy:
         assert self._client_info.sandbox is not None
-        return self._client_info.sandbox.policy.site(scheme, self._host, self._port)
+        return self._client_info.sandbox.policy
 
-    def _rename(self, name: str) -> None:
-        self._host = self._client_info.host = name
-        self._bare = False
+    async def open(self, host: str, port: int) -> None:
+        self._client_info.host, self._client_info.port = host, port
+        self._connection.charge_to_sandbox()
+        if is_address(host):  # The gate's own DNS may have handed it out for a name.
+            host = name_for(self._policy, host) or host
+        await self._carry_out(judge_target(self._policy, host, port, self._gate.observe))
 
-    def _waive(self, refusal: Refusal) -> None:
-        if not self._gate.observe:
-            raise refusal
-        self._waived = self._waived or refusal
-
-    async def open(self) -> None:
-        door, sandbox, limits = self._door, self._client_info.sandbox, self._gate.limits
-        door.admit()
-        assert sandbox is not None
-        if self._bare and (name := name_for(sandbox.policy, self._host)):
-            self._rename(name)
-        if self._site("tcp").decision.allowed:
-            await self._relay("tcp")
-            return
-        known = self._site("https").decision.allowed or self._site("http").decision.allowed
-        # A bare address may yet be replaced by the name in SNI or Host.
-        if not (known or self._bare or self._gate.observe):
-            raise Refusal.of(self._site(_likely_scheme(self._port)).decision)
-        self._say_yes()
-        if known:
-            door.wait(Reason.HANDSHAKE_TIMEOUT, limits.handshake_timeout)
-        else:
-            door.wait(Refusal.of(self._site("tcp").decision), limits.handshake_timeout)
-        protocol = await self._sniff()
-        if protocol == "tls":
-            await self._tls()
-        elif protocol == "http":
-            self._client_info.protocol = "http"
-            self._client_info.host = None if self._bare else self._host
-            self._inbox.hand_over(Http1Server(door.origins, self._inbox.stream, self._client_info))
-        else:
-            self._client_info.protocol = "tcp"
-            decision = self._site("tcp").decision
-            self._waive(Refusal(Reason.UNKNOWN_PROTOCOL) if known else Refusal.of(decision))
-            await self._relay("tcp")
-
-    def _say_yes(self) -> None:
-        if self._welcome:
-            self._inbox.stream.write(self._welcome)
-        self._welcome, self._door.explain = b"", _nothing
-
-    async def _sniff(self) -> str:
-        inbox = self._inbox
-        if not inbox.data:
-            if self._gate.observe and self._port not in (80, 443):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(inbox.more(), _SILENCE_SECONDS)
-            else:
-                await inbox.more()
-        if not inbox.data:
-            return "tcp"
-        if inbox.data[0] == TLS_HANDSHAKE:
-            return "tls"
-        while not _HTTP(inbox.data):
-            if not _MAY_BECOME_HTTP.fullmatch(inbox.data):
-                return "tcp"
-            await inbox.more()
-        return "http"
-
-    async def _tls(self) -> None:
-        door = self._door
-        self._client_info.protocol = "tls"
-        door.explain = lambda refusal: _ACCESS_DENIED
-        door.wait(Reason.HANDSHAKE_TIMEOUT, self._gate.limits.handshake_timeout)
-        hello = await self._read_hello()
-        if self._bare and hello.name:
-            self._rename(hello.name)
-            if self._site("tcp").decision.allowed:
-                await self._relay("tcp")
-                return
-        site = self._site("https")
-        if not site.decision.allowed:
-            self._waive(self._closed(site))
-        if not self._bare and hello.name != self._host:
-            mismatch = Refusal(Reason.HOST_MISMATCH, f"the TLS handshake names {hello.name}")
-            self._waive(mismatch if hello.name else Refusal(Reason.SNI_MISSING))
-        if site.passthrough and hello.encrypted:
-            self._waive(Refusal(Reason.ECH_NOT_ALLOWED))
-        if site.passthrough or self._waived:
-            await self._relay("https")
-        else:
+    async def _carry_out(self, verdict: ConnectionVerdict) -> None:
+        action, site, refusal = verdict
+        self._client_info.host = site.host
+        if action is Action.SNIFF:
+            self._confirm()
+            self._connection.enter(Phase.SNIFFING, refusal)
+            await _HANDLERS[await self._sniff(site.port)](self, site.host, site.port)
+        elif action is Action.INTERCEPT:
             await self._intercept(site)
+        elif action is Action.RELAY:
+            await self._relay(site, refusal)
+        else:
+            assert refusal is not None
+            raise refusal
 
-    def _closed(self, site: Site) -> Refusal:
-        if self._bare:
-            return Refusal(Reason.SNI_MISSING, "and no rule allows its address")
-        refusal = Refusal.of(site.decision)
-        if site.secrets and self._gate.observe:
-            refusal.detail = "relayed unread: a secret is swapped in only where a rule allows"
-        return refusal
+    def _confirm(self) -> None:
+        """Tells the client, once, that its tunnel is open."""
+        if self._success_reply:
+            self._reader.stream.write(self._success_reply)
+        self._success_reply, self._connection.write_refusal = b"", write_nothing
 
-    async def _read_hello(self) -> Hello:
-        inbox, limit = self._inbox, self._gate.limits.hello_bytes
+    async def _sniff(self, port: int) -> Payload:
+        reader = self._reader
+        if not reader.data:
+            if self._gate.observe and port not in (80, 443):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(reader.more(), _SILENCE_SECONDS)
+            else:
+                await reader.more()
+        if not reader.data:
+            return Payload.OPAQUE
+        if reader.data[0] == TLS_HANDSHAKE:
+            return Payload.TLS
+        while not _HTTP(reader.data):
+            if not _MAY_BECOME_HTTP.fullmatch(reader.data):
+                return Payload.OPAQUE
+            await reader.more()
+        return Payload.HTTP
+
+    async def serve_http(self, host: str, port: int) -> None:
+        reader, client_info = self._reader, self._client_info
+        client_info.protocol = "http"
+        if is_address(host):
+            client_info.host = None  # Each request's Host will name the destination.
+        reader.hand_over(Http1Server(self._gate, self._connection.pool, reader.stream, client_info))
+
+    async def serve_opaque(self, host: str, port: int) -> None:
+        self._client_info.protocol = "tcp"
+        await self._carry_out(judge_opaque(self._policy, host, port, self._gate.observe))
+
+    async def serve_tls(self, host: str, port: int) -> None:
+        self._client_info.protocol = "tls"
+        self._connection.write_refusal = lambda refusal: _ACCESS_DENIED_ALERT
+        self._connection.enter(Phase.TLS_HANDSHAKE)
+        hello = await self._read_hello()
+        await self._carry_out(judge_hello(self._policy, host, port, hello, self._gate.observe))
+
+    async def _read_hello(self) -> ClientHello:
+        reader, limit = self._reader, self._gate.limits.hello_bytes
         for _ in range(_MAX_HELLO_PIECES):
-            if hello := read_hello(inbox.data[:limit], self._gate.express):
+            if hello := read_hello(reader.data[:limit], self._gate.express):
                 return hello
-            if len(inbox.data) >= limit:
+            if len(reader.data) >= limit:
                 break
-            await inbox.more()
+            await reader.more()
         raise Refusal(Reason.HELLO_TOO_LARGE)
 
     async def _intercept(self, site: Site) -> None:
-        inbox, stream, client_info = self._inbox, self._inbox.stream, self._client_info
-        leaves = self._gate.leaves
-        context = leaves.context(site.host, site.http2)
-        self._door.explain = _nothing
-        await accept_tls(inbox, context, _EXPIRY_HINT if leaves.expired else _TRUST_HINT)
+        gate, reader, client_info = self._gate, self._reader, self._client_info
+        pool, stream = self._connection.pool, reader.stream
+        context = gate.leaves.context(site.host, site.http2)
+        self._connection.write_refusal = write_nothing
+        await accept_tls(reader, context, _EXPIRY_HINT if gate.leaves.expired else _TRUST_HINT)
         client_info.protocol = "https"
-        http2 = stream.tls is not None and stream.tls.selected_alpn_protocol() == "h2"
-        server = mitm.http2_server.Http2Server if http2 else Http1Server
-        inbox.hand_over(server(self._door.origins, stream, client_info))
+        if stream.tls is not None and stream.tls.selected_alpn_protocol() == "h2":
+            # This imports mitmproxy, which is slow and which many gates never need.
+            from gatekeeper.proxy.http2.server import Http2Server
 
-    async def _relay(self, scheme: Scheme) -> None:
-        gate, inbox, site = self._gate, self._inbox, self._site(scheme)
-        if self._client_info.protocol != "tls":
-            self._client_info.protocol = "tcp"
-        if gate.before_relay:
-            gate.before_relay(site)
-        if self._client_info.sandbox and (meter := self._client_info.sandbox.meter):
+            reader.hand_over(Http2Server(pool, stream, client_info))
+        else:
+            reader.hand_over(Http1Server(gate, pool, stream, client_info))
+
+    async def _relay(self, site: Site, waived: Refusal | None) -> None:
+        gate, reader, client_info = self._gate, self._reader, self._client_info
+        if client_info.protocol != "tls":
+            client_info.protocol = "tcp"
+        if gate.addons:
+            gate.addons.check_relay(site)
+        if client_info.sandbox and (meter := client_info.sandbox.meter):
             meter.request()
-        self._door.wait(Reason.CONNECT_TIMEOUT, gate.limits.connect_timeout)
+        self._connection.enter(Phase.DIALLING)
         origin, address = await dial(gate, site, site.decision)
         try:
-            require_spare()  # for `detach`
-            self._say_yes()
-            client = await inbox.stream.detach()
-            on_close = self._door.leave()
+            require_spare()  # `detach` takes a descriptor.
+            self._confirm()
+            client = await reader.stream.detach()
+            on_close = self._connection.take_close_callback()
         except BaseException:
             origin.close()
             raise
-        relay = Relay(gate, self._client_info, site, address, self._waived, (client, origin))
-        relay.start(inbox.take(), on_close)
+        relay = Relay(gate, client_info, site, address, waived, (client, origin))
+        relay.start(reader.take(), on_close)
 
 
-def _likely_scheme(port: int) -> Scheme:
-    """CONNECT does not say. This only chooses which rule a refusal suggests."""
-    if port in (80, 8080):
-        return "http"
-    return "tcp" if port in (22, 25, 587, 1433, 3306, 5432, 6379, 9418, 27017) else "https"
+_HANDLERS = {
+    Payload.TLS: Tunnel.serve_tls,
+    Payload.HTTP: Tunnel.serve_http,
+    Payload.OPAQUE: Tunnel.serve_opaque,
+}

@@ -151,10 +151,10 @@ def _lock_addons(view: FilesystemView, addons: Sequence[str]) -> None:
     """An addon runs in the gate, and may import any module that lies beside it."""
     if not addons:
         return
-    from gatekeeper.proxy.mitm.addons.spec import AddonError, Spec
+    from gatekeeper.proxy.addons.spec import AddonError, AddonSpec
 
     try:
-        files = [Spec.parse(text).path for text in addons]
+        files = [AddonSpec.parse(text).path for text in addons]
     except AddonError as error:
         raise SetupError(str(error)) from None
     for file in files:

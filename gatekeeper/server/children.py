@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import uvloop
 
-from gatekeeper.proxy.gate import report
+from gatekeeper.proxy.errors import report
 from gatekeeper.server.channel import Channel, Handler, send_last
 from gatekeeper.server.messages import Started, StartFailed
 from gatekeeper.server.settings import StartError

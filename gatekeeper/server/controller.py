@@ -25,7 +25,7 @@ from gatekeeper.control.store import Store
 from gatekeeper.net.ca import fingerprint
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
-from gatekeeper.proxy.gate import report
+from gatekeeper.proxy.errors import report
 from gatekeeper.server.children import connect_to_supervisor
 from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.listeners import BACKLOG

@@ -17,7 +17,7 @@ from gatekeeper.control.records import StateDelta
 from gatekeeper.environment import ExportError, GateAddress
 from gatekeeper.net.tls import OwnCertificate
 from gatekeeper.policy import format_authority
-from gatekeeper.proxy import mitm
+from gatekeeper.proxy.accept import preload
 from gatekeeper.server.children import ChildSpec
 from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.gateway_worker import GatewayWorker
@@ -70,7 +70,7 @@ def serve_gateway(
         tls=_reached_at(first.tls, gateway.advertise_tls, "--advertise-tls"),
         certificate=certificate,
     )
-    mitm.load()  # The workers share what is loaded before they fork.
+    preload()  # The workers share what is loaded before they fork.
     tune()
     running = _Gateway(context, watcher, catalog, listeners, api_sockets)
     on_ready = partial(announce_ready, settings, keys, everything, admits=True)

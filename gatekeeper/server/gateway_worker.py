@@ -12,7 +12,8 @@ from gatekeeper.control.fleet import Fleet
 from gatekeeper.control.records import StateDelta
 from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.policy import Policy
-from gatekeeper.proxy.gate import Gate, report
+from gatekeeper.proxy.errors import report
+from gatekeeper.proxy.gate import Gate
 from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.listeners import Listeners
 from gatekeeper.server.worker import Worker
@@ -29,7 +30,7 @@ class _DnsDirectory:
     has_tokens = False
 
     def by_address(self, client_ip: str) -> Sandbox | None:
-        return None if self.gate.unavailable else self.fleet.by_address(client_ip)
+        return None if self.gate.admission.unavailable else self.fleet.by_address(client_ip)
 
     def by_token(self, user: str, password: str) -> None:
         return None

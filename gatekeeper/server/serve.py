@@ -14,7 +14,7 @@ import uvloop
 from gatekeeper.console import say
 from gatekeeper.net import ca
 from gatekeeper.policy import Policy, format_authority
-from gatekeeper.proxy import mitm
+from gatekeeper.proxy.accept import preload
 from gatekeeper.server.listeners import Listeners, address_of, bind, is_loopback
 from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
 from gatekeeper.server.policy_files import read_policy
@@ -89,7 +89,7 @@ def serve(
 
     export()
     if workers > 1 or settings.engine == "mitmproxy":
-        mitm.load()  # Workers share what is loaded before they fork, and that engine needs it.
+        preload()  # Workers share what is loaded before they fork, and that engine needs it.
     tune()
     if workers == 1:
         return uvloop.run(run_alone())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from gatekeeper.policy import PolicyError
-from gatekeeper.proxy.gate import report
+from gatekeeper.proxy.errors import report
 from gatekeeper.server.writers import Writers
 from gatekeeper.state import Stamp, stamp
 

@@ -24,7 +24,8 @@ from gatekeeper.net.rotation import Follower
 from gatekeeper.net.tls import Leaves, OriginTls
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.accept import accept
-from gatekeeper.proxy.gate import Gate, report
+from gatekeeper.proxy.errors import report
+from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.transaction import HttpTransaction
 from gatekeeper.server.listeners import BACKLOG, Listeners, address_of, is_loopback
@@ -34,7 +35,7 @@ from gatekeeper.server.tuning import collect_garbage, room_for_connections
 from gatekeeper.state import StateError, placeholder_key
 
 if TYPE_CHECKING:
-    from gatekeeper.proxy.mitm.addons import Addons
+    from gatekeeper.proxy.addons import Addons
 
 _DRAIN_POLL_SECONDS = 0.02
 _CA_POLL_SECONDS = 0.5
@@ -125,16 +126,16 @@ class Worker:
         """Without `all_metrics`, the status pages show this worker alone."""
         loop, gate, listeners = asyncio.get_running_loop(), self._gate, self._listeners
         loop.set_exception_handler(_unexpected)
-        chores = (gate.keep_deadlines(), self._follow_ca(), collect_garbage())
+        chores = (gate.activities.sweep_forever(gate.limits), self._follow_ca(), collect_garbage())
         self._tasks += map(gate.spawn, chores)
         if self._settings.addons:
             await self._start_addons()
-        origins = UpstreamPool(gate)
+        pool = UpstreamPool(gate)
         for sock in (*listeners.proxy, *listeners.tls, *listeners.transparent):
             captured = sock in listeners.transparent
             tls = self._own_context if sock in listeners.tls else None
-            door = partial(accept, origins, self._directory(sock), captured, tls)
-            self._servers.append(await loop.create_server(door, sock=sock, backlog=BACKLOG))
+            new_protocol = partial(accept, pool, self._directory(sock), captured, tls)
+            self._servers.append(await loop.create_server(new_protocol, sock=sock, backlog=BACKLOG))
         for udp, tcp in listeners.dns:
             dns = DnsServer(self._directory(tcp), self.recorder, self._resolver, gate.observe)
             await dns.start(udp, tcp)
@@ -145,7 +146,7 @@ class Worker:
             )
 
     async def _start_addons(self) -> None:
-        from gatekeeper.proxy.mitm.addons import AddonError, Addons
+        from gatekeeper.proxy.addons import AddonError, Addons
 
         try:
             self._addons = Addons(self._gate, self._settings.addons, say, self.announces)
@@ -157,15 +158,15 @@ class Worker:
         return [self.recorder.snapshot()]
 
     def _is_ready(self) -> bool:
-        return not (self._gate.draining or self._gate.unavailable)
+        return not (self._gate.admission.draining or self._gate.admission.unavailable)
 
     def apply(self, order: object) -> Awaitable[None] | None:
         """Put an order in force, on open connections too. If that takes longer, return the wait."""
         match order:
             case NewPolicy(policy):
                 self._sandbox.adopt(policy)
-                self._gate.review(self._sandbox)
-                self._gate.vault.keep([policy])
+                self._gate.activities.review(self._sandbox)
+                self._gate.secret_store.keep([policy])
                 if self._addons:
                     self._addons.notice(policy)
                 self.recorder.metrics.reloaded(True, policy.digest)
@@ -180,8 +181,8 @@ class Worker:
     def _is_busy(self) -> bool:
         """The end of an upload can outlast its client."""
         gate = self._gate
-        trips = (activity for activity in gate.activities if isinstance(activity, HttpTransaction))
-        return bool(gate.connections or gate.held_in_all or any(trips))
+        transacting = any(isinstance(each, HttpTransaction) for each in gate.activities)
+        return bool(gate.admission.connections or gate.budget.total or transacting)
 
     async def stop(self, drain_timeout: float, hurry: asyncio.Event | None = None) -> bool:
         """Take nothing new, give what is open `drain_timeout` seconds, and end the rest.
@@ -206,7 +207,7 @@ class Worker:
                 await self._addons.stop()
         finally:
             lost = self.recorder.close()
-            await gate.vault.close()  # This comes last, as it may wait on other services.
+            await gate.secret_store.close()  # This comes last, as it may wait on other services.
         return not lost
 
 

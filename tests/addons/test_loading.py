@@ -104,7 +104,7 @@ def test_every_worker_runs_the_addons_for_hosts_by_pattern(make_gate, origins):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing mitmproxy's addons
 def test_an_addon_that_cannot_work_is_explained(monkeypatch, addon, text, flags, cause):
     """In this process, as a gate is slow to start. The next test sees one exit for such a cause."""
-    from gatekeeper.proxy.mitm.addons import AddonError, Addons
+    from gatekeeper.proxy.addons import AddonError, Addons
 
     monkeypatch.setattr(sys, "stdout", sys.stdout)
     monkeypatch.setattr(logging.root, "handlers", [])
@@ -143,4 +143,4 @@ def test_a_gate_without_addons_does_not_import_them(make_gate):
     gate = make_gate()
     gate.command[:1] = [sys.executable, "-X", "importtime"]
     gate.start()
-    assert "gatekeeper.proxy.transaction" in gate.stderr and "mitm.addons" not in gate.stderr
+    assert "gatekeeper.proxy.transaction" in gate.stderr and "proxy.addons" not in gate.stderr

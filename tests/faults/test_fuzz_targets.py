@@ -17,9 +17,9 @@ PLANTED = [
         "proxy.http1.express:_SIZE_LINE",
         re.compile(rb"(\d+)\r?\n").match,
     ),
-    ("hellos", client_hello("a.test"), "proxy.hello:normalise_host", lambda name: "b.test"),
-    ("door", b"CONNECT a.test:1 HTTP/1.1\r\n\r\n", "proxy.accept:authority", lambda *_: 1 / 0),
-    ("socks", b"\x01\x00", "proxy.accept:ClientConnection._forget", lambda self: None),
+    ("hellos", client_hello("a.test"), "proxy.client_hello:normalise_host", lambda name: "b.test"),
+    ("door", b"CONNECT a.test:1 HTTP/1.1\r\n\r\n", "proxy.http_proxy:authority", lambda *_: 1 / 0),
+    ("socks", b"\x01\x00", "proxy.connection:ClientConnection._unregister", lambda self: None),
     (
         "heads",
         b"GET /open/ HTTP/1.1\r\nHost: $H\r\nProxy-Authorization: a\r\n\r\n",
@@ -37,7 +37,7 @@ PLANTED = [
     (
         "http2",
         b":method=GET\0:scheme=https\0:authority=$H\0:path=/open/\0a:b=c",
-        "proxy.mitm.http2:_NAME",
+        "proxy.http2.fields:_NAME",
         bool,
     ),
     ("forms", b"a=%41", "exchange.credentials:unescape", bytes),

@@ -11,7 +11,7 @@ from wsproto.events import BytesMessage, CloseConnection
 from zlib_ng import zlib_ng
 
 from gatekeeper.limits import Limits
-from gatekeeper.proxy.mitm.http2_client import Http2Client
+from gatekeeper.proxy.http2.client import Http2Client
 from tests.support.http2 import Http2
 from tests.support.waiting import DEADLINE
 from tests.support.websocket import WebSocket

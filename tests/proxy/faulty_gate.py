@@ -6,8 +6,8 @@ from pkgutil import resolve_name
 
 # In the order in which a request meets them.
 BEFORE_SENDING = """
-    proxy.accept:ClientConnection._identify proxy.tunnel:read_hello net.tls:Leaves.context
-    policy:Site.decide proxy.http1.reader:Reader.request exchange.heads:read_request
+    proxy.connection:ClientConnection.identify proxy.tunnel:read_hello net.tls:Leaves.context
+    policy:Site.decide proxy.http1.parser:MessageParser.request exchange.heads:read_request
     exchange.client_info:ClientInfo.destination
     exchange.request_credentials:RequestCredentials._take
     exchange.exchange:Exchange.judge exchange.exchange:Exchange.read_body

@@ -16,8 +16,8 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import MIB, Limits
 from gatekeeper.policy import loads
-from gatekeeper.proxy.aside import aside
 from gatekeeper.proxy.gate import Gate
+from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.proxy.transaction import HttpTransaction
 from gatekeeper.reasons import Reason
 from tests.support.waiting import DEADLINE
@@ -51,15 +51,15 @@ class Worker:
         fields = [(b"Host", b"api.test"), (b"Content-Type", b"application/json")]
         request = RequestHead(b"POST", b"/mcp", "2", pack(fields), None)
         client_info = ClientInfo("127.0.0.1", self.sandbox, "https", "api.test", 443)
-        trip = HttpTransaction(self, client_info, Side(), request)
-        trip.start()
-        trip.request_body(body.encode(), True)
-        return trip
+        transaction = HttpTransaction(self.gate, self, client_info, Side(), request)
+        transaction.start()
+        transaction.request_body(body.encode(), True)
+        return transaction
 
     async def settle(self):
-        await asyncio.sleep(0)  # the trips take their places in the queue
+        await asyncio.sleep(0)  # the transactions take their places in the queue
         for _ in range(2):  # the thread lets go of a job as it takes the next
-            await aside(self.sandbox, lambda: None)
+            await run_in_thread(self.sandbox, lambda: None)
 
 
 @pytest.fixture
@@ -76,12 +76,12 @@ def kept():
 def test_bodies_of_requests_that_are_reset_while_they_wait_to_be_read(kept):
     async def scenario(worker):
         go = threading.Event()
-        busy = asyncio.create_task(aside(worker.sandbox, lambda: go.wait(DEADLINE)))
-        trips = [worker.post("read") for _ in range(REQUESTS)]
+        busy = asyncio.create_task(run_in_thread(worker.sandbox, lambda: go.wait(DEADLINE)))
+        transactions = [worker.post("read") for _ in range(REQUESTS)]
         await asyncio.sleep(0)
         waiting = kept()
-        while trips:
-            trips.pop().stop(Refusal(Reason.CLIENT_CLOSED))
+        while transactions:
+            transactions.pop().stop(Refusal(Reason.CLIENT_CLOSED))
         go.set()
         await busy
         await worker.settle()
@@ -107,11 +107,11 @@ def test_bodies_that_are_refused(kept, name, reason):
 
 def test_bodies_whose_responses_go_on(kept):
     async def scenario(worker):
-        trips = [worker.post("read") for _ in range(REQUESTS)]
+        transactions = [worker.post("read") for _ in range(REQUESTS)]
         await worker.settle()
-        for trip in trips:
-            trip.response_head(ResponseHead(200, b"OK", "2", NO_FIELDS))
-        assert worker.gate.activities == set(trips)
+        for transaction in transactions:
+            transaction.response_head(ResponseHead(200, b"OK", "2", NO_FIELDS))
+        assert worker.gate.activities == set(transactions)
         assert kept() < MIB
 
     asyncio.run(scenario(Worker()))

@@ -8,8 +8,8 @@ from hyperframe.frame import GoAwayFrame
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB, MIB
-from gatekeeper.proxy.hello import read_hello
-from gatekeeper.proxy.mitm.http2 import STREAM_WINDOW, Connection, Leaving
+from gatekeeper.proxy.client_hello import read_hello
+from gatekeeper.proxy.mitm.http2 import STREAM_WINDOW, GoAwayReceived, H2Connection
 
 GET = [(b":method", b"GET"), (b":scheme", b"https"), (b":path", b"/"), (b":authority", b"a.test")]
 
@@ -42,7 +42,7 @@ def test_a_hello_gives_one_normal_name_or_is_refused():
 
 @pytest.fixture
 def pair():
-    client, server = (Connection(side, 4 * MIB, 16 * KIB, 64 * KIB) for side in (True, False))
+    client, server = (H2Connection(side, 4 * MIB, 16 * KIB, 64 * KIB) for side in (True, False))
     client.receive_data(server.data_to_send())
     client.send_headers(1, GET, end_stream=True)
     server.receive_data(client.data_to_send())
@@ -72,7 +72,7 @@ def test_data_beyond_the_window_waits_until_it_is_acknowledged_and_trailers_foll
 def test_a_stream_outlives_a_goaway(pair):
     client, server = pair
     [leaving] = client.receive_data(GoAwayFrame(last_stream_id=1).serialize())
-    assert isinstance(leaving, Leaving)
+    assert isinstance(leaving, GoAwayReceived)
     assert leaving.last_stream_id == 1
     server.send_data(1, b"rest", end_stream=True)
     assert data_in(client.receive_data(server.data_to_send())) == 4

@@ -6,8 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.proxy import hello
-from gatekeeper.proxy.http1.reader import Reader
+from gatekeeper.proxy.client_hello import _read_express, read_hello
+from gatekeeper.proxy.http1.parser import MessageParser
 from gatekeeper.proxy.http1.syntax import Malformed
 from tests.support.hellos import client_hello
 
@@ -28,7 +28,7 @@ first_lines = st.sampled_from(
 
 
 def head(express, data):
-    reader = Reader(express, 1000)
+    reader = MessageParser(express, 1000)
     reader.buffer = data
     try:
         return reader.response() if data.startswith(b"HTTP") else reader.request(), reader.buffer
@@ -61,7 +61,7 @@ chunk_parts = st.sampled_from(
 
 
 def chunks(express, pieces):
-    reader, body = Reader(express, 1000), b""
+    reader, body = MessageParser(express, 1000), b""
     reader.expect_body(None)
     for piece in pieces:
         reader.buffer += piece
@@ -83,14 +83,14 @@ def test_chunked_bodies(parts, cuts):
 
 def server_name(express, data):
     try:
-        return hello.read_hello(data, express)
+        return read_hello(data, express)
     except Refusal as refusal:
         return refusal.reason
 
 
 def test_a_client_hello_cut_short_or_with_any_byte_changed():
     whole = client_hello("api.test")
-    assert hello._ordinary(whole)[0] == "api.test"
+    assert _read_express(whole)[0] == "api.test"
     # mitmproxy also looks inside the ALPN list, which names no destination.
     for at, byte in enumerate(whole[:400]):
         assert server_name(True, whole[:at]) is None
@@ -98,6 +98,6 @@ def test_a_client_hello_cut_short_or_with_any_byte_changed():
             data = whole[:at] + bytes([other]) + whole[at + 1 :]
             fast, complete = server_name(True, data), server_name(False, data)
             turned_into_alpn = (
-                complete == "bad_hello" and 16 in (hello._ordinary(data) or ((), ()))[1]
+                complete == "bad_hello" and 16 in (_read_express(data) or ((), ()))[1]
             )
             assert fast == complete or (turned_into_alpn and fast.name == "api.test"), (at, other)

@@ -1,5 +1,5 @@
-"""HTTP/1 connections, to the sandbox (`server`) and to origins (`client`).
+"""HTTP/1 connections, with the sandbox (`server`) and with origins (`client`).
 
-Both cut their bytes into messages with `reader`, which parses with `express` or with mitmproxy.
-`syntax` is what those two parsers share.
+Both cut their bytes into messages with `parser`. It uses the `express` parsers for ordinary
+messages, and mitmproxy's for all others. `syntax` is what those two share.
 """

@@ -1,73 +1,91 @@
-"""The origin's side of an HTTP/1 connection, and the shelf on which it waits for reuse."""
+"""An HTTP/1 connection to an origin, and the idle ones that wait for reuse."""
 
 from collections import defaultdict
+from enum import Enum, auto
 from time import monotonic
 
 from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.net.stream import Stream
-from gatekeeper.proxy.gate import MOVED, NEVER, Activity, Gate
-from gatekeeper.proxy.http1.reader import UNTIL_CLOSE, Reader
+from gatekeeper.proxy.activities import NEVER, RESTART, Activity
+from gatekeeper.proxy.gate import Gate
+from gatekeeper.proxy.http1.parser import UNTIL_CLOSE, MessageParser
 from gatekeeper.proxy.http1.syntax import Malformed, write_chunk
-from gatekeeper.proxy.sides import ResponseSink
+from gatekeeper.proxy.interfaces import ResponseSink
 from gatekeeper.reasons import Reason
 
 _IDLE_SECONDS = 30
 _IDLE_PER_ORIGIN = 128
 _IDLE_IN_ALL = 1024
 
-Key = tuple[Sandbox, str, str, int]  # and scheme, host, port
+PoolKey = tuple[Sandbox, str, str, int]  # The last three are the scheme, host and port.
 
 
-class Shelf:
-    """Idle connections, by origin. Dictionaries keep them in the order in which they came."""
+class IdleConnections:
+    """Each origin's idle connections, oldest first, with the time at which they became idle."""
 
-    __slots__ = ("idle", "size")
+    __slots__ = ("by_key", "size")
 
     def __init__(self) -> None:
-        self.idle: defaultdict[Key, dict[Http1Client, float]] = defaultdict(dict)  # since when
+        self.by_key: defaultdict[PoolKey, dict[Http1Client, float]] = defaultdict(dict)
         self.size = 0
+
+
+class ClientState(Enum):
+    """Follows the response. The request's body may still be going out in any state but IDLE.
+
+        IDLE ──> AWAITING_HEAD ──> READING_BODY ──> ANSWERED ──> IDLE, if it can be reused
+                       └─── 101 ──> WEBSOCKET ─────────^
+
+    A transaction that releases the connection before both messages are complete resets it.
+    """
+
+    IDLE = auto()
+    AWAITING_HEAD = auto()
+    READING_BODY = auto()
+    WEBSOCKET = auto()
+    ANSWERED = auto()
 
 
 class Http1Client(Activity):
     __slots__ = (
-        *("_answered", "_chunked", "_gate", "_keep", "_key", "_reader", "_sent", "_shelf"),
-        *("_sink", "_stream", "_switched", "address", "reused"),
+        *("_chunked", "_gate", "_idle", "_keep_alive", "_key", "_parser", "_request_sent"),
+        *("_sink", "_state", "_stream", "address", "reused"),
     )
 
-    unsent = 0  # a stream that is closed still sends what is queued
+    unsent = 0  # A stream still sends what is queued after it has been closed.
 
     def __init__(
-        self, gate: Gate, stream: Stream, address: str | None, shelf: Shelf, key: Key
+        self, gate: Gate, stream: Stream, address: str | None, idle: IdleConnections, key: PoolKey
     ) -> None:
         self.sandbox, self.deadline = key[0], NEVER
         self.address = address
         self.reused = False
         self._gate = gate
         self._stream = stream
-        self._shelf = shelf
+        self._idle = idle
         self._key = key
-        self._reader = Reader(gate.express, gate.limits.head_bytes)
-        self._sink: ResponseSink | None = None
-        self._chunked = self._keep = self._sent = self._answered = self._switched = False
+        self._parser = MessageParser(gate.express, gate.limits.head_bytes)
+        self._state = ClientState.IDLE
+        self._sink: ResponseSink | None = None  # It is set in every state but IDLE.
+        self._chunked = self._keep_alive = self._request_sent = False
         gate.activities.add(self)
 
-    # For the trip.
-
-    def wake(self) -> None:
-        shelf = self._shelf
-        del shelf.idle[self._key][self]
-        shelf.size -= 1
+    def check_out(self) -> None:
+        """Takes it from among the idle connections."""
+        del self._idle.by_key[self._key][self]
+        self._idle.size -= 1
         self.deadline = NEVER
         self.reused = True
-        self._sent = self._answered = False
+
+    # A transaction calls these.
 
     def send_head(self, request: RequestHead, sink: ResponseSink) -> None:
-        self._sink = sink
+        self._state, self._sink = ClientState.AWAITING_HEAD, sink
         self._chunked = request.length is None
-        self._keep = not request.close
-        self._sent = request.length == 0
+        self._keep_alive = not request.close
+        self._request_sent = request.length == 0
         extra = b"Transfer-Encoding: chunked\r\n" if self._chunked else b""
         if request.close:
             extra += b"Connection: close\r\n"
@@ -76,94 +94,107 @@ class Http1Client(Activity):
         )
 
     def send_body(self, data: bytes, last: bool) -> None:
-        self._sent = last
+        self._request_sent = last
         self._stream.write(write_chunk(data, last) if self._chunked else data)
-        if last and self._switched:
-            self.ended(True)  # WebSocket has no half-close
+        if last and self._state is ClientState.WEBSOCKET:
+            self.ended(True)  # WebSocket has no half-close.
 
     def pause(self, paused: bool) -> None:
         self._stream.pause(paused)
 
     def release(self) -> None:
-        self._sink = None
-        stream, shelf = self._stream, self._shelf
-        if not (self._answered and self._sent):
-            self._forget()
+        complete = self._request_sent and self._state is ClientState.ANSWERED
+        self._state, self._sink = ClientState.IDLE, None
+        stream, idle = self._stream, self._idle
+        if not complete:
+            self._unregister()
             stream.abort()
         elif (
-            self._keep
-            and not (self._reader.buffer or stream.closed or stream.full)
-            and shelf.size < _IDLE_IN_ALL
-            and len(idle := shelf.idle[self._key]) < _IDLE_PER_ORIGIN
+            self._keep_alive
+            and not (self._parser.buffer or stream.closed or stream.full)
+            and idle.size < _IDLE_IN_ALL
+            and len(at_origin := idle.by_key[self._key]) < _IDLE_PER_ORIGIN
         ):
-            stream.pause(False)  # so that its closing is noticed
-            idle[self] = monotonic()
-            shelf.size += 1
-            self.deadline = MOVED
+            stream.pause(False)  # A paused stream would not notice that the origin closes it.
+            at_origin[self] = monotonic()
+            idle.size += 1
+            self.deadline = RESTART
         else:
             self._close()
 
-    # From the stream.
+    # The stream calls these.
 
     def received(self, data: bytes) -> None:
-        reader, sink = self._reader, self._sink
-        if sink is None or self._answered:
+        parser, sink = self._parser, self._sink
+        if sink is None or self._state is ClientState.ANSWERED:
             # Bytes that nobody asked for would be taken for the next response.
-            self._keep = False
+            self._keep_alive = False
             if sink is None:
                 self._close()
             return
-        reader.buffer += data
-        while not reader.in_body:
+        parser.buffer += data
+        if not (parser.in_body or self._read_head(sink)):
+            return
+        data = parser.body() if parser.in_body else b""
+        if not parser.in_body:
+            self._state = ClientState.ANSWERED
+            sink.response_body(data, True, parser.trailers)
+        elif data:
+            sink.response_body(data, False)
+        if parser.broken:
+            raise Refusal(Reason.BAD_RESPONSE, "its chunks are malformed")
+
+    def _read_head(self, sink: ResponseSink) -> bool:
+        """Passes on the heads that have arrived. Returns True if the final one's body is due."""
+        parser = self._parser
+        while True:
             try:
-                response = reader.response()
+                response = parser.response()
             except Malformed:
                 raise Refusal(Reason.BAD_RESPONSE) from None
             if response is None:
-                return
+                return False
             sink.response_head(response)
+            if self._sink is not sink:
+                return False
             if response.status >= 200 or response.status == 101:
-                self._keep &= not response.close
-                self._switched = response.status == 101
-                reader.expect_body(UNTIL_CLOSE if response.until_close else response.length)
-                break
-        data = reader.body() if reader.in_body else b""
-        self._answered = not reader.in_body
-        if (data or self._answered) and self._sink is sink:
-            sink.response_body(data, self._answered, reader.trailers)
-        if reader.broken:
-            raise Refusal(Reason.BAD_RESPONSE, "its chunks are malformed")
+                switched = response.status == 101
+                self._state = ClientState.WEBSOCKET if switched else ClientState.READING_BODY
+                self._keep_alive &= not response.close
+                parser.expect_body(UNTIL_CLOSE if response.until_close else response.length)
+                return True
 
     def ended(self, clean: bool) -> None:
         sink = self._sink
-        self._keep = False
-        if sink is None or not self._reader.until_close:
+        self._keep_alive = False
+        if sink is None or not self._parser.until_close:
             self.lost()
             return
-        self._answered = True
-        if clean or self._switched:
-            self._sent |= self._switched
+        websocket, self._state = self._state is ClientState.WEBSOCKET, ClientState.ANSWERED
+        if clean or websocket:
+            self._request_sent |= websocket
             sink.response_body(b"", True)
-            sink.origin_left(False)
+            sink.origin_closed(False)
         else:
-            sink.response_unannounced()
+            sink.response_ended_without_close_notify()
 
     def lost(self) -> None:
         sink = self._sink
         if sink is None:
             self._close()
             return
-        self._keep = False
-        self.reused &= not self._reader.buffer  # half a head: it did see the request
-        sink.origin_left(False)
+        self._keep_alive = False
+        if self._parser.buffer:  # It began to answer, so the connection was not stale.
+            self.reused = False
+        sink.origin_closed(False)
 
     def congested(self, full: bool) -> None:
         if self._sink:
             self._sink.origin_congested(full)
 
-    # For the gate.
+    # It is an activity so that it can expire while idle, and end with its sandbox.
 
-    def patience(self) -> float:
+    def timeout(self) -> float:
         return _IDLE_SECONDS
 
     def expire(self) -> None:
@@ -172,18 +203,18 @@ class Http1Client(Activity):
     def stop(self, refusal: Refusal) -> None:
         try:
             if self._sink:
-                self._sink.stop(refusal)
+                self._sink.origin_failed(refusal)
         finally:
             self._close()
 
-    def _forget(self) -> None:
+    def _unregister(self) -> None:
         self._gate.activities.discard(self)
-        shelf = self._shelf
-        if shelf.idle[self._key].pop(self, None) is not None:
-            shelf.size -= 1
-        if not shelf.idle[self._key]:
-            del shelf.idle[self._key]
+        idle = self._idle
+        if idle.by_key[self._key].pop(self, None) is not None:
+            idle.size -= 1
+        if not idle.by_key[self._key]:
+            del idle.by_key[self._key]
 
     def _close(self) -> None:
-        self._forget()
-        self._gate.close_origin(self._stream, linger=False)
+        self._unregister()
+        self._gate.budget.close_and_charge(self._stream, linger=False)

@@ -1,4 +1,4 @@
-"""The express lane: fast parsers for ordinary messages.
+"""Fast parsers for ordinary messages.
 
 They refuse nothing. Whatever they do not recognise goes, as raw bytes, to mitmproxy's parsers.
 """
@@ -14,18 +14,19 @@ _SIZE_LINE = re.compile(rb"([0-9a-fA-F]{1,8})\r\n").match
 _LONGEST_SIZE_LINE = 10
 
 
-def check_fields(head: bytes, is_request: bool) -> None:
+def is_valid_head(head: bytes, is_request: bool) -> bool:
     parser = (httptools.HttpRequestParser if is_request else httptools.HttpResponseParser)(None)
     try:
         parser.feed_data(head)
     except httptools.HttpParserUpgrade:
-        pass  # raised once the head has been read
+        pass  # This is raised only once the whole head has been read.
     except httptools.HttpParserError:
-        mitm.http1.check_fields(head, is_request)
+        return mitm.http1.is_valid_head(head, is_request)
+    return True
 
 
-class Chunks:
-    """Plain chunks. An extension, a trailer or a fault hands the rest of the body over."""
+class ExpressChunkDecoder:
+    """Decodes plain chunks. From an extension, a trailer or a fault on, mitmproxy takes over."""
 
     def __init__(self, limit: int) -> None:
         self.rest: bytes | None = None
@@ -33,12 +34,12 @@ class Chunks:
         self.broken = False
         self._limit = limit
         self._pending = b""
-        self._left = -1  # of the present chunk; -1 between chunks
-        self._complete: mitm.http1.Chunks | None = None
+        self._left = -1  # It counts down the present chunk, and is -1 between chunks.
+        self._fallback: mitm.http1.H11ChunkDecoder | None = None
 
     def read(self, data: bytes) -> bytes:
-        if self._complete:
-            return self._hand_over(data)
+        if self._fallback:
+            return self._fall_back(data)
         data = self._pending + data
         pieces = []
         position, left, size = 0, self._left, len(data)
@@ -61,13 +62,13 @@ class Chunks:
             elif size - position < _LONGEST_SIZE_LINE and b"\n" not in data[position:]:
                 break
             else:
-                pieces.append(self._hand_over(data[position:]))
+                pieces.append(self._fall_back(data[position:]))
                 break
         self._pending, self._left = data[position:], left
         return b"".join(pieces)
 
-    def _hand_over(self, data: bytes) -> bytes:
-        reader = self._complete = self._complete or mitm.http1.Chunks(self._limit)
-        data = reader.read(data)
-        self.rest, self.trailers, self.broken = reader.rest, reader.trailers, reader.broken
+    def _fall_back(self, data: bytes) -> bytes:
+        decoder = self._fallback = self._fallback or mitm.http1.H11ChunkDecoder(self._limit)
+        data = decoder.read(data)
+        self.rest, self.trailers, self.broken = decoder.rest, decoder.trailers, decoder.broken
         return data

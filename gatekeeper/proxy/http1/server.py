@@ -1,6 +1,7 @@
-"""The sandbox's side of an HTTP/1 connection: one request at a time, in order."""
+"""An HTTP/1 connection with the sandbox. It serves one request at a time, in order."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 from time import monotonic
 
 from gatekeeper.exchange.client_info import ClientInfo
@@ -8,157 +9,171 @@ from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.net.stream import Stream
-from gatekeeper.proxy.gate import MOVED, NEVER
-from gatekeeper.proxy.http1.reader import UNTIL_CLOSE, Reader
-from gatekeeper.proxy.http1.syntax import Malformed, TooLarge, TooLong, write_chunk
-from gatekeeper.proxy.pool import UpstreamPool
+from gatekeeper.proxy.activities import NEVER, RESTART
+from gatekeeper.proxy.gate import Gate
+from gatekeeper.proxy.http1.parser import UNTIL_CLOSE, MessageParser
+from gatekeeper.proxy.http1.syntax import (
+    Malformed,
+    refusal_of,
+    write_chunk,
+    write_head,
+    write_refusal,
+)
+from gatekeeper.proxy.interfaces import Upstream
 from gatekeeper.proxy.session import Session
-from gatekeeper.proxy.sides import RequestSink
 from gatekeeper.proxy.transaction import HttpTransaction, wants_the_rest
 from gatekeeper.reasons import Reason
 
-# The body of a refused request is skipped up to this size; a longer one ends the connection.
+# The body of a refused request is skipped up to this size. A longer one ends the connection.
 _SKIP_BYTES = 64 * KIB
-_STEPS_A_TURN = 16  # so that a long pipeline does not hold up other clients
+_REQUESTS_PER_TURN = 16  # A long pipeline must not hold up other clients.
 
-# Offered each request, with the bytes behind it. True if it has taken the connection back.
-SendBack = Callable[[RequestHead, bytes], bool]
-
-
-def write_head(response: ResponseHead, extra: bytes = b"") -> bytes:
-    return b"HTTP/1.1 %d %b%b%b\r\n" % (response.status, response.reason, response.fields, extra)
+# It is offered each request and the bytes after it, and returns True if it takes the connection.
+TakeBack = Callable[[RequestHead, bytes], bool]
 
 
-def write_refusal(refusal: Refusal, method: bytes = b"", stays: bool = False) -> bytes:
-    """A connection's last words, unless it `stays`."""
-    response, body = refusal.answer()
-    head = write_head(response, b"" if stays else b"Connection: close\r\n")
-    return head if method == b"HEAD" else head + body
+class ServerState(Enum):
+    """
+    IDLE ──> READING_HEAD ──> IN_TRANSACTION ──> IDLE
+                                    └──> LAST_RESPONSE ──> (closed)
+
+    READING_HEAD is skipped when a head arrives in one piece. In IDLE, the rest of a body that
+    its transaction did not want may still be arriving, and is discarded.
+    """
+
+    IDLE = auto()
+    READING_HEAD = auto()
+    IN_TRANSACTION = auto()
+    LAST_RESPONSE = auto()
 
 
-def refusal_of(error: Malformed) -> Refusal:
-    if isinstance(error, TooLong):
-        return Refusal(Reason.HEAD_TOO_LARGE, "its target is too long", status=414)
-    return Refusal(Reason.HEAD_TOO_LARGE if isinstance(error, TooLarge) else Reason.BAD_REQUEST)
+class Framing(Enum):
+    """How the client finds the end of the present response."""
+
+    LENGTH = auto()
+    CHUNKED = auto()
+    UNTIL_CLOSE = auto()
 
 
 class Http1Server(Session):
     __slots__ = (
-        *("_advancing", "_chunked", "_closing", "_ended", "_held_up", "_in_head", "_origins"),
-        *("_reader", "_request", "_send_back", "_trip", "_until_close"),
+        *("_framing", "_input_ended", "_parser", "_parsing", "_paused", "_request", "_state"),
+        *("_take_back", "_transaction", "_upstream"),
     )
 
-    _request: RequestHead
+    _request: RequestHead  # This is the latest one.
 
     def __init__(
         self,
-        origins: UpstreamPool,
+        gate: Gate,
+        upstream: Upstream,
         stream: Stream,
         client_info: ClientInfo,
-        send_back: SendBack | None = None,
+        take_back: TakeBack | None = None,
     ) -> None:
-        super().__init__(origins.gate, stream, client_info)
-        self._origins = origins
-        self._send_back = send_back
-        self._trip: RequestSink | None = None
-        self._advancing = self._ended = self._in_head = self._held_up = False
-        self._closing = self._chunked = self._until_close = False
-        self._reader = Reader(self.gate.express, self.gate.limits.head_bytes)
+        super().__init__(gate, stream, client_info)
+        self._upstream = upstream
+        self._take_back = take_back
+        self._parser = MessageParser(gate.express, gate.limits.head_bytes)
+        self._state, self._framing = ServerState.IDLE, Framing.LENGTH
+        self._transaction: HttpTransaction | None = None  # It is set in the last two states.
+        self._input_ended = False  # A client may close its half and still read responses.
+        self._parsing = False  # `_parse` is on the call stack, and will go on by itself.
+        self._paused = False  # The transaction can take no more of the body for now.
 
-    # From the stream.
+    # The stream calls these.
 
     def received(self, data: bytes) -> None:
-        self._reader.buffer += data
-        self._advance()
+        self._parser.buffer += data
+        self._parse()
 
     def ended(self, clean: bool) -> None:
-        # A client that has sent its whole request may close its half and still read.
-        self._ended = True
-        self._advance()
+        self._input_ended = True
+        self._parse()
 
     def lost(self) -> None:
-        if self._trip:
-            self._trip.stop(Refusal(Reason.CLIENT_CLOSED))
-        self.forget()
+        if self._transaction:
+            self._transaction.stop(Refusal(Reason.CLIENT_CLOSED))
+        self.unregister()
 
     def congested(self, full: bool) -> None:
-        if self._trip:
-            self._trip.client_congested(full)
+        if self._transaction:
+            self._transaction.client_congested(full)
         elif not full:
-            self.later(self._carry_on)
+            self.call_soon(self._resume)
 
-    def _advance(self) -> None:
-        reader, stream = self._reader, self.stream
-        self._advancing = True
-        steps = _STEPS_A_TURN
+    def _parse(self) -> None:
+        parser, stream = self._parser, self.stream
+        self._parsing = True
+        allowance = _REQUESTS_PER_TURN
         try:
-            while reader.buffer and not stream.closed:
-                if reader.in_body:
+            while parser.buffer and not stream.closed:
+                if parser.in_body:
                     self._read_body()
-                elif self._trip or stream.full or not self._read_head():
+                elif self._transaction or stream.full or not self._read_head():
                     break
-                elif not (steps := steps - 1):
-                    self.later(self._carry_on)
-                    self.pause(self._held_up)
+                elif not (allowance := allowance - 1):
+                    self.call_soon(self._resume)
+                    self.pause(self._paused)
                     return
         finally:
-            self._advancing = False
-        if self._ended and not stream.closed:
-            self._after_end()
-        elif reader.buffer:
-            self.pause(self._held_up)
+            self._parsing = False
+        if self._input_ended and not stream.closed:
+            self._handle_end_of_input()
+        elif parser.buffer:
+            self.pause(self._paused)
 
-    def _carry_on(self) -> None:
-        self._advance()
+    def _resume(self) -> None:
+        self._parse()
         if self.stream.receiver is self:
-            self.pause(self._held_up)
+            self.pause(self._paused)
 
     def _read_head(self) -> bool:
-        reader = self._reader
+        """Returns True if it has started a transaction."""
+        parser = self._parser
         try:
-            request = reader.request()
+            request = parser.request()
         except Malformed as error:
             self.stop(refusal_of(error))
             return False
         if request is None:
-            if reader.buffer and not self._in_head:
-                self._in_head = True
+            if parser.buffer and self._state is ServerState.IDLE:
+                self._state = ServerState.READING_HEAD
                 self.deadline = monotonic() + self.gate.limits.head_timeout
             return False
-        if self._send_back and self._send_back(request, reader.buffer):
-            self.forget()
-            reader.buffer, self._ended = b"", False
+        if self._take_back and self._take_back(request, parser.buffer):
+            self.unregister()
+            parser.buffer, self._input_ended = b"", False
             return False
-        self._request, self._in_head, self.deadline = request, False, NEVER
-        trip = self._trip = (self.gate.detour or HttpTransaction)(
-            self._origins, self.client_info, self, request
-        )
-        trip.start()
+        self._state, self._request, self.deadline = ServerState.IN_TRANSACTION, request, NEVER
+        transaction = HttpTransaction(self.gate, self._upstream, self.client_info, self, request)
+        self._transaction = transaction
+        transaction.start()
         if request.length != 0:
-            reader.expect_body(request.length)
+            parser.expect_body(request.length)
         return True
 
     def _read_body(self) -> None:
-        reader = self._reader
-        data = reader.body()
-        if self._trip and (data or not reader.in_body):
-            self._trip.request_body(data, not reader.in_body)
-        if reader.broken:
+        parser = self._parser
+        data = parser.body()
+        if self._transaction and (data or not parser.in_body):
+            self._transaction.request_body(data, not parser.in_body)
+        if parser.broken:
             self.stop(Refusal(Reason.BAD_REQUEST, "its chunks are malformed"))
 
-    def _after_end(self) -> None:
-        reader = self._reader
-        if self._trip is None:
-            if not (reader.buffer and self.stream.full):
+    def _handle_end_of_input(self) -> None:
+        parser = self._parser
+        if self._transaction is None:
+            if not (parser.buffer and self.stream.full):  # Otherwise requests are still waiting.
                 self.close()
-        elif reader.until_close:
-            self._trip.request_body(b"", True)
-        elif reader.in_body:
-            self._trip.stop(Refusal(Reason.CLIENT_CLOSED))
+        elif parser.until_close:
+            self._transaction.request_body(b"", True)
+        elif parser.in_body:
+            self._transaction.stop(Refusal(Reason.CLIENT_CLOSED))
         else:
-            self.deadline = MOVED
+            self.deadline = RESTART
 
-    # For the trip.
+    # The transaction calls these.
 
     def send_interim(self, response: ResponseHead) -> None:
         if self._request.version != "1.0":
@@ -166,88 +181,96 @@ class Http1Server(Session):
 
     def send_head(self, response: ResponseHead) -> None:
         request, extra = self._request, b""
-        unknown = response.length is None
-        self._until_close = unknown and (response.until_close or request.version == "1.0")
-        self._chunked = unknown and not self._until_close
-        if self._until_close:
-            self.stream.guard_end()
-        self._closing = request.close or self._until_close or self.gate.draining
-        if request.length != 0 and (self._advancing or self._reader.in_body):
-            # An early answer. A client that waits for 100 may never send its body.
+        closing = request.close or self.gate.admission.draining
+        if response.length is not None:
+            self._framing = Framing.LENGTH
+        elif response.until_close or request.version == "1.0":
+            self._framing, closing = Framing.UNTIL_CLOSE, True
+            self.stream.reset_unless_closed()
+        else:
+            self._framing, extra = Framing.CHUNKED, b"Transfer-Encoding: chunked\r\n"
+        if request.length != 0 and (self._parsing or self._parser.in_body):
+            # The response comes before the body's end. A client that waits for 100 may never
+            # send that body, so it cannot be skipped.
             short = request.length is not None and request.length <= _SKIP_BYTES
             skipped = short and not request.expects_continue
-            self._closing |= not (skipped or wants_the_rest(request, response.status))
+            closing |= not (skipped or wants_the_rest(request, response.status))
+        if closing:
+            self._state = ServerState.LAST_RESPONSE
         if response.status == 101:
-            self._reader.expect_body(UNTIL_CLOSE)
-            self.later(self._carry_on)
-        elif self._closing:
-            extra = b"Connection: close\r\n"
-        if self._chunked:
-            extra += b"Transfer-Encoding: chunked\r\n"
+            self._parser.expect_body(UNTIL_CLOSE)
+            self.call_soon(self._resume)
+        elif closing:
+            extra = b"Connection: close\r\n" + extra
         self.stream.write(write_head(response, extra))
 
     def send_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
-        self.stream.write(write_chunk(data, last, trailers) if self._chunked else data)
-        if self._ended:
-            self.deadline = MOVED
+        chunked = self._framing is Framing.CHUNKED
+        self.stream.write(write_chunk(data, last, trailers) if chunked else data)
+        if self._input_ended:
+            self.deadline = RESTART
 
     def finish(self) -> None:
-        self._trip = None
-        if self._closing or self.gate.draining:
+        closing = self._state is ServerState.LAST_RESPONSE or self.gate.admission.draining
+        self._state, self._transaction = ServerState.IDLE, None
+        if closing:
             self.close(linger=True)
             return
-        self.deadline = MOVED
-        if self._held_up:
+        self.deadline = RESTART
+        if self._paused:
             self.pause(False)
-        if (self._reader.buffer or self._ended) and not self._advancing:
-            self.later(self._carry_on)
+        if (self._parser.buffer or self._input_ended) and not self._parsing:
+            self.call_soon(self._resume)
 
-    def cut(self, at_once: bool) -> None:
-        self._trip = None
-        self.forget()
-        # Where the close is the body's end, only a reset says that it is not whole.
-        if at_once or self._until_close:
+    def abort(self, at_once: bool) -> None:
+        # Where a close would be the body's end, only a reset shows that it is incomplete.
+        self._cut_off(reset=at_once or self._framing is Framing.UNTIL_CLOSE)
+
+    def end_without_close_notify(self) -> None:
+        self._cut_off(reset=self.stream.tls is None)  # Without TLS, only a reset casts doubt.
+
+    def _cut_off(self, reset: bool) -> None:
+        self._state, self._transaction = ServerState.IDLE, None
+        self.unregister()
+        if reset:
             self.stream.abort()
         else:
-            self.stream.close(linger=True, whole=False)
-
-    def end_unannounced(self) -> None:
-        self._until_close = self.stream.tls is None  # without TLS, only a reset can tell
-        self.cut(False)
+            self.stream.close(linger=True, close_notify=False)
 
     def pause(self, paused: bool) -> None:
-        self._held_up = paused
-        # Requests that wait behind the present one are bounded too.
-        self.stream.pause(paused or len(self._reader.buffer) >= self.gate.limits.head_bytes)
+        self._paused = paused
+        # The pipelined requests that wait behind the present one are bounded too.
+        self.stream.pause(paused or len(self._parser.buffer) >= self.gate.limits.head_bytes)
 
-    # For the gate.
+    # As an activity, it has a deadline during a transaction only after the client's half-close.
 
     @property
     def busy(self) -> bool:
-        return self._trip is not None
+        return self._transaction is not None
 
-    def patience(self) -> float:
+    def timeout(self) -> float:
         limits = self.gate.limits
-        return limits.half_close_timeout if self._trip else limits.idle_timeout
+        return limits.half_close_timeout if self._transaction else limits.idle_timeout
 
     def expire(self) -> None:
-        if self._trip and self.stream.unsent():
-            self.deadline = MOVED  # it may only be reading slowly
-        elif self._trip:
-            self._trip.stop(Refusal(Reason.CLIENT_CLOSED))
-        elif self._in_head:
+        if self._transaction and self.stream.unsent():
+            self.deadline = RESTART  # The client may only be reading slowly.
+        elif self._transaction:
+            self._transaction.stop(Refusal(Reason.CLIENT_CLOSED))
+        elif self._state is ServerState.READING_HEAD:
             self.stop(Refusal(Reason.HEAD_TIMEOUT))
         else:
             self.close()
 
     def stop(self, refusal: Refusal) -> None:
         try:
-            if self._trip:
+            if self._transaction:
                 self._request.close = True
-                self._trip.stop(refusal)
+                self._transaction.stop(refusal)
             elif not self.stream.closed and refusal.reason != Reason.SHUTDOWN:
-                self.record(refusal, self._reader.buffer[: self.gate.limits.head_bytes])
-                if self._in_head or refusal.reason in (Reason.BAD_REQUEST, Reason.HEAD_TOO_LARGE):
+                self.record(refusal, self._parser.buffer[: self.gate.limits.head_bytes])
+                malformed = refusal.reason in (Reason.BAD_REQUEST, Reason.HEAD_TOO_LARGE)
+                if malformed or self._state is ServerState.READING_HEAD:
                     self.stream.write(write_refusal(refusal))
         finally:
-            self.close(linger=True, whole=not self._until_close)
+            self.close(linger=True, complete=self._framing is not Framing.UNTIL_CLOSE)

@@ -1,38 +1,55 @@
-"""What both HTTP/1 parsers share: a head's first line, their errors, and chunks."""
+"""HTTP/1's first lines, its errors, and how heads and chunks are written."""
 
 import re
 from typing import Protocol
 
-from gatekeeper.exchange.message import NO_FIELDS, Fields, Version
+from gatekeeper.exchange.message import NO_FIELDS, Fields, ResponseHead, Version
+from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.reasons import Reason
 
-# By minor version. A later one is read as the latest that we know (RFC 9110 section 6.2).
+# A later minor version is read as the latest that we know (RFC 9110 section 6.2).
 VERSIONS: dict[bytes, Version] = {b"%d" % minor: "1.1" if minor else "1.0" for minor in range(10)}
 request_line = re.compile(rb"([!-~]+) ([!-~\x80-\xff]+) HTTP/1\.(\d)\r\n").match
 status_line = re.compile(rb"HTTP/1\.(\d) ([1-9]\d\d)(?: ([\t -~\x80-\xff]*))?\r\n").match
 
 
 class Malformed(Exception):
-    """Not HTTP/1, or HTTP/1 that two parsers could read differently."""
+    """The bytes are not HTTP/1, or are HTTP/1 that two parsers could read differently."""
 
 
-class TooLarge(Malformed):
+class HeadTooLarge(Malformed):
     pass
 
 
-class TooLong(TooLarge):
-    """Its first line alone is too large."""
+class LineTooLong(HeadTooLarge):
+    """The head's first line alone is too large."""
 
 
-class Chunks(Protocol):
-    """Decodes a chunked body."""
-
-    rest: bytes | None  # once the body has ended, what came after it
+class ChunkDecoder(Protocol):
+    rest: bytes | None  # Once the body has ended, these are the bytes that came after it.
     trailers: Fields | None
-    broken: bool  # set rather than raised, so that the data before the fault still counts
+    broken: bool  # A fault is not raised, so that the data before it can still be passed on.
 
     def read(self, data: bytes) -> bytes: ...
+
+
+def refusal_of(error: Malformed) -> Refusal:
+    if isinstance(error, LineTooLong):
+        return Refusal(Reason.HEAD_TOO_LARGE, "its target is too long", status=414)
+    return Refusal(Reason.HEAD_TOO_LARGE if isinstance(error, HeadTooLarge) else Reason.BAD_REQUEST)
+
+
+def write_head(response: ResponseHead, extra: bytes = b"") -> bytes:
+    return b"HTTP/1.1 %d %b%b%b\r\n" % (response.status, response.reason, response.fields, extra)
 
 
 def write_chunk(data: bytes, last: bool, trailers: Fields | None = None) -> bytes:
     chunk = b"%x\r\n%b\r\n" % (len(data), data) if data else b""
     return b"%b0%b\r\n" % (chunk, trailers or NO_FIELDS) if last else chunk
+
+
+def write_refusal(refusal: Refusal, method: bytes = b"", keep_alive: bool = False) -> bytes:
+    """Writes the response to a request that is refused outside any transaction."""
+    response, body = refusal.answer()
+    head = write_head(response, b"" if keep_alive else b"Connection: close\r\n")
+    return head if method == b"HEAD" else head + body

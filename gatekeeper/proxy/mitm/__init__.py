@@ -1,21 +1,20 @@
-"""Every use of mitmproxy. Much of it is internal to the pinned release; contract tests hold it.
+"""The parts of mitmproxy that we embed. Many are internal to it, so contract tests hold them.
 
-hello, http1  the complete parsers, behind the express lane's
-http2         what `http2_server` (the sandbox's side) and `http2_client` (the origin's) share
-addons/       the operator's addons
+hello, http1  the complete parsers, for whatever the express parsers do not recognise
+http2         the framing of an HTTP/2 connection
 
-Importing it is a third of a start, and many a gate never needs it. So `mitm.hello` and the like
-are loaded when they are first used.
+Importing mitmproxy takes a third of a start, and many gates never need it. So `mitm.hello` and
+the others are imported when they are first used.
 """
 
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["hello", "http1", "http2_client", "http2_server"]
+__all__ = ["hello", "http1", "http2"]
 
 if TYPE_CHECKING:
-    from gatekeeper.proxy.mitm import hello, http1, http2_client, http2_server
+    from gatekeeper.proxy.mitm import hello, http1, http2
 
 
 def load() -> None:

@@ -6,7 +6,7 @@ _CLIENT_HELLO = 1
 
 
 def read(data: bytes) -> tuple[str | None, list[int]] | None:
-    """Its server name and the kinds of its extensions, once it is whole. Raises ValueError."""
+    """Returns the server name and the extensions' types, once all has come. Raises ValueError."""
     hello = parse_client_hello(data)
     if hello is None:
         return None

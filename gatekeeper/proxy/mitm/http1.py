@@ -8,38 +8,36 @@ from mitmproxy.net.http.http1.read import _read_headers
 from mitmproxy.proxy.layers.http._http1 import make_body_reader
 
 from gatekeeper.exchange.message import TOKEN, Fields, pack
-from gatekeeper.proxy.http1.syntax import Malformed
 
 _FIELD_LINE = re.compile(TOKEN + rb":[\t -~\x80-\xff]*").fullmatch
 _SPACE_AFTER_SIZE = re.compile(rb"\A([0-9A-Fa-f]++)[ \t]++;")
 _LARGEST_CHUNK = 2**62
 
 
-def check_fields(head: bytes, is_request: bool) -> None:
+def is_valid_head(head: bytes, is_request: bool) -> bool:
     lines = head.split(b"\r\n")[1:-2]
     try:
         fields = _read_headers(lines).fields
     except (ValueError, IndexError):
-        raise Malformed from None
-    if len(fields) != len(lines) or not all(map(_FIELD_LINE, lines)):
-        raise Malformed
+        return False
+    return len(fields) == len(lines) and all(map(_FIELD_LINE, lines))
 
 
-class _Buffer(ReceiveBuffer):
+class _SizeLineBuffer(ReceiveBuffer):
     def maybe_extract_next_line(self) -> bytearray | None:
-        """A chunk's size line, which may have space before an extension (RFC 9112 7.1.1)."""
+        """Accepts space before a chunk's extension (RFC 9112 section 7.1.1)."""
         line = super().maybe_extract_next_line()
         return line and bytearray(_SPACE_AFTER_SIZE.sub(rb"\1;", line))
 
 
-class Chunks:
+class H11ChunkDecoder:
     def __init__(self, limit: int) -> None:
         """`limit` bounds a chunk's size line, and the trailers."""
         self.rest: bytes | None = None
         self.trailers: Fields | None = None
         self.broken = False
         self._limit = limit
-        self._buffer: ReceiveBuffer = _Buffer()
+        self._buffer: ReceiveBuffer = _SizeLineBuffer()
         self._next = make_body_reader(None)
 
     def read(self, data: bytes) -> bytes:

@@ -10,7 +10,7 @@ import zstandard
 from gatekeeper.limits import MIB
 
 
-class Unreadable(Exception):
+class UndecodableBody(Exception):
     """The text says why, and quotes nothing."""
 
 
@@ -23,7 +23,7 @@ def _inflate(body: bytes, window: int) -> Iterator[bytes]:
             data = inflater.unconsumed_tail
         # A receiver may read on into a second member, which the addon would not be shown.
         if inflater.eof and (inflater.unused_data or start + MIB < len(body)):
-            raise Unreadable("more follows the end of its compressed body")
+            raise UndecodableBody("more follows the end of its compressed body")
 
 
 def _deflate(body: bytes) -> Iterator[bytes]:
@@ -57,12 +57,12 @@ PLAIN = ("", "identity", "aws-chunked")
 def decoded_size(body: bytes, coding: str, limit: int) -> int:
     """Stops counting just past `limit`."""
     if coding not in _DECODERS:
-        raise Unreadable("its Content-Encoding is unknown")
+        raise UndecodableBody("its Content-Encoding is unknown")
     size = 0
     try:
         for piece in _DECODERS[coding](body):
             if (size := size + len(piece)) > limit:
                 break
     except (zlib.error, brotli.error, zstandard.ZstdError):
-        raise Unreadable("its compression is damaged") from None
+        raise UndecodableBody("its compression is damaged") from None
     return size

@@ -14,15 +14,15 @@ class AddonError(Exception):
     """An addon cannot be loaded. The text says why."""
 
 
-class Spec(NamedTuple):
+class AddonSpec(NamedTuple):
     name: str
     path: Path
-    hosts: tuple[HostPattern, ...]  # none: every host
+    hosts: tuple[HostPattern, ...]  # If there are none, it covers every host.
 
     @classmethod
     def parse(cls, text: str) -> Self:
         what, at, hosts = text.strip().rpartition("@")
-        if not at or hosts.endswith(".py"):  # the @ is part of a path
+        if not at or hosts.endswith(".py"):  # Any @ is then part of a path.
             what, at = text.strip(), ""
         patterns = tuple(_pattern(host.strip(), what) for host in hosts.split(",")) if at else ()
         if "/" in what or what.endswith(".py"):
@@ -45,7 +45,7 @@ class Spec(NamedTuple):
         )
 
     def names(self, pattern: HostPattern) -> bool:
-        """Whether the operator asked for this addon at such hosts in particular."""
+        """Says whether the operator asked for this addon at such hosts in particular."""
         return any(each.kind != "any" and each.overlaps(pattern) for each in self.hosts)
 
 

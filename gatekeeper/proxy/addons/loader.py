@@ -13,8 +13,8 @@ import mitmproxy.proxy.layers
 import mitmproxy.proxy.server_hooks  # noqa: F401 (importing a hook lists it in all_hooks)
 from mitmproxy import addonmanager, hooks, master
 
-from gatekeeper.proxy.mitm.addons.spec import AddonError, Spec
-from gatekeeper.proxy.mitm.addons.thread import settle
+from gatekeeper.proxy.addons.spec import AddonError, AddonSpec
+from gatekeeper.proxy.addons.thread import await_if_needed
 
 _TRAFFIC = (
     *("requestheaders", "request", "responseheaders", "response", "error"),
@@ -31,18 +31,18 @@ Hook = Callable[..., Any]
 class Addon(NamedTuple):
     """A module, or one of the objects in its `addons`."""
 
-    spec: Spec
+    spec: AddonSpec
     hooks: dict[str, Hook]
 
 
-class Loader:
+class AddonLoader:
     def __init__(self) -> None:
-        self._master = master.Master(None)  # which fills in `ctx`; it is never run
+        self._master = master.Master(None)  # It is never run, but making it fills in `ctx`.
         self._master._legacy_log_events.uninstall()
         self._built_in = self._master.options.keys()
-        self._loaded: list[tuple[Spec, object]] = []
+        self._loaded: list[tuple[AddonSpec, object]] = []
 
-    async def load(self, spec: Spec) -> None:
+    async def load(self, spec: AddonSpec) -> None:
         module = _execute(spec, f"gatekeeper_addon_{len(self._loaded)}")
         if getattr(module, "needs_hosts", False) and not spec.hosts:
             raise AddonError(f"it needs its hosts: --addon {spec.name}@HOST,...")
@@ -59,7 +59,7 @@ class Loader:
                 raise AddonError(f"no addon declares {name!r}; they declare {known}")
         options.set(*settings)
 
-    async def begin(self, spec: Spec) -> list[Addon]:
+    async def begin(self, spec: AddonSpec) -> list[Addon]:
         own = [each for owner, each in self._loaded if owner is spec]
         for each in own:
             await _call(each, "configure", self._master.options.keys())
@@ -79,12 +79,13 @@ class Loader:
                 hook(updated)
 
 
-def _execute(spec: Spec, name: str) -> ModuleType:
+def _execute(spec: AddonSpec, name: str) -> ModuleType:
     source = SourceFileLoader(name, str(spec.path))
     found = spec_from_loader(name, source)
     assert found is not None
     module = sys.modules[name] = module_from_spec(found)
-    # For its own modules beside it. Last and briefly, so that no file there stands in for ours.
+    # An addon may import modules beside it. Its folder comes last, and only for now, so that no
+    # file there can stand in for one of ours.
     sys.path.append(folder := str(spec.path.parent))
     try:
         source.exec_module(module)
@@ -95,12 +96,12 @@ def _execute(spec: Spec, name: str) -> ModuleType:
 
 def _hook(addon: object, name: str) -> Hook | None:
     found: Hook | None = getattr(addon, name, None)
-    return found if callable(found) else None  # `from urllib import request` is no hook
+    return found if callable(found) else None  # An imported module is not a hook.
 
 
 async def _call(addon: object, name: str, *arguments: object) -> None:
     if hook := _hook(addon, name):
-        await settle(hook(*arguments))
+        await await_if_needed(hook(*arguments))
 
 
 def _hooks_of(addon: object) -> dict[str, Hook]:

@@ -15,7 +15,7 @@ NAME = "addons"
 _STUCK_SECONDS = 1.0
 
 
-class Failure(Exception):
+class HookFailure(Exception):
     """Addon code raised `error`. The text is its type and place: its own may quote a secret."""
 
     def __init__(self, error: BaseException) -> None:
@@ -26,7 +26,7 @@ class Failure(Exception):
         self.error = error
 
 
-async def settle(result: Any) -> Any:
+async def await_if_needed(result: Any) -> Any:
     """A hook may be a function or a coroutine."""
     return await result if inspect.isawaitable(result) else result
 
@@ -34,25 +34,25 @@ async def settle(result: Any) -> Any:
 class AddonThread:
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
-        self._asked_at: float | None = None  # since when it has owed us a sign of life
-        # A daemon, so that a hook which never returns cannot keep the process alive.
+        self._probed_at: float | None = None  # It is set while a probe of the loop is unanswered.
+        # It is a daemon, so that a hook which never returns cannot keep the process alive.
         threading.Thread(target=self._run, name=NAME, daemon=True).start()
 
     def _run(self) -> None:
         asyncio.set_event_loop(self._loop)
         while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # raised by an addon's own task
+            with suppress(SystemExit, KeyboardInterrupt):  # An addon's own task may raise these.
                 self._loop.run_forever()
 
     async def call(self, seconds: float, work: Callable[..., Any], *arguments: Any) -> Any:
-        """Raises Failure or TimeoutError."""
-        asked_at = self._asked_at
-        if asked_at is not None and monotonic() - asked_at > _STUCK_SECONDS:
-            raise TimeoutError  # work for a blocked thread would pile up, with its bodies
+        """Raises HookFailure or TimeoutError."""
+        probed_at = self._probed_at
+        if probed_at is not None and monotonic() - probed_at > _STUCK_SECONDS:
+            raise TimeoutError  # Work for a blocked thread would pile up, with its bodies.
 
         async def guarded() -> tuple[Any, BaseException | None]:
             try:
-                return await settle(work(*arguments)), None
+                return await await_if_needed(work(*arguments)), None
             except BaseException as error:
                 return None, error
 
@@ -61,18 +61,18 @@ class AddonThread:
             async with asyncio.timeout(seconds):
                 result, error = await asyncio.wrap_future(job)
         except TimeoutError:
-            if self._asked_at is None:
-                self._asked_at = monotonic()
-                self._loop.call_soon_threadsafe(self._sign_of_life)
+            if self._probed_at is None:
+                self._probed_at = monotonic()
+                self._loop.call_soon_threadsafe(self._answer_probe)
             raise
         except asyncio.CancelledError as cancelled:
             task = asyncio.current_task()
             if task is None or task.cancelling():
                 raise
-            result, error = None, cancelled  # an addon cancelled the job
+            result, error = None, cancelled  # An addon has cancelled the job.
         if error is not None:
-            raise Failure(error)
+            raise HookFailure(error)
         return result
 
-    def _sign_of_life(self) -> None:
-        self._asked_at = None
+    def _answer_probe(self) -> None:
+        self._probed_at = None

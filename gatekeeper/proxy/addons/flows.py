@@ -68,8 +68,12 @@ def checked(headers: http.Headers) -> Headers:
     return fields
 
 
+def trailers_of(message: http.Response) -> Fields | None:
+    return pack(checked(message.trailers)) if message.trailers else None
+
+
 def _framed(headers: Headers, length: int | None) -> Fields:
-    """With this Content-Length or none, in the place where one stood."""
+    """Sets or removes Content-Length. One that was there keeps its place among the fields."""
     names = [name.lower() for name, _ in headers]
     if length is not None and b"content-length" in names:
         first = names.index(b"content-length")
@@ -83,7 +87,7 @@ def _framed(headers: Headers, length: int | None) -> Fields:
 def request_from(
     message: http.Request, length: int | None, asked: RequestHead, client_info: ClientInfo
 ) -> tuple[ClientInfo, RequestHead]:
-    """The caller is new: it stands for a tunnel to wherever the request now points."""
+    """Also returns a ClientInfo for a tunnel to wherever the request now points."""
     data = message.data
     method, target, port = bytes(data.method), bytes(data.path), data.port
     if not (target.startswith(b"/") or target == b"*") or data.scheme not in (b"http", b"https"):

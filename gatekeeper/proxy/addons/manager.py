@@ -4,30 +4,23 @@ import asyncio
 import logging
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from mitmproxy.exceptions import OptionsError
-from msgspec.structs import replace
 
-from gatekeeper.exchange.client_info import ClientInfo
-from gatekeeper.exchange.exchange import Exchange
-from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Policy, Site
 from gatekeeper.policy.errors import printable
 from gatekeeper.policy.targets import parse_host_pattern
+from gatekeeper.proxy.addons import thread
+from gatekeeper.proxy.addons.hooks import log
+from gatekeeper.proxy.addons.loader import Addon, AddonLoader
+from gatekeeper.proxy.addons.spec import AddonError, AddonSpec
+from gatekeeper.proxy.addons.steps import FlowSteps
+from gatekeeper.proxy.addons.thread import AddonThread, HookFailure
 from gatekeeper.proxy.gate import Gate
-from gatekeeper.proxy.mitm.addons import thread
-from gatekeeper.proxy.mitm.addons.hooks import log
-from gatekeeper.proxy.mitm.addons.loader import Addon, Loader
-from gatekeeper.proxy.mitm.addons.spec import AddonError, Spec
-from gatekeeper.proxy.mitm.addons.stage import Stage
-from gatekeeper.proxy.mitm.addons.thread import AddonThread, Failure
-from gatekeeper.proxy.pool import UpstreamPool
-from gatekeeper.proxy.sides import ClientSide, RequestSink
-from gatekeeper.proxy.transaction import HttpTransaction
+from gatekeeper.proxy.interfaces import AddonTarget
 from gatekeeper.reasons import Reason
 
 _START_SECONDS = 60
@@ -42,7 +35,7 @@ class Addons:
         self._gate = gate
         self._say = say
         self._announce = say if announces else lambda line: None
-        self._specs = [Spec.parse(text) for text in texts]
+        self._specs = [AddonSpec.parse(text) for text in texts]
         self._addons: list[Addon] = []
         self._noticed: set[str] = set()
         self._thread = AddonThread()
@@ -51,10 +44,10 @@ class Addons:
     async def start(self, options: Sequence[str], policy: Policy) -> None:
         if conflicts := self._conflicts(policy):
             raise AddonError("\n".join(conflicts))
-        sys.stdout = sys.stderr  # an addon's print() must not land in the audit log
-        logging.getLogger().addHandler(_Lines(self._say))
+        sys.stdout = sys.stderr  # An addon's print() must not land in the audit log.
+        logging.getLogger().addHandler(_AddonLogHandler(self._say))
         logging.getLogger().setLevel(logging.INFO)
-        loader = self._loader = await self._step("addons", Loader)
+        loader = self._loader = await self._step("addons", AddonLoader)
         for spec in self._specs:
             await self._step(f"addon {spec.name}", loader.load, spec)
         await self._step("--addon-option", loader.set_options, options)
@@ -64,59 +57,39 @@ class Addons:
             self._announce(f"addon {spec.name} covers {hosts}")
         await self._step("addons", loader.follow_options)
         self.notice(policy)
-        self._gate.detour = self._detour
-        self._gate.before_relay = self._before_relay
+        self._gate.addons = self
 
     async def _step(self, who: str, work: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return await self._thread.call(_START_SECONDS, work, *arguments)
         except TimeoutError:
             raise AddonError(f"{who}: it did not start within {_START_SECONDS} s") from None
-        except Failure as failure:
+        except HookFailure as failure:
             error = failure.error
             if isinstance(error, AddonError | OptionsError | SyntaxError | ImportError):
                 raise AddonError(f"{who}: {error}") from None
             raise AddonError(f"{who}: {failure}") from None
 
     async def stop(self) -> None:
-        await asyncio.sleep(0)  # the last exchanges' hooks go first
+        await asyncio.sleep(0)  # This lets the hooks of the last transactions run first.
         for addon in self._addons:
             if done := addon.hooks.get("done"):
                 try:
                     await self._thread.call(self._gate.limits.addon_timeout, done)
-                except (Failure, TimeoutError) as error:
+                except (HookFailure, TimeoutError) as error:
                     self._say(f"addon {addon.spec.name} failed in done: {str(error) or 'late'}")
-
-    # Requests.
 
     def _find_covering(self, host: str) -> tuple[Addon, ...]:
         return tuple(addon for addon in self._addons if addon.spec.covers(host))
 
-    def _detour(
-        self,
-        origins: UpstreamPool,
-        client_info: ClientInfo,
-        client: ClientSide,
-        request: RequestHead,
-    ) -> RequestSink:
-        host = client_info.host or self._host_of(client_info, request)
-        if host and not self._covering(host):
-            return HttpTransaction(origins, client_info, client, request)
-        return Stage(origins, client_info, client, request, self._thread, self._covering).outer
+    def covers(self, host: str) -> bool:
+        return bool(self._covering(host))
 
-    def _host_of(self, client_info: ClientInfo, request: RequestHead) -> str | None:
-        """Outside a named tunnel only the request tells. None if it is going to be refused."""
-        assert client_info.sandbox is not None
-        gate = self._gate
-        trial = Exchange(
-            client_info, client_info.sandbox, replace(request), gate.limits, gate.observe
-        )
-        with suppress(Exception):
-            trial.judge()
-            return trial.site.host
-        return None
+    def begin(self, transaction: AddonTarget, body: bytes | None) -> FlowSteps:
+        addons = self._covering(transaction.exchange.site.host)
+        return FlowSteps(self._gate, transaction, addons, self._thread, body)
 
-    # What is relayed opaquely passes no addon.
+    # No addon sees what is relayed unread.
 
     def _conflicts(self, policy: Policy) -> list[str]:
         return [
@@ -140,7 +113,7 @@ class Addons:
             self._noticed.add(where)
             say(f"what {where} relays unread does not pass addon {', '.join(wide)}")
 
-    def _before_relay(self, site: Site) -> None:
+    def check_relay(self, site: Site) -> None:
         host = parse_host_pattern(site.host)
         for spec in self._specs:
             if spec.names(host):
@@ -150,8 +123,8 @@ class Addons:
             self._notice_rule(site.decision.rule, self._say)
 
 
-class _Lines(logging.Handler):
-    """What addons log, one line each. Other threads' libraries may log secrets, and are dropped."""
+class _AddonLogHandler(logging.Handler):
+    """Shows what addons log. Records of other threads are dropped, as they may hold secrets."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
         super().__init__()

@@ -8,8 +8,8 @@ from wsproto.frame_protocol import FrameProtocol, Opcode
 
 from gatekeeper.exchange.websocket import Message, Messages
 from gatekeeper.limits import KIB
-from gatekeeper.proxy.mitm.addons.hooks import Hooks
-from gatekeeper.proxy.mitm.addons.pipe import Pipe
+from gatekeeper.proxy.addons.body_queue import BodyQueue, Write
+from gatekeeper.proxy.addons.hooks import FlowHooks
 
 HOOKS = frozenset({"websocket_start", "websocket_message", "websocket_end"})
 
@@ -18,21 +18,19 @@ _KEPT_MESSAGES = 32
 _KEPT_BYTES = 64 * KIB
 
 
-class Frames:
-    def __init__(self, hooks: Hooks, limit: int, charge: Callable[[int], None]) -> None:
+class MessageHooks:
+    def __init__(self, hooks: FlowHooks, limit: int, charge: Callable[[int], None]) -> None:
         self._hooks = hooks
         self._limit = limit
         self._charge = charge
         self._data = hooks.flow.websocket = WebSocketData()
-        self._turn = asyncio.Lock()  # a hook finds its message at the end of a shared list
+        self._lock = asyncio.Lock()  # A hook finds its message at the end of a shared list.
 
-    async def relay(
-        self, pipe: Pipe, from_client: bool, write: Callable[[bytes, bool], None]
-    ) -> None:
+    async def relay(self, queue: BodyQueue, from_client: bool, write: Write) -> None:
         messages = Messages(from_client, self._limit)
         held, last = 0, False
         while not last:
-            data, last = await pipe.get()
+            data, last = await queue.get()
             self._charge(len(data))
             held += len(data)
             for item in messages.feed(data):
@@ -41,7 +39,7 @@ class Frames:
                 else:
                     out, passed = item, min(held, len(item))
                     self._note_close(item, from_client)
-                await pipe.pour(out, False, write)
+                await queue.send(out, False, write)
                 self._charge(-passed)
                 held -= passed
         write(b"", True)
@@ -49,10 +47,10 @@ class Frames:
     async def _show(self, item: Message, from_client: bool, messages: Messages) -> bytes:
         kind = Opcode.TEXT if item.is_text else Opcode.BINARY
         message = WebSocketMessage(kind, from_client, item.content)
-        async with self._turn:
+        async with self._lock:
             self._data.messages.append(message)
             await self._hooks.run("websocket_message")
-            with self._hooks.reading():
+            with self._hooks.validating():
                 kept = self._data.messages[-_KEPT_MESSAGES:]
                 while sum(len(each.content) for each in kept) > _KEPT_BYTES:
                     del kept[0]

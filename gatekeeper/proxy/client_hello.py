@@ -2,31 +2,26 @@
 
 import re
 from struct import Struct, error
-from typing import NamedTuple
 
+from gatekeeper.exchange.connection import ClientHello
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import BadName, is_address, normalise_host
 from gatekeeper.proxy import mitm
 from gatekeeper.reasons import Reason
 
 _SERVER_NAME = 0
-_ENCRYPTED = frozenset({0xFE0D, 0xFFCE})  # ECH, and ESNI before it
-_SESSION_ID_AT = 43  # past both headers, the version and the random bytes
+_ENCRYPTED = frozenset({0xFE0D, 0xFFCE})  # These are ECH and its forerunner, ESNI.
+_SESSION_ID_AT = 43  # It follows both headers, the version and the random bytes.
 
 _two_numbers = Struct("!HH").unpack_from
 _name_header = Struct("!HBH").unpack_from
 _plain_name = re.compile(rb"(?:(?!xn--)[a-z0-9-]{1,63}\.){1,3}(?!xn--)[a-z]{1,20}").fullmatch
 
 
-class Hello(NamedTuple):
-    name: str | None
-    encrypted: bool
-
-
-def read_hello(data: bytes, express: bool) -> Hello | None:
-    """None until all of it is there."""
+def read_hello(data: bytes, express: bool) -> ClientHello | None:
+    """Returns None until all of it has arrived."""
     try:
-        found = (express and _ordinary(data)) or mitm.hello.read(data)
+        found = (express and _read_express(data)) or mitm.hello.read(data)
         if found is None:
             return None
         name, kinds = found
@@ -37,11 +32,13 @@ def read_hello(data: bytes, express: bool) -> Hello | None:
     if kinds.count(_SERVER_NAME) != (name is not None):
         raise Refusal(Reason.BAD_HELLO, "it must name one valid server")
     # An address is not a name (RFC 6066 section 3), though some clients send one.
-    return Hello(None if name and is_address(name) else name, not _ENCRYPTED.isdisjoint(kinds))
+    return ClientHello(
+        None if name and is_address(name) else name, not _ENCRYPTED.isdisjoint(kinds)
+    )
 
 
-def _ordinary(data: bytes) -> tuple[str | None, list[int]] | None:
-    """The express lane: one whole record with one plain name. Anything else is mitmproxy's."""
+def _read_express(data: bytes) -> tuple[str | None, list[int]] | None:
+    """Reads one whole record with one plain name, and leaves anything else to mitmproxy."""
     end = 5 + int.from_bytes(data[3:5])
     start = b"\x01" + max(end - 9, 0).to_bytes(3)
     if end > len(data) or data[:3] not in (b"\x16\x03\x01", b"\x16\x03\x03") or data[5:9] != start:
@@ -51,7 +48,7 @@ def _ordinary(data: bytes) -> tuple[str | None, list[int]] | None:
         at = _SESSION_ID_AT + 1 + data[_SESSION_ID_AT]
         suites = int.from_bytes(data[at : at + 2])
         at += 2 + suites
-        at += 1 + data[at] + 2  # compression, and the length of the extensions
+        at += 1 + data[at] + 2  # Skip compression and the extensions' length.
         if suites % 2 or int.from_bytes(data[at - 2 : at]) != end - at:
             return None
         while at < end:

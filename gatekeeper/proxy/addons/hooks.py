@@ -10,8 +10,8 @@ from mitmproxy import http
 from mitmproxy.flow import Error
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.proxy.mitm.addons.loader import Addon, Hook
-from gatekeeper.proxy.mitm.addons.thread import AddonThread, Failure, settle
+from gatekeeper.proxy.addons.loader import Addon, Hook
+from gatekeeper.proxy.addons.thread import AddonThread, HookFailure, await_if_needed
 from gatekeeper.reasons import Reason
 
 log = logging.getLogger("gatekeeper.addons")
@@ -19,19 +19,19 @@ log = logging.getLogger("gatekeeper.addons")
 Filter = Callable[[bytes], bytes | Iterable[bytes]]
 
 
-class Plan(NamedTuple):
+class BodyPlan(NamedTuple):
     """What the addons want done with a body."""
 
-    readers: list[str]  # those that need all of it at once
+    readers: list[str]  # These addons need all of the body at once.
     filters: list[tuple[Addon, Filter]]
 
 
-class Hooks:
+class FlowHooks:
     def __init__(
         self, flow: http.HTTPFlow, addons: tuple[Addon, ...], thread: AddonThread, seconds: float
     ) -> None:
         self.flow = flow
-        self.author: str | None = None  # the addon that made the response, if one did
+        self.author: str | None = None  # It names the addon that made the response, if one did.
         self._addons = addons
         self._thread = thread
         self._seconds = seconds
@@ -43,7 +43,7 @@ class Hooks:
         except TimeoutError:
             log.error("addon %s was late in %s", name, what)
             raise Refusal(Reason.ADDON_TIMEOUT, f"{name}, in {what}") from None
-        except Failure as failure:
+        except HookFailure as failure:
             log.error("addon %s failed in %s: %s", name, what, failure)
             raise Refusal(Reason.ADDON_FAILED, f"{name}, in {what}") from None
 
@@ -52,7 +52,7 @@ class Hooks:
             raise Refusal(Reason.ADDON_REFUSED, addon.spec.name)
 
     async def _invoke(self, hook: Hook) -> None:
-        await settle(hook(self.flow))
+        await await_if_needed(hook(self.flow))
         await self.flow.wait_for_resume()  # type: ignore[no-untyped-call]
 
     async def _one(self, addon: Addon, name: str) -> None:
@@ -71,15 +71,15 @@ class Hooks:
             if name == "request" and self.author:
                 return
 
-    async def plan(self, side: Literal["request", "response"]) -> Plan:
+    async def plan(self, side: Literal["request", "response"]) -> BodyPlan:
         """Runs the hooks for a head. Only an addon's own `.stream` takes a body away from it."""
-        plan = Plan([], [])
+        plan = BodyPlan([], [])
         for addon in self._addons:
             getattr(self.flow, side).stream = False
             await self._one(addon, f"{side}headers")
             if side == "request" and self.author:
                 break
-            with self.reading():
+            with self.validating():
                 stream = getattr(self.flow, side).stream
             if callable(stream):
                 plan.filters.append((addon, stream))
@@ -87,7 +87,7 @@ class Hooks:
                 plan.readers.append(addon.spec.name)
         return plan
 
-    async def filter(self, plan: Plan, data: bytes, last: bool) -> bytes:
+    async def filter(self, plan: BodyPlan, data: bytes, last: bool) -> bytes:
         for addon, function in plan.filters:
             if data or last:
                 data = await self._call(addon, "stream", self._apply, function, data, last)
@@ -116,8 +116,8 @@ class Hooks:
                     await self._call(addon, name, hook, flow)
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Around code that reads what addons may have written."""
+    def validating(self) -> Iterator[None]:
+        """Surrounds code that reads what addons may have written, and blames them for errors."""
         try:
             yield
         except (ValueError, TypeError, AttributeError):

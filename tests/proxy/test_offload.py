@@ -3,7 +3,7 @@ import threading
 
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Policy
-from gatekeeper.proxy.aside import aside
+from gatekeeper.proxy.offload import run_in_thread
 
 
 def test_sandboxes_take_turns_and_an_abandoned_job_never_reaches_the_thread():
@@ -12,7 +12,9 @@ def test_sandboxes_take_turns_and_an_abandoned_job_never_reaches_the_thread():
 
     async def scenario():
         def job(sandbox, name):
-            return asyncio.create_task(aside(sandbox, lambda: (go.wait(30), done.append(name))))
+            return asyncio.create_task(
+                run_in_thread(sandbox, lambda: (go.wait(30), done.append(name)))
+            )
 
         first, abandoned, last = (job(noisy, name) for name in ("first", "abandoned", "last"))
         other = job(quiet, "other")

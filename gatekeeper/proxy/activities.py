@@ -1,0 +1,149 @@
+"""Tracks all that is under way, so that a deadline, a new policy or a shutdown can end it."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable
+from time import monotonic
+
+from gatekeeper.audit.event import Event, new_event_id
+from gatekeeper.exchange import caches
+from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.identity import Sandbox
+from gatekeeper.limits import Limits
+from gatekeeper.proxy.errors import refusal_for, report
+from gatekeeper.reasons import Reason
+
+# A deadline is a time on the monotonic clock, or one of these two.
+NEVER = math.inf
+RESTART = -math.inf  # The next sweep sets it to `timeout()` from then, which saves a clock read.
+
+OPEN_LINE_SECONDS = 1.0
+_LONGEST_SWEEP_INTERVAL = 0.5
+
+
+class Activity:
+    """A connection, a transaction or a relay.
+
+    A deadline is a plain attribute that is swept, because a timer for each request costs more.
+    """
+
+    __slots__ = ("deadline", "sandbox")
+
+    deadline: float
+    sandbox: Sandbox | None
+
+    def timeout(self) -> float:
+        """Returns how long it may make no progress in its present state."""
+        raise NotImplementedError
+
+    def expire(self) -> None:
+        """Is called when the deadline has passed."""
+        raise NotImplementedError
+
+    def stop(self, refusal: Refusal) -> None:
+        """Ends it now."""
+        raise NotImplementedError
+
+    def review(self) -> None:
+        """Raises a Refusal if the sandbox's present policy forbids it."""
+
+    def drain(self) -> None:
+        """Lets what has begun finish, and begins nothing new."""
+
+    def crashed(self, error: Exception) -> None:
+        self.stop(refusal_for(error))
+
+
+class AuditedActivity(Activity):
+    """An activity that ends in an audit event, and gets an earlier line if it lasts."""
+
+    __slots__ = ("event_id", "open_line_at")
+
+    open_line_at: float
+    event_id: str | None  # It is set once a line has been written.
+
+    def log_open(self) -> None:
+        """Records `open_line` of its event so far."""
+        raise NotImplementedError
+
+    def open_line(self, event: Event) -> Event:
+        """Leaves out whatever a reader would add up, since the final event will have it."""
+        self.event_id = event.id = self.event_id or new_event_id()
+        event.count = 0
+        event.bytes_sent = event.bytes_received = event.duration_ms = None
+        return event
+
+
+def revoke_if_forbidden(activity: Activity) -> None:
+    """Reviews an activity that was once allowed, and so gives `revoked` as the reason."""
+    try:
+        activity.review()
+    except Refusal as refusal:
+        cause = refusal.detail if refusal.reason == Reason.REVOKED else refusal.reason
+        raise Refusal(Reason.REVOKED, cause, rule=refusal.rule) from None
+
+
+class Activities(set[Activity]):
+    """Each activity adds itself when it begins, and discards itself when it ends."""
+
+    def review(self, *sandboxes: Sandbox) -> None:
+        """Ends whatever the new policies of these sandboxes forbid."""
+        caches.clear()
+        self._each(self._of(sandboxes), revoke_if_forbidden)
+
+    def end(self, sandboxes: Iterable[Sandbox], reason: Reason) -> None:
+        """Ends all that is open for these sandboxes."""
+        caches.clear()
+        self._each(self._of(sandboxes), lambda activity: activity.stop(Refusal(reason)))
+
+    def drain(self) -> None:
+        self._each(list(self), lambda activity: activity.drain())
+
+    def stop(self) -> None:
+        self._each(list(self), lambda activity: activity.stop(Refusal(Reason.SHUTDOWN)))
+
+    async def sweep_forever(self, limits: Limits) -> None:
+        shortest = min(
+            limits.handshake_timeout,
+            limits.head_timeout,
+            limits.connect_timeout,
+            limits.first_byte_timeout,
+            limits.idle_timeout,
+        )
+        while True:
+            await asyncio.sleep(max(0.01, min(_LONGEST_SWEEP_INTERVAL, shortest / 4)))
+            now = monotonic()
+            self._each([each for each in self if each.deadline < now], _check_deadline)
+            self._schedule_open_lines(now)
+
+    def _schedule_open_lines(self, now: float) -> None:
+        """Sets a timer for each line that is due before the next sweep."""
+        loop, soon = asyncio.get_running_loop(), now + _LONGEST_SWEEP_INTERVAL
+        for each in self:
+            if isinstance(each, AuditedActivity) and each.open_line_at < soon:
+                delay, each.open_line_at = each.open_line_at - now, NEVER
+                loop.call_later(delay, self._each, [each], lambda due: due.log_open())
+
+    def _of(self, sandboxes: Iterable[Sandbox]) -> list[Activity]:
+        wanted = set(sandboxes)
+        return [activity for activity in self if activity.sandbox in wanted]
+
+    def _each[A: Activity](self, activities: list[A], act: Callable[[A], None]) -> None:
+        for activity in activities:
+            if activity not in self:
+                continue  # It has ended since the list was made.
+            try:
+                act(activity)
+            except Exception as error:
+                try:
+                    activity.crashed(error)
+                except Exception as second:  # One fault must not keep the others from being ended.
+                    self.discard(activity)
+                    report(second)
+
+
+def _check_deadline(activity: Activity) -> None:
+    if activity.deadline == RESTART:
+        activity.deadline = monotonic() + activity.timeout()
+    elif activity.deadline < monotonic():  # Ending another activity may have changed it.
+        activity.expire()

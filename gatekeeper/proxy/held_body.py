@@ -1,0 +1,42 @@
+"""A request body that is kept back until its verdict."""
+
+from enum import Enum, auto
+
+from gatekeeper.exchange.exchange import Exchange
+from gatekeeper.exchange.refusal import Refusal
+
+
+class Progress(Enum):
+    NEEDS_MORE = auto()
+    ALLOWED = auto()  # The start of the body has settled the verdict, so the rest can stream.
+    COMPLETE = auto()  # All of the body is here, and is yet to be judged.
+
+
+class HeldBody:
+    __slots__ = ("_exchange", "data", "refusal")
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self.data = bytearray()
+        # git reads a refusal only once it has sent its whole pack. Until then the refusal waits
+        # here, and the pack is discarded.
+        self.refusal: Refusal | None = None
+
+    def add(self, data: bytes, last: bool) -> Progress:
+        if self.refusal is None:
+            try:
+                allowed = self._exchange.read_start(data, last)
+            except Refusal as refusal:
+                if refusal.status != 200:  # Only a report in git's own protocol has this status.
+                    raise
+                self.refusal = refusal
+            else:
+                if not allowed:
+                    self._exchange.check_held(len(self.data) + len(data))
+                self.data += data
+                if allowed:
+                    return Progress.ALLOWED
+                return Progress.COMPLETE if last else Progress.NEEDS_MORE
+        if last:
+            raise self.refusal
+        return Progress.NEEDS_MORE

@@ -1,0 +1,39 @@
+"""Runs slow parsing in one thread, so that the event loop keeps serving."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakKeyDictionary
+
+from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.identity import Sandbox
+
+# The thread starts with its first job, which comes after the workers have been forked.
+_THREAD = ThreadPoolExecutor(1, "parser")
+_locks: WeakKeyDictionary[Sandbox, asyncio.Lock] = WeakKeyDictionary()
+
+
+async def run_in_thread(sandbox: Sandbox, work: Callable[[], None]) -> None:
+    """A sandbox has one job in the thread at a time, even if its caller is cancelled.
+
+    So sandboxes take turns, and abandoned jobs cannot pile up there with their bodies.
+    """
+    lock = _locks.setdefault(sandbox, asyncio.Lock())
+    await lock.acquire()
+    job = asyncio.get_running_loop().run_in_executor(_THREAD, _catch_refusal, work)
+    job.add_done_callback(lambda _: lock.release())
+    # If the caller is gone, asyncio would otherwise report an exception that nobody retrieved.
+    job.add_done_callback(lambda _: job.cancelled() or job.exception())
+    await asyncio.wait([job])
+    if job.result():
+        raise job.result().pop()  # Popping it avoids a reference cycle through this frame.
+
+
+def _catch_refusal(work: Callable[[], None]) -> list[Refusal]:
+    try:
+        work()
+    except Refusal as refusal:
+        # The traceback is a reference cycle, which would keep the body until it is collected.
+        refusal.__context__ = None
+        return [refusal.with_traceback(None)]
+    return []
