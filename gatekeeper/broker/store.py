@@ -137,6 +137,8 @@ class SecretStore:
                 if placeholder in values:
                     raise Unavailable("it is the placeholder; start the gate outside `env`'s shell")
             except Unavailable as error:
+                if secret.optional:
+                    continue
                 found.append(f"{secret.where}: secret {secret.name} has no value: {error}")
         return found
 

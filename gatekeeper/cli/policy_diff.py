@@ -118,12 +118,13 @@ def _described(change: "PolicyChange") -> dict[str, Any]:
     def rule(rule: Rule, deny: bool = False) -> dict[str, Any]:
         return {"where": rule.where, "entry": entry(rule, deny)}
 
+    is_run = change.kind.startswith("run_")
     return {
         "kind": change.kind,
         "widens": change.widens,
         "secret": change.secret or None,
         "detail": change.detail or None,
-        "rule": rule(change.rule),
+        "rule": {**rule(change.rule), "entry": None} if is_run else rule(change.rule),
         "deny": change.deny and rule(change.deny, deny=True),
         "examples": _examples(change),
         "params": change.params,
@@ -155,7 +156,7 @@ def _values(change: "PolicyChange") -> str:
 def _title(change: "PolicyChange") -> str:
     if change.secret and change.detail:
         return f"{change.secret}: {change.detail}"
-    if change.kind in ("destination_changed", "unwatched"):
+    if change.kind in ("destination_changed", "unwatched", "run_widened", "run_narrowed"):
         return f"{change.detail} ({change.rule.where})"
     has, lacks = ("", "old ") if change.widens else ("old ", "")
     title = f"{flow(entry(change.rule))} ({has}{change.rule.where})"

@@ -31,6 +31,7 @@ FETCH, DOWNLOAD, UPLOAD = "fetch", "lfs:download", "lfs:upload"
 # A handshake only sets up other requests, so every rule of its protocol grants it.
 GIT_HANDSHAKE, MCP_HANDSHAKE = "git:handshake", "mcp:handshake"
 OTHER = "other"  # The request is of none of the protocols, or cannot be read.
+EXCEPT = "!"  # Before a pattern of refs, it takes them out of what the rule's other patterns grant.
 
 REFS, FETCHING, PUSHING = "/info/refs", "/git-upload-pack", "/git-receive-pack"
 LFS_BATCH, LFS_LOCKS = "/info/lfs/objects/batch", "/info/lfs/locks/verify"
@@ -62,10 +63,15 @@ class Protocol(NamedTuple):
     repos: tuple[str, ...] = ()
 
     def lacks(self, actions: Iterable[str]) -> Actions:
-        index = _index(self.name, self.grants)
+        granted, excepted = _indexes(self.name, self.grants)
+
+        def is_granted(action: str) -> bool:
+            path = _as_path(action).split("/")
+            return bool(granted.match(path)) and not (excepted and excepted.match(path))
+
         if self.name == "llm":
             actions = (each for each in actions if not is_contact(each))
-        return tuple(each for each in actions if not index.match(_as_path(each).split("/")))
+        return tuple(each for each in actions if not is_granted(each))
 
     def names(self, kind: str) -> list[str]:
         return [each.partition(":")[2] for each in self.grants if each.startswith(kind + ":")]
@@ -88,8 +94,16 @@ def _as_path(action: str) -> str:
 
 
 @lru_cache(1024)
-def _index(name: str, grants: Actions) -> PathIndex:
-    return PathIndex([(0, ["/" + _as_path(each) for each in (*grants, f"{name}:handshake")])])
+def _indexes(name: str, grants: Actions) -> tuple[PathIndex, PathIndex | None]:
+    """Returns the index of what is granted, and that of the refs that are taken out again."""
+    marks = (f"push:{EXCEPT}", f"delete:{EXCEPT}")
+    granted = [each for each in (*grants, f"{name}:handshake") if not each.startswith(marks)]
+    excepted = [each.replace(EXCEPT, "", 1) for each in grants if each.startswith(marks)]
+    return _index(granted), _index(excepted) if excepted else None
+
+
+def _index(patterns: Iterable[str]) -> PathIndex:
+    return PathIndex([(0, ["/" + _as_path(each) for each in patterns])])
 
 
 def protocol_of(action: str) -> str | None:
@@ -108,7 +122,7 @@ def parse_grant(kind: str, text: str) -> str:
     if not (_NAME.fullmatch(text) and text.isprintable()) or {".", ".."} & {*text.split("/")}:
         fix = "* stays within a segment, and ** is any number of whole ones."
         raise Invalid(f"{text!r} is not a name or a pattern of names", fix)
-    if kind in ("push", "delete") and not text.startswith("refs/"):
+    if kind in ("push", "delete") and not text.removeprefix(EXCEPT).startswith("refs/"):
         raise Invalid(f"{text!r} is not a full ref", f"For a branch, write refs/heads/{text}.")
     return f"{kind}:{'**' if text == '*' else text}"
 

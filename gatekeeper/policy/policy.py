@@ -17,6 +17,7 @@ from gatekeeper.policy.llm import api_of, is_readable
 from gatekeeper.policy.model import Decision, Expectation, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.rules import Rules
+from gatekeeper.policy.run_section import RunSection
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import ANY_HOST, HostPattern, Scheme, Target
@@ -35,13 +36,16 @@ class Policy:
         secrets: Iterable[Secret] = (),
         tests: Iterable[Expectation] = (),
         files: Iterable[Path] = (),
+        run: RunSection | None = None,
     ) -> None:
         self.allow = tuple(allow)
         self.deny = tuple(deny)
         self.secrets = MappingProxyType({secret.name: secret for secret in secrets})
         self.tests = tuple(tests)
         self.files = tuple(files)
-        self.digest = _digest(self.allow, self.deny, tuple(self.secrets.values()))
+        self.run = run or RunSection()
+        sections = self.allow, self.deny, tuple(self.secrets.values())
+        self.digest = _digest(*sections, (run,)) if run else _digest(*sections)
         self.tcp_names = frozenset(
             rule.target.host.name
             for rule in self.allow
@@ -211,7 +215,7 @@ def _as_prompt(api: str, request: Request) -> Actions:
     return (f"llm:{api}", *actions)
 
 
-def _digest(*sections: tuple[Rule, ...] | tuple[Secret, ...]) -> str:
+def _digest(*sections: tuple[Rule, ...] | tuple[Secret, ...] | tuple[RunSection]) -> str:
     plain = []
     for section in sections:
         names = [field.name for field in fields(section[0]) if field.compare] if section else []

@@ -4,6 +4,9 @@ from pathlib import Path
 
 from gatekeeper.policy.errors import Invalid, did_you_mean
 
+# A profile is named after its command. Its value is the name under which a policy includes it.
+PROFILES = {"claude": "claude", "codex": "codex", "gemini": "gemini-cli"}
+
 
 def presets_folder() -> Path:
     package = Path(__file__).parent.parent
@@ -16,8 +19,10 @@ def preset_names() -> list[str]:
 
 
 def preset_path(name: str) -> Path:
+    if name.lower() in PROFILES.values():
+        return presets_folder() / "profiles" / f"{name.lower()}.yaml"
     names = preset_names()
     if name.lower() not in names:
-        fix = f"{did_you_mean(name, names)} For a file, write ./{name}."
+        fix = f"{did_you_mean(name, [*names, *PROFILES.values()])} For a file, write ./{name}."
         raise Invalid(f"there is no preset {name!r}", fix.strip())
     return presets_folder() / f"{name.lower()}.yaml"

@@ -5,6 +5,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from gatekeeper.policy.actions import (
+    EXCEPT,
     GIT_ENDPOINTS,
     KEYS,
     MCP_HANDSHAKE,
@@ -63,7 +64,10 @@ def _possible(name: str, method: str, path: str) -> Sequence[str]:
 def _names(kind: str, limits: tuple[Protocol, ...]) -> list[str]:
     if protocol_of(kind):
         return [kind]
-    patterns = [*dict.fromkeys(f"/{name}" for limit in limits for name in limit.names(kind))]
+    names = [name for limit in limits for name in limit.names(kind)]
+    if kind in ("push", "delete"):
+        names = [name.removeprefix(EXCEPT) for name in names]
+    patterns = [*dict.fromkeys(f"/{name}" for name in names)]
     paths = path_samples(patterns, (), ["/**"], final_slashes=False) if patterns else []
     return [f"{kind}:{unquote(path[1:])}" for path in paths]
 

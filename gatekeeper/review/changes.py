@@ -25,11 +25,13 @@ KINDS = {
     "uninspected": (True, "No longer inspected"),
     "destination_changed": (True, "Requests go to another place"),
     "dns_added": (True, "DNS queries newly sent upstream"),
+    "run_widened": (True, "The sandbox is given more"),
     "refused": (False, "Newly refused"),
     "secret_removed": (False, "A secret can no longer go"),
     "position_removed": (False, "A secret is no longer sent in a position"),
     "inspected": (False, "Now inspected"),
     "dns_removed": (False, "DNS queries no longer sent upstream"),
+    "run_narrowed": (False, "The sandbox is given less"),
 }
 # For each kind of permission, this names the change of gaining it and that of losing it.
 _CHANGES: dict[str, tuple[str | None, str | None]] = {

@@ -10,6 +10,7 @@ from gatekeeper.policy.targets import HostPattern, shared_ports
 from gatekeeper.review.changes import KINDS, PolicyChange
 from gatekeeper.review.diff import diff
 from gatekeeper.review.merged_rules import merged_rules
+from gatekeeper.review.run_changes import run_changes
 
 # An address in these ranges carries an IPv4 address: NAT64, 6to4, Teredo, and two older forms.
 _CARRYING_IPV4 = tuple(
@@ -27,6 +28,7 @@ def compare(old: Policy, new: Policy) -> ComparisonResult:
     """Raises TooComplex where `diff` does."""
     changes = diff(old, new)
     changes += _new_sources(old, new, changes)
+    changes += run_changes(old.run, new.run)
     allowed, refused = ({c.rule for c in changes if c.kind == k} for k in ("allowed", "refused"))
     undecided = list(_carried_addresses(old, new, changes))
     for rule, example in merged_rules(old, new, skip=allowed).items():

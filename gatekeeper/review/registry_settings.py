@@ -4,17 +4,20 @@ Each reader yields a URL as it is written, and where it is set. No reader contac
 """
 
 import configparser
+import os
 import re
 import shutil
 import subprocess
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 type RegistryUrls = Iterator[tuple[str, str]]
+type Settings = dict[str, list[tuple[str, str]]]  # The key is the variable that carries them.
 
 ASK_SECONDS = 10
 # Asking a tool for a setting must not make it fetch another version of itself, or write a log.
@@ -34,6 +37,7 @@ class Machine:
     root: Path
     project: Path | None = None  # This is read only on request, as a sandbox can write there.
     unread: list[str] = field(default_factory=list)
+    trusts: Callable[[Path], bool] = lambda path: True  # Other files are not read.
 
     @property
     def config(self) -> Path:
@@ -52,6 +56,9 @@ class Machine:
         for path in filter(None, paths):
             shown = f"~/{path.relative_to(self.home)}" if self.home in path.parents else str(path)
             try:
+                if os.path.exists(path) and not self.trusts(path):
+                    self.unread.append(f"{shown}, which a sandbox could have written")
+                    continue
                 yield parse(path.read_text(encoding="utf-8-sig")), shown
             except (FileNotFoundError, NotADirectoryError):
                 pass
@@ -103,6 +110,12 @@ def _values_at(data: Any, *keys: str) -> Iterator[Any]:
 
 
 def python_indexes(machine: Machine) -> RegistryUrls:
+    found = _python_settings(machine)
+    yield from found["PIP_INDEX_URL"] + found["UV_DEFAULT_INDEX"] or _pips_default(machine)
+    yield from found["PIP_EXTRA_INDEX_URL"] + found["UV_EXTRA_INDEX_URL"]
+
+
+def _python_settings(machine: Machine) -> Settings:
     etc, config = machine.root / "etc", machine.config
     settings: dict[str, list[tuple[str, str]]] = {}
     for values, origin in machine.files(
@@ -114,9 +127,14 @@ def python_indexes(machine: Machine) -> RegistryUrls:
         machine.named("PIP_CONFIG_FILE"),
     ):
         settings |= {key: [(url, origin) for url in text.split()] for key, text in values.items()}
-    found = list(machine.variables("PIP_INDEX_URL")) or settings.get("index-url", [])
-    found += machine.variables("UV_DEFAULT_INDEX", "UV_INDEX_URL")
-    extra = list(machine.variables("PIP_EXTRA_INDEX_URL")) or settings.get("extra-index-url", [])
+    of_pip = {
+        name: list(machine.variables(name)) or settings.get(key, [])
+        for name, key in (
+            ("PIP_INDEX_URL", "index-url"),
+            ("PIP_EXTRA_INDEX_URL", "extra-index-url"),
+        )
+    }
+    found, extra = list(machine.variables("UV_DEFAULT_INDEX", "UV_INDEX_URL")), []
     for url, origin in machine.variables("UV_INDEX", "UV_EXTRA_INDEX_URL"):
         extra.append((re.sub(r"^[\w.-]+=", "", url), origin))
     for data, origin in machine.files(
@@ -134,8 +152,7 @@ def python_indexes(machine: Machine) -> RegistryUrls:
         for index in _values_at(tables, "index"):
             listed = found if any(_values_at(index, "default")) else extra
             listed += [(str(url), origin) for url in _values_at(index, "url")]
-    yield from found or _pips_default(machine)
-    yield from extra
+    return of_pip | {"UV_DEFAULT_INDEX": found, "UV_EXTRA_INDEX_URL": extra}
 
 
 def _pips_default(machine: Machine) -> list[tuple[str, str]]:
@@ -148,6 +165,13 @@ def _pips_default(machine: Machine) -> list[tuple[str, str]]:
 
 
 def npm_registries(machine: Machine) -> RegistryUrls:
+    found = _npm_settings(machine)
+    if "npm_config_registry" not in found:
+        yield from machine.ask(_URL, "npm", "config", "get", "registry")
+    yield from chain(*found.values())
+
+
+def _npm_settings(machine: Machine) -> Settings:
     variables = {name.lower(): name for name in machine.env}
     settings: dict[str, tuple[str, str]] = {}
     for values, origin in machine.files(
@@ -161,9 +185,8 @@ def npm_registries(machine: Machine) -> RegistryUrls:
         settings |= {key: (url, origin) for key, url in values.items()}
     for found in machine.variables(variables.get("npm_config_registry", "")):
         settings["registry"] = found
-    if "registry" not in settings:
-        yield from machine.ask(_URL, "npm", "config", "get", "registry")
-    yield from (found for key, found in settings.items() if re.fullmatch("(@.+:)?registry", key))
+    keys = (key for key in settings if re.fullmatch("(@.+:)?registry", key))
+    return {f"npm_config_{key}": [settings[key]] for key in keys}
 
 
 def cargo_registries(machine: Machine) -> RegistryUrls:
@@ -184,14 +207,20 @@ def cargo_registries(machine: Machine) -> RegistryUrls:
             machine.unread.append(f"a git index in {origin}")
 
 
-def go_proxies(machine: Machine) -> RegistryUrls:
+def go_proxies(machine: Machine, ask: bool = True) -> RegistryUrls:
     file = machine.named("GOENV") or machine.config / "go/env"
     stored = [(v["goproxy"], at) for v, at in machine.files(_assignments, file) if v.get("goproxy")]
     found = list(machine.variables("GOPROXY")) or stored
-    for listed, origin in found or machine.ask(r"\S+", "go", "env", "GOPROXY"):
+    for listed, origin in found or (machine.ask(r"\S+", "go", "env", "GOPROXY") if ask else ()):
         for url in re.split("[,|]", listed):
             if url.lower() not in ("direct", "off", ""):
                 yield (url if "://" in url else f"https://{url}"), origin
+
+
+def settings_as_variables(machine: Machine) -> Settings:
+    """Returns the registries of pip, uv, npm and Go that the user has set. No tool is asked."""
+    of_go = {"GOPROXY": list(go_proxies(machine, ask=False))}
+    return _python_settings(machine) | _npm_settings(machine) | of_go
 
 
 def maven_repositories(machine: Machine) -> RegistryUrls:

@@ -13,12 +13,14 @@ from gatekeeper.policy.loading.conflicts import conflicts, overridden_inspection
 from gatekeeper.policy.loading.document import Node, parse
 from gatekeeper.policy.loading.params import NAME, check_value
 from gatekeeper.policy.loading.read_rules import parse_private, read_allow, read_deny
+from gatekeeper.policy.loading.read_run import read_run
 from gatekeeper.policy.loading.read_secrets import read_secret
 from gatekeeper.policy.loading.read_tests import read_test
 from gatekeeper.policy.loading.reader import MAX_PROBLEMS, Reader
 from gatekeeper.policy.model import Expectation, Rule
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.presets import preset_path
+from gatekeeper.policy.run_section import RunSection
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.targets import HostPattern
 from gatekeeper.policy.tokens import looks_like_token
@@ -26,7 +28,7 @@ from gatekeeper.policy.tokens import looks_like_token
 MAX_BYTES = 16 * 1024 * 1024  # This counts all files together.
 MAX_INCLUDES = 256
 MAX_INCLUDE_DEPTH = 16
-POLICY_KEYS = ("version", "params", "include", "allow", "deny", "secrets", "tests")
+POLICY_KEYS = ("version", "params", "include", "allow", "deny", "secrets", "run", "tests")
 INCLUDE_KEYS = ("preset", "file", "private")
 
 type Read = Callable[[Path], bytes]
@@ -49,6 +51,7 @@ def load(
 
     `spare_params` is for params that are shared among files: this one need not take them all.
     `untrusted` params cannot choose an include, a secret's source or hosts, or a private range.
+    They are a gateway's, so `run:` is refused with them.
     `ignored` receives the settings that do nothing, and that leave no trace in the Policy.
     """
     loader = _Loader(read)
@@ -57,6 +60,10 @@ def load(
     )
     with loader.loading():
         loader.file(Path(path), str(path), context, read)
+        if untrusted and loader.run:
+            cause = "run: describes the sandbox of `gatekeeper run`, which a gateway does not make"
+            fix = "Remove it, or the profile that brings it."
+            loader.problems.append(Problem(loader.run.where, cause, fix))
         if ignored is not None:
             ignored += (*loader.ignored, *overridden_inspection(loader.inspected, loader.allow))
         return loader.finish()
@@ -81,13 +88,17 @@ def loads(text: str, name: str = "policy", params: Mapping[str, str] = {}) -> Po
 
 
 def compose(
-    file: Path | None, params: Mapping[str, str], allow: Sequence[str], secrets: Sequence[str]
+    file: Path | None,
+    params: Mapping[str, str],
+    allow: Sequence[str],
+    secrets: Sequence[str],
+    read: Read = read_file,
 ) -> Policy:
     """Loads a file, and adds the flags --allow HOST and --secret NAME@HOST to it."""
-    loader = _Loader(read_file)
+    loader = _Loader(read)
     with loader.loading():
         if file is not None:
-            loader.file(Path(file), str(file), _FileContext(str(file), dict(params)), read_file)
+            loader.file(Path(file), str(file), _FileContext(str(file), dict(params)), read)
         elif params:
             loader.problems.append(Problem("--param", "there is no policy file to take it"))
         loader.flags(allow, secrets)
@@ -116,6 +127,7 @@ class _Loader:
         self.deny: list[Rule] = []
         self.secrets: list[Secret] = []
         self.secret_names: set[str] = set()  # This includes the secrets that have problems.
+        self.run = RunSection()
         self.tests: list[Expectation] = []
         self.files: dict[Path, None] = {}
         self.seen: set[Hashable] = set()
@@ -140,7 +152,7 @@ class _Loader:
         self.problems += islice(unknown_secrets(self.tests, self.secret_names), MAX_PROBLEMS)
         if self.problems:
             raise PolicyError(self.problems)
-        return Policy(self.allow, self.deny, self.secrets, self.tests, self.files)
+        return Policy(self.allow, self.deny, self.secrets, self.tests, self.files, self.run)
 
     def flags(self, allow: Sequence[str], secrets: Sequence[str]) -> None:
         reader = Reader("--allow", None, self.problems)
@@ -159,8 +171,12 @@ class _Loader:
             self.secret(reader, name, Node(fields, 0))
 
     def secret(self, reader: Reader, name: str, node: Node) -> None:
+        repeated = name in self.secret_names
         self.secret_names.add(name)
         if secret := read_secret(reader, name, node):
+            # A profile's optional secret gives way to a later one of the same name.
+            if repeated:
+                self.secrets = [s for s in self.secrets if not (s.optional and s.name == name)]
             self.secrets.append(secret)
 
     def file(self, path: Path, name: str, context: _FileContext, read: Read) -> None:
@@ -217,6 +233,8 @@ class _Loader:
         elif secrets and secrets.value:
             fix = "Write NAME: {from: env:NAME, hosts: [HOST]}, without a '-'."
             reader.problem(secrets, "secrets: has to be a mapping", fix)
+        if "run" in fields:
+            self.run = self.run.extended(read_run(reader, fields["run"]))
         tests = [read_test(reader, node) for node in reader.items(fields.get("tests"))]
         if not context.included:  # An included file's tests describe that file alone.
             self.tests += filter(None, tests)

@@ -18,6 +18,11 @@ RUN_KEYS = "home agent discover env read write hide publish host_ports args".spl
 
 def read_run(reader: Reader, node: Node) -> RunSection:
     fields = {} if node.value is None else reader.mapping(node, "run:", RUN_KEYS)
+    for key, value in fields.items():
+        # A comparison for every value of the params could not tell what such a setting shares.
+        if _has_param(value):
+            reader.problem(value, f"{key}: takes no param", "Give that value as an option of run.")
+            return RunSection()
     kinds = reader.values(fields.get("discover"), one_of(*Discovery))
     return RunSection(
         home=reader.value(fields.get("home"), _path) or "",
@@ -32,6 +37,13 @@ def read_run(reader: Reader, node: Node) -> RunSection:
         args=_arguments(reader, fields.get("args")),
         where=reader.where(node),
     )
+
+
+def _has_param(node: Node) -> bool:
+    if isinstance(node.value, str):
+        return "${" in node.value
+    inner = node.value.values() if isinstance(node.value, dict) else node.value or ()
+    return any(map(_has_param, inner))
 
 
 def _variables(reader: Reader, node: Node | None) -> tuple[str, ...]:

@@ -8,13 +8,15 @@ from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.read_rules import read_methods, read_paths
 from gatekeeper.policy.loading.read_shapes import read_claims, read_files, read_signing
 from gatekeeper.policy.loading.read_sources import read_source, variable
-from gatekeeper.policy.loading.reader import Reader
+from gatekeeper.policy.loading.reader import Reader, boolean
 from gatekeeper.policy.secret import Inject, Position, Secret
 from gatekeeper.policy.sources import Spec
 from gatekeeper.policy.suffixes import public_suffix_under
 from gatekeeper.policy.targets import Target, parse_target
 
-SECRET_KEYS = "from hosts methods paths aliases prefix length jwt files in inject aws".split()
+SECRET_KEYS = (
+    "from optional hosts methods paths aliases prefix length jwt files in inject aws"
+).split()
 MIN_RANDOM = 22  # This many characters of base 62 hold 128 bits.
 MAX_LENGTH = 1024
 
@@ -59,6 +61,7 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
         _check_signing(reader, fields, hosts, paths)
         source, positions = read_signing(reader, name, fields["aws"], source)
     files = read_files(reader, fields.get("files"), signs)
+    optional = bool(reader.value(fields.get("optional"), boolean))
     if reader.failures > before:
         return None
     return Secret(
@@ -77,6 +80,7 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
         claims=claims,
         files=files,
         signs=signs,
+        optional=optional,
     )
 
 

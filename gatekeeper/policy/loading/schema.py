@@ -7,7 +7,8 @@ from gatekeeper.policy.loading.read_rules import ALLOW_KEYS, DENY_KEYS, DNS_TYPE
 from gatekeeper.policy.loading.read_secrets import MAX_LENGTH, MIN_RANDOM
 from gatekeeper.policy.loading.read_shapes import AWS_KEYS, FILE_KEYS
 from gatekeeper.policy.loading.read_sources import SOURCE_KEYS
-from gatekeeper.policy.presets import preset_names
+from gatekeeper.policy.presets import PROFILES, preset_names
+from gatekeeper.policy.run_section import Discovery
 from gatekeeper.reasons import POLICY_REASONS
 
 type Schema = dict[str, Any]
@@ -132,6 +133,7 @@ def _secret(shared: Schema) -> Schema:
     inject = _mapping({"header": _TEXT, "value": _about("Holds {secret}.")}, "header")
     keys = {
         **_source_and_shapes(),
+        "optional": _about("The gate starts even if it has no value.", _FLAG),
         "hosts": _about("Where it may go. This grants no access.", _several(_TEXT, False)),
         "methods": shared["methods"],
         "paths": shared["paths"],
@@ -142,6 +144,33 @@ def _secret(shared: Schema) -> Schema:
         "inject": _about("Sets a header, with no placeholder needed.", inject),
     }
     return _mapping(keys, "from", "hosts")
+
+
+def _run() -> Schema:
+    def list_or_mapping(item: Schema, value: Schema) -> Schema:
+        return {"anyOf": [_several(item), {"type": "object", "additionalProperties": value}]}
+
+    port = {"anyOf": [{"type": "integer", "minimum": 1, "maximum": 65535}, _TEXT]}
+    word = {"type": ["string", "number", "boolean"]}
+    keys = {
+        "home": _about("A home that lasts: a folder, or project for one for each project."),
+        "agent": _about("Gives that home your settings for this agent.", {"enum": [*PROFILES]}),
+        "discover": _about(
+            "Also allows your registries, or the project's git host.",
+            _several({"enum": [*map(str, Discovery)]}),
+        ),
+        "env": _about("Variables to pass: NAME or NAME=VALUE.", list_or_mapping(_TEXT, word)),
+        "read": _about("Paths to show, read-only.", _several(_TEXT)),
+        "write": _about("Paths to show, writable.", _several(_TEXT)),
+        "hide": _about("Paths to hide.", _several(_TEXT)),
+        "publish": _about("[HOST_PORT:]PORT inside that the host can reach.", _several(port)),
+        "host_ports": _about("Ports of the host's loopback to reach.", _several(port)),
+        "args": _about(
+            "Arguments that go before the command's own, for any command or by its name.",
+            list_or_mapping(word, _several(word)),
+        ),
+    }
+    return {**_mapping(keys), "type": ["object", "null"]}
 
 
 def _test() -> Schema:
@@ -162,7 +191,7 @@ def schema() -> Schema:
     def rules(names: tuple[str, ...]) -> Schema:
         return _several({"anyOf": [keys["host"], _mapping({n: keys[n] for n in names}, "host")]})
 
-    name = {**_TEXT, "examples": preset_names()}
+    name = {**_TEXT, "examples": [*preset_names(), *PROFILES.values()]}
     include = {
         "type": "object",
         "properties": {"preset": name, "file": _TEXT, "private": keys["private"]},
@@ -179,6 +208,7 @@ def schema() -> Schema:
         "allow": _about("One of these must permit all of a request.", rules(ALLOW_KEYS)),
         "deny": _about("None of these may match a request.", rules(DENY_KEYS)),
         "secrets": _about("By placeholder variable.", {"type": ["object", "null"], **secrets}),
+        "run": _about("The sandbox that gatekeeper run makes.", _run()),
         "tests": _about("Run by gatekeeper policy test.", _several(_test())),
     }
     return {
