@@ -105,7 +105,7 @@ def without_credentials(written: str) -> tuple[str, str]:
             raise TokenInPath(url)
         url += f"/{segment}"
     try:
-        loads(f"params: [url]\nallow: [{{host: '${{url}}'}}]", params={"url": url})
+        loads("params: [url]\nallow: [{host: '${url}'}]", params={"url": url})
     except PolicyError:
         raise Invalid("not a URL that a rule can hold") from None
     return url, note
