@@ -17,7 +17,7 @@ import msgspec
 
 from gatekeeper.control.messages import (
     NAME,
-    NAME_DEMAND,
+    NAME_REQUIREMENT,
     Create,
     Failure,
     Grant,
@@ -67,7 +67,7 @@ class NewTerms(Terms, total=False):
 
 
 class Client:
-    """Safe to share between threads. It follows no redirect and uses no proxy."""
+    """Threads may share a client. It follows no redirect and uses no proxy."""
 
     def __init__(
         self,
@@ -100,13 +100,19 @@ class Client:
                 raise ControlError(f"cannot use {ca_file}: {error.strerror}") from None
 
     def create(self, name: str, policy: str, **terms: Unpack[NewTerms]) -> Grant:
-        """Safe to repeat: the same call returns the same sandbox."""
+        """Register a sandbox.
+
+        It is safe to repeat, since the same call returns the same sandbox.
+        """
         return self._call(Grant, "PUT", _path(name), Create(policy=policy, **terms))
 
     def update(
         self, name: str, policy: str | None = None, uid: str | None = None, **terms: Unpack[Terms]
     ) -> Grant:
-        """With `uid`, only if the name still means that sandbox; likewise for `revoke`."""
+        """Change a sandbox.
+
+        With `uid`, this and `revoke` act only if the name still has that uid.
+        """
         return self._call(Grant, "PATCH", _path(name, uid), Update(policy=policy, **terms))
 
     def revoke(self, name: str, uid: str | None = None) -> Sandbox:
@@ -123,7 +129,10 @@ class Client:
         return self._call(list[NamedPolicy], "GET", "/v1/policies")
 
     def write_files(self, grant: Grant, folder: Path) -> None:
-        """Writes the trust and login files that its variables name. Raises OSError too."""
+        """Write the trust and login files that the grant's variables name.
+
+        This can raise OSError.
+        """
         from gatekeeper.environment.folder import write_below
 
         if any(".." in name.split("/") for name in grant.files):
@@ -141,7 +150,7 @@ class Client:
         try:
             yield grant
         finally:
-            with suppress(NotFound):  # it has expired, or been revoked already
+            with suppress(NotFound):  # It may have expired, or been revoked already.
                 self.revoke(name, grant.uid)
 
     def _call[T](self, answer: type[T], method: str, path: str, call: object = None) -> T:
@@ -184,7 +193,7 @@ class Client:
 
 
 def _path(name: str, uid: str | None = None) -> str:
-    if not NAME.fullmatch(name):  # with a slash, or empty, it would be another path
-        raise ControlError(NAME_DEMAND, 422)
+    if not NAME.fullmatch(name):  # A name that is empty or has a slash would be another path.
+        raise ControlError(NAME_REQUIREMENT, 422)
     query = f"?{urlencode({'uid': uid})}" if uid is not None else ""
     return f"/v1/sandboxes/{name}{query}"

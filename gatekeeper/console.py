@@ -1,9 +1,9 @@
-"""What gatekeeper tells its operator, on standard error."""
+"""Prints messages for the operator on standard error."""
 
 import sys
 
 
 def say(message: str) -> None:
-    """Each line is marked: a container's log mixes them with the audit events."""
+    """Print it with a prefix on each line, as a container's log mixes it with audit events."""
     lines = "".join(f"gatekeeper: {line}\n" for line in message.split("\n"))
-    print(lines, end="", file=sys.stderr, flush=True)  # in one write
+    print(lines, end="", file=sys.stderr, flush=True)  # One write keeps the lines together.

@@ -53,7 +53,7 @@ class Directory(Protocol):
 
 @dataclass(frozen=True)
 class OneSandbox:
-    """Clients in `networks` are the one sandbox. None admits all, for a loopback listener."""
+    """Takes the clients in `networks` for the one sandbox. None admits all, as on loopback."""
 
     sandbox: Sandbox
     networks: Sequence[Network] | None = None

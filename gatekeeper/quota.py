@@ -6,7 +6,7 @@ from typing import Protocol
 
 @dataclass(frozen=True)
 class Rate:
-    """Up to `amount` at once, refilled evenly over `seconds`."""
+    """Allows up to `amount` at once, and refills evenly over `seconds`."""
 
     amount: int
     seconds: float
@@ -35,4 +35,4 @@ class Meter(Protocol):
     def request(self) -> None: ...
 
     def send(self, size: int, announced: int = 0) -> None:
-        """`announced` bytes are to follow: better to refuse now than half-way."""
+        """Count `size` bytes. Refuse now, not half-way, if `announced` more would not fit."""

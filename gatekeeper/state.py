@@ -8,7 +8,7 @@ from pathlib import Path
 
 _KEY_BYTES = 32
 
-# Differs whenever a file has changed. None for one that is not there.
+# A stamp differs whenever a file has changed. It is None for a file that is not there.
 Stamp = tuple[int, int, int] | None
 
 
@@ -23,7 +23,7 @@ def state_dir(given: Path | None) -> Path:
 
 
 def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:
-    """The file's content. Of several processes that create it at once, one wins for all."""
+    """Return the file's content. Of several processes that create it at once, one wins for all."""
     try:
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def make_public_folder(directory: Path) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Never shows half a file, and never follows a link in its place. Raises OSError."""
+    """Replace it atomically, without following a link in its place. Raises OSError."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete_on_close=False) as draft:
         draft.write(content)
         draft.close()
@@ -59,7 +59,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def nameless_file(label: str) -> int:
-    """A descriptor for other processes to share. Where Python lacks memfd, it is on a disk."""
+    """Return a descriptor for other processes to share. Without memfd, the file is on a disk."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create(label)
     with tempfile.TemporaryFile() as file:

@@ -11,8 +11,9 @@ import msgspec
 
 Verdict = Literal["allow", "deny", "would_deny", "error"]
 
-# http, https: one request. tls, tcp: a connection that was relayed, or refused once its first
-# bytes were seen. connect, socks5: refused before that. dns: one query.
+# `http` and `https` are one request. `tls` and `tcp` are a connection that was relayed, or refused
+# once its first bytes were seen. `connect` and `socks5` are a connection that was refused before
+# that. `dns` is one query.
 Protocol = Literal["http", "https", "tls", "tcp", "connect", "socks5", "dns"]
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -29,21 +30,21 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     policy: str | None
     host: str | None
     port: int | None
-    method: str | None = None  # for DNS, the record type
+    method: str | None = None  # For DNS, this is the record type.
     path: str | None = None
     status: int | None = None
     secrets: tuple[str, ...] = ()  # These were used, or an attempt was made to use them.
     labels: dict[str, str] | None = None
-    bytes_sent: Size | None = None  # from the sandbox
+    bytes_sent: Size | None = None  # These bytes came from the sandbox.
     bytes_received: Size | None = None
     duration_ms: float | None = None
     websocket: bool = False
-    flagged: bool = False  # looks like an attempt to misuse a credential
-    scrubbed: bool = False  # the response held a secret
+    flagged: bool = False  # It looks like an attempt to misuse a credential.
+    scrubbed: bool = False  # The response held a secret.
     detail: str | None = None
     count: Size = 1  # It is 0 for an exchange that is still open, and above 1 for a summary.
-    actions: tuple[str, ...] = ()  # what it does in git, GraphQL or MCP
-    forwarded_to: str | None = None  # the mirror that stands in for `host`
+    actions: tuple[str, ...] = ()  # These say what it does in git, GraphQL or MCP.
+    forwarded_to: str | None = None  # This is the mirror that stands in for `host`.
     id: str | None = None  # The recorder fills this in. Logs of earlier releases have none.
     secrets_sent: tuple[str, ...] | None = None  # It is set whenever `secrets` is.
 

@@ -1,4 +1,4 @@
-"""The workers' figures, added up, in Prometheus's text format."""
+"""Adds up the workers' metrics, and prints them in Prometheus's text format."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,10 +30,10 @@ _BOUNDS = [*(str(bound / 1000) for bound in BUCKETS_MS), "+Inf"]
 
 
 def render(workers: Sequence[MetricsSnapshot]) -> bytes:
-    return generate_latest(_Sum(workers))
+    return generate_latest(_WorkersCollector(workers))
 
 
-class _Sum(Collector):
+class _WorkersCollector(Collector):
     def __init__(self, workers: Sequence[MetricsSnapshot]) -> None:
         self._running = [worker for worker in workers if worker.running]
         self._totals: defaultdict[str, defaultdict[Series, float]] = defaultdict(

@@ -1,4 +1,4 @@
-"""An event as one line of ASCII, whatever the sandbox put into it."""
+"""Formats an event as one line of ASCII, whatever the sandbox put into it."""
 
 import json
 import time
@@ -11,14 +11,15 @@ from gatekeeper.audit.event import Event
 from gatekeeper.policy.targets import DEFAULT_PORT
 from gatekeeper.reasons import Reason
 
-# Linux's PIPE_BUF: a write up to this size reaches a pipe whole, whoever else writes to it.
+# This is Linux's PIPE_BUF. A write of up to this size reaches a pipe whole, whoever else writes to
+# it.
 LINE_BYTES = 4096
 
 _FIELD_WIDTHS = (1024, 256, 64, 16)
 _COLOURS = {"allow": 32, "deny": 31, "would_deny": 33, "error": 35, "open": 36}
 _PADDED = {verdict: verdict.ljust(5) for verdict in _COLOURS}
 _COLOURED = {name: f"\x1b[{code}m{_PADDED[name]}\x1b[0m" for name, code in _COLOURS.items()}
-_DEL = 0x7F  # the one ASCII control that JSON leaves unescaped
+_DEL = 0x7F  # This is the one ASCII control character that JSON leaves unescaped.
 
 _encode = msgspec.json.Encoder().encode
 
@@ -27,46 +28,46 @@ def json_line(event: Event) -> bytes:
     try:
         line = _encode(event)
     except UnicodeEncodeError:
-        return _tamed_json(event)
+        return _sanitised_json(event)
     if len(line) < LINE_BYTES and line.isascii() and _DEL not in line:
         return line + b"\n"
-    return _tamed_json(event)
+    return _sanitised_json(event)
 
 
-def _tamed_json(event: Event) -> bytes:
+def _sanitised_json(event: Event) -> bytes:
     fields = msgspec.to_builtins(event)
     for width in (LINE_BYTES, *_FIELD_WIDTHS):
-        # The time is ours, and no longer a time once cut.
-        tamed = _tame(fields, width) | {"time": fields["time"]}
-        line = json.dumps(tamed, separators=(",", ":"))
+        # The time comes from the gate, and could not be parsed if it were cut.
+        sanitised = _sanitise(fields, width) | {"time": fields["time"]}
+        line = json.dumps(sanitised, separators=(",", ":"))
         if len(line) < LINE_BYTES:
             break
     return line.encode() + b"\n"
 
 
-def _tame(fields: dict[str, Any], width: int) -> dict[str, Any]:
+def _sanitise(fields: dict[str, Any], width: int) -> dict[str, Any]:
     def text(value: str, limit: int) -> str:
         # Strict JSON readers refuse a lone surrogate even when it is escaped.
         return _cut(value, limit).encode(errors="backslashreplace").decode()
 
-    tamed = dict(fields)
+    sanitised = dict(fields)
     for name, value in fields.items():
         if isinstance(value, str):
             untrusted = name in ("host", "method", "path", "detail")
-            tamed[name] = text(value, width if untrusted else _FIELD_WIDTHS[0])
+            sanitised[name] = text(value, width if untrusted else _FIELD_WIDTHS[0])
         elif name == "actions":
-            tamed[name] = [text(action, width) for action in value[: width // 8]]
-            tamed[name] += ["..."] * (len(value) > width // 8)
+            sanitised[name] = [text(action, width) for action in value[: width // 8]]
+            sanitised[name] += ["..."] * (len(value) > width // 8)
         elif isinstance(value, dict):
-            tamed[name] = {text(k, LINE_BYTES): text(v, width) for k, v in value.items()}
-    return tamed
+            sanitised[name] = {text(k, LINE_BYTES): text(v, width) for k, v in value.items()}
+    return sanitised
 
 
 def _cut(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def _shown(text: str, width: int) -> str:
+def _printable(text: str, width: int) -> str:
     if len(text) <= width and text.isascii() and text.isprintable() and "\\" not in text:
         return text
     return _cut(text[: width + 1].encode("unicode_escape").decode(), width)
@@ -78,17 +79,17 @@ def _clock(second: int, dated: bool) -> str:
 
 
 def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> bytes:
-    """For people: `12:00:01 deny  GET https://example.com/x  403  host_not_allowed`."""
+    """Format it for people: `12:00:01 deny  GET https://example.com/x  403  host_not_allowed`."""
     verdict = (_COLOURED if colour else _PADDED)[event.verdict if event.count else "open"]
     line = f"{_clock(int(event.time.timestamp()), dated)} {verdict} {destination(event)}"
     if event.actions:
-        line += f" {_shown(' '.join(event.actions), 120)}"
+        line += f" {_printable(' '.join(event.actions), 120)}"
     if event.forwarded_to:
-        line += f" -> {_shown(event.forwarded_to, 255)}"
+        line += f" -> {_printable(event.forwarded_to, 255)}"
     if event.status:
         line += f"  {event.status}"
     if event.reason != Reason.ALLOWED:
-        line += f"  {_shown(event.reason, 64)}"
+        line += f"  {_printable(event.reason, 64)}"
     if event.count > 1:
         line += f"  x{event.count}"
     if event.flagged:
@@ -98,9 +99,9 @@ def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> byt
     if event.secrets:
         line += _secrets(event)
     if event.sandbox != "local":
-        line += f"  from {_shown(event.sandbox or event.client, 64)}"
+        line += f"  from {_printable(event.sandbox or event.client, 64)}"
     if event.detail:
-        line += f"  ({_shown(event.detail, 240)})"
+        line += f"  ({_printable(event.detail, 240)})"
     return f"{line}\n".encode()
 
 
@@ -110,21 +111,23 @@ def _secrets(event: Event) -> str:
     # Beside any other verdict, a reader would assume that nothing had left.
     sent_note = "" if event.verdict == "allow" else " sent"
     groups = ((sent, sent_note), (unsent, " not sent"))
-    return "".join(f"  [{_shown(' '.join(names), 120)}{note}]" for names, note in groups if names)
+    return "".join(
+        f"  [{_printable(' '.join(names), 120)}{note}]" for names, note in groups if names
+    )
 
 
 def destination(event: Event) -> str:
-    """What was asked for, in printable ASCII."""
+    """Return what was asked for, in printable ASCII."""
     protocol = event.protocol
-    # Cut here too, so that the cache keeps no long text.
+    # The texts are cut here too, so that the cache keeps no long one.
     place = _place(protocol, (event.method or "")[:21], (event.host or "-")[:256], event.port)
-    return place + _shown(event.path, 120) if event.path and protocol in DEFAULT_PORT else place
+    return place + _printable(event.path, 120) if event.path and protocol in DEFAULT_PORT else place
 
 
 @lru_cache(1024)
 def _place(protocol: str, method: str, host: str, port: int | None) -> str:
-    host = _shown(host, 255)
-    method = _shown(method, 20) + " " if method else ""
+    host = _printable(host, 255)
+    method = _printable(method, 20) + " " if method else ""
     if protocol == "dns":
         return f"dns {method}{host}"
     if ":" in host:

@@ -1,4 +1,4 @@
-"""Several logs and their rotated files as one stream, while the gate goes on rotating them."""
+"""Reads several logs and their rotated files as one stream, while the gate rotates them."""
 
 import heapq
 import os
@@ -17,7 +17,7 @@ from gatekeeper.audit.unfinished import each_once
 POLL_SECONDS = 0.1
 _TRIES = 100
 
-# Ours and logrotate's: FILE.1, FILE.2.gz, FILE-20300102, FILE-2030-01-02.gz.
+# This matches our names and logrotate's: FILE.1, FILE.2.gz, FILE-20300102, FILE-2030-01-02.gz.
 _ROTATED = re.compile(r"(?:\.(\d{1,9})|-(\d[\d-]{7,}))(?:\.gz)?", re.ASCII)
 
 
@@ -25,14 +25,14 @@ class Logs:
     """Holds the files open, so that what is read is what was there at the start."""
 
     def __init__(self, paths: Sequence[Path], rotated: bool = True) -> None:
-        self._files: dict[tuple[int, int], LogFile] = {}  # oldest first, and each file once
+        self._files: dict[tuple[int, int], LogFile] = {}  # Each file is here once, oldest first.
         self._tails: dict[Path, LogFile | None] = {}
         named = {os.path.realpath(path) for path in paths}
         try:
             for path in paths:
                 if rotated and _has_named_parent(path, named):
                     continue
-                live, older = _open_family(path, rotated, must_exist=True)
+                live, older = _open_with_rotated(path, rotated, must_exist=True)
                 if live is None or (live.is_file and live.identity not in self._files):
                     self._tails[path] = live
                 for file in filter(None, [*reversed(older), live]):
@@ -64,25 +64,25 @@ class Logs:
         return streams[0] if len(streams) == 1 else heapq.merge(*streams, key=attrgetter("time"))
 
     def follow(self, warn: Callable[[str], None]) -> Iterator[Event]:
-        """Everything so far, then each new event. Ends only if all input is from pipes."""
+        """Yield all events so far, and then each new one. This ends only if all input is piped."""
         yield from self.in_time_order()
         for file in self._files.values():
             if file not in self._tails.values():
-                file.close()  # or a deleted file would keep its disk space
+                file.close()  # A deleted file would otherwise keep its disk space.
         while self._tails:
             time.sleep(POLL_SECONDS)
             for path in self._tails:
                 with naming(path):
-                    yield from self._news(path, warn)
+                    yield from self._new_events(path, warn)
 
-    def _news(self, path: Path, warn: Callable[[str], None]) -> Iterator[Event]:
+    def _new_events(self, path: Path, warn: Callable[[str], None]) -> Iterator[Event]:
         held = self._tails[path]
         if held is not None:
             held.rewind_if_emptied()
             yield from held.events()
         if _identity(path) in (None, held and held.identity):
             return
-        live, older = _open_family(path, rotated=True, must_exist=False)
+        live, older = _open_with_rotated(path, rotated=True, must_exist=False)
         with ExitStack() as stack:
             for file in older:
                 stack.callback(file.close)
@@ -104,7 +104,7 @@ def _newer_than(held: LogFile, older: list[LogFile]) -> list[LogFile]:
     for index, file in enumerate(older):
         if file.identity == held.identity:
             return older[:index]
-    # Deleted since, or compressed, which keeps the time of its last write.
+    # The file has been deleted or compressed. Compression keeps the time of the last write.
     return [file for file in older if file.stat().st_mtime_ns > held.stat().st_mtime_ns]
 
 
@@ -122,7 +122,7 @@ def _has_named_parent(path: Path, named: set[str]) -> bool:
 
 
 def _rotated(path: Path) -> list[Path]:
-    """Newest first."""
+    """Return the log's rotated files, newest first."""
     path = path.resolve() if path.is_symlink() else path
     found: dict[tuple[int, int], Path] = {}
     # A file that is being compressed is there twice. The plain one is whole, and comes last here.
@@ -133,10 +133,10 @@ def _rotated(path: Path) -> list[Path]:
     return [found[age] for age in sorted(found)]
 
 
-def _open_family(
+def _open_with_rotated(
     path: Path, rotated: bool, must_exist: bool
 ) -> tuple[LogFile | None, list[LogFile]]:
-    """The file, unless it has just been moved away, and its rotated files, newest first."""
+    """Open the file, unless it has just been moved away, and its rotated files, newest first."""
 
     def survey() -> dict[Path, tuple[int, int]]:
         return {each: found for each in (path, *_rotated(path)) if (found := _identity(each))}

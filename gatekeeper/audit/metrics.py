@@ -1,4 +1,4 @@
-"""One worker's figures, in plain numbers: counting is on the path of every request."""
+"""Keeps one worker's metrics in plain numbers, because every request is counted."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -9,9 +9,9 @@ import msgspec
 from gatekeeper.audit.event import Event
 
 BUCKETS_MS = (1.0, 5.0, 10.0, 25.0, 50.0, 1e2, 2.5e2, 5e2, 1e3, 2.5e3, 5e3, 1e4, 3e4, 6e4, 3e5, 9e5)
-SECRET_NAMES = 500  # further names share one label
+SECRET_NAMES = 500  # Further names share one label.
 
-# A metric's short name, then the values of its labels.
+# A series is a metric's short name, followed by the values of its labels.
 Series = tuple[str, ...]
 
 
@@ -22,7 +22,7 @@ class MetricsSnapshot(msgspec.Struct):
     reload_ok: bool
     policy: str | None
     ca_expiry: float
-    running: bool = True  # if not, only the counters still mean anything
+    running: bool = True  # For a worker that is not running, only the counters mean anything.
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class _Tally:
 class Metrics:
     def __init__(self) -> None:
         self.connections = 0
-        self.ca_expiry = 0.0  # seconds since the epoch
+        self.ca_expiry = 0.0  # This is in seconds since the epoch.
         self._policy: str | None = None
         self._reload_ok = True
         self._tallies: defaultdict[tuple[str, str, str], _Tally] = defaultdict(_Tally)

@@ -21,7 +21,7 @@ from gatekeeper.policy.errors import printable
 LONGEST_LINE = 1024 * 1024
 STDIN = Path("-")
 
-_YEARS = range(1970, 9000)  # leaves room for arithmetic on any time that is read
+_YEARS = range(1970, 9000)  # The range leaves room for arithmetic on any time that is read.
 _STARTS = re.compile(rb'(?=\{"time":"[^"]*","sandbox":)')
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _decode = msgspec.json.Decoder(Event).decode
@@ -52,9 +52,10 @@ class LogFile:
         self._source: IO[bytes] | None = None
         self._lines = 0
         self._torn = b""
-        self._is_log = False  # it has had an event
-        self._foreign = 0  # bytes that are not even the start of one
-        self._damaged, self._first = 0, ""  # lines that are yet to be reported
+        self._is_log = False  # This becomes true with the first event.
+        self._foreign = 0  # This counts bytes that are not even the start of an event.
+        # These are the number of damaged lines that are yet to be reported, and the first of them.
+        self._damaged, self._first = 0, ""
 
     def stat(self) -> os.stat_result:
         return os.fstat(self._raw.fileno())
@@ -68,10 +69,11 @@ class LogFile:
             self._lines, self._torn = 0, b""
 
     def events(self) -> Iterator[Event]:
-        """Those that were not yet read, up to the present end. Damage is reported and passed."""
+        """Yield the events that were not yet read. Damaged lines are reported and skipped."""
         with naming(self.name):
             if self._source is None:
-                # By content, as a pipe has no name. No text begins with gzip's first byte.
+                # Gzip is recognised by content, as a pipe has no name. No text begins with its
+                # first byte.
                 zipped = self._raw.peek(1).startswith(b"\x1f")
                 self._source = cast(
                     IO[bytes],
@@ -93,7 +95,7 @@ class LogFile:
                 self._report()
 
     def _salvage(self, raw: bytes) -> Iterator[Event]:
-        """The whole events in a line that is not just one."""
+        """Yield the whole events in a line that is not exactly one event."""
         ended, cause = raw.endswith(b"\n"), ""
         if not ended and len(raw) >= LONGEST_LINE:
             cause, self._foreign = "the line is over 1 MiB", self._foreign + len(raw)
@@ -101,7 +103,8 @@ class LogFile:
             text = piece.removeprefix(codecs.BOM_UTF8).strip()
             # A container's log and the journal mix in what the gate says on standard error.
             if text.startswith(b"gatekeeper: "):
-                break  # it may quote a sandbox, so no event is taken from the rest of its line
+                # The message may quote a sandbox, so no event is taken from the rest of its line.
+                break
             if not text:
                 continue
             try:
@@ -122,8 +125,8 @@ class LogFile:
             self._damaged += 1
             self._require_log(LONGEST_LINE - 1)
 
-    def _require_log(self, patience: int) -> None:
-        if not self._is_log and self._foreign > patience:
+    def _require_log(self, tolerated_bytes: int) -> None:
+        if not self._is_log and self._foreign > tolerated_bytes:
             self._damaged = 0
             raise AuditError(self._first)
 
@@ -142,7 +145,7 @@ def _event(line: bytes) -> Event:
 
 
 def _is_torn(line: bytes, error: Exception) -> bool:
-    """Is this the start of an event that is still being written, or that a crash cut short?"""
+    """Return whether this is the start of an event that is being written, or was cut short."""
     opening = b'{"time":'
     whole = isinstance(error, msgspec.ValidationError) or "trailing" in str(error)
     return opening.startswith(line[: len(opening)]) and not whole

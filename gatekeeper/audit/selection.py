@@ -1,4 +1,4 @@
-"""Which events a reader wants."""
+"""Selects the events that a reader wants."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _SPAN = r"(\d+(?:\.\d+)?) *([smhdw]) *"
 
 
 def moment(text: str) -> datetime:
-    """`90m` ago, or a time in ISO 8601, which without a zone is local."""
+    """Parse an age such as `90m`, or a time in ISO 8601, which without a zone is local."""
     text = text.strip()
     with suppress(ValueError, OverflowError):
         if re.fullmatch(f"(?:{_SPAN})+", text):

@@ -1,4 +1,4 @@
-"""Where the lines go. These calls may block, and other workers make them on the same target."""
+"""Writes lines to a file or a stream. These calls may block, and workers share the target."""
 
 import fcntl
 import os
@@ -23,22 +23,22 @@ class Sink(Protocol):
 
 def open_sink(path: Path | None, limits: Limits) -> Sink:
     if path is None:
-        return Stream(os.dup(STDOUT))
+        return StreamSink(os.dup(STDOUT))
     with suppress(FileNotFoundError):
         found = path.stat()
         if path.is_relative_to("/dev") or path.is_relative_to("/proc"):
             # /dev/stdout and the like name something that is not ours to rotate.
             for fd in (1, 2):
                 if os.path.samestat(found, os.fstat(fd)):
-                    return Stream(os.dup(fd))
+                    return StreamSink(os.dup(fd))
         if not stat.S_ISREG(found.st_mode):
-            # O_NONBLOCK: a named pipe without a reader is an error, not a wait.
-            return Stream(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
+            # With O_NONBLOCK, a named pipe without a reader gives an error instead of a wait.
+            return StreamSink(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
     return RotatingFile(path, limits)
 
 
 def _fitting(lines: bytes, room: int) -> bytes:
-    """As many whole lines as fit, and at least one."""
+    """Return as many whole lines as fit, and at least one."""
     return lines[: lines.rfind(b"\n", 0, max(room, 0)) + 1 or lines.index(b"\n") + 1]
 
 
@@ -64,21 +64,23 @@ def _append(fd: int, lines: bytes) -> int:
     return done
 
 
-class Stream:
-    """Standard output, a pipe or a device."""
+class StreamSink:
+    """Writes to standard output, a pipe or a device."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self._is_file = stat.S_ISREG(os.fstat(fd).st_mode)
         self._readable = None
         if self._is_file:
-            # A shell opens it for writing only. Where we may not read it, readers part the lines.
+            # A shell opens the file for writing only. If we may not read it, we cannot see a torn
+            # last line, and the log's readers have to split that line.
             with suppress(OSError):
                 self._readable = os.open(f"/dev/fd/{fd}", os.O_RDONLY)
 
     def write(self, lines: bytes) -> int:
         if self._is_file:
-            # Not flock, which would count the workers that inherited this file as one holder.
+            # This uses lockf, because flock would count all the workers that inherited this file as
+            # one holder.
             fcntl.lockf(self._fd, fcntl.LOCK_EX)
             try:
                 if self._readable is not None and _is_torn(self._readable):
@@ -101,7 +103,7 @@ class Stream:
 
 
 class RotatingFile:
-    """FILE, then FILE.1 (the newest) to FILE.n. Writing and renaming need FILE's lock."""
+    """Writes to FILE, and rotates it to FILE.1 (the newest) up to FILE.n, under FILE's lock."""
 
     def __init__(self, path: Path, limits: Limits) -> None:
         self._path = path

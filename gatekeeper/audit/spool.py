@@ -1,4 +1,4 @@
-"""A thread between the event loop and the sink, so that a stalled reader or disk stalls only it."""
+"""Writes to the sink in a thread, so that a stalled reader or disk does not stall the loop."""
 
 import queue
 import threading
@@ -52,13 +52,13 @@ class Spool:
         self._reopen.set()
         self.put([])
 
-    def close(self, patience: float) -> int:
-        """Wait for as long as writing makes headway. Returns the number of lines left unwritten."""
+    def close(self, timeout: float) -> int:
+        """Wait for as long as writing makes progress, and return the number of unwritten lines."""
         self._batches.put(None)
         written = -1
         while self._thread.is_alive() and written != self.bytes_written:
             written = self.bytes_written
-            self._thread.join(patience)
+            self._thread.join(timeout)
         self._abandoned.set()
         return self._lines_given - self._lines_written
 
@@ -71,7 +71,8 @@ class Spool:
         while not self._abandoned.is_set():
             try:
                 if self._reopen.is_set():
-                    # The new before the old: a pipe's reader would take a gap for the end.
+                    # Open the new sink before closing the old, because a pipe's reader would take a
+                    # gap for the end.
                     fresh = self._open_sink()
                     self._reopen.clear()
                     self._close_sink()

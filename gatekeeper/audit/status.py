@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz. Served by the gate's own loop, so a hung gate does not answer."""
+"""Serves /metrics, /healthz and /readyz on a worker's own loop, so a hung one does not answer."""
 
 import asyncio
 import socket
@@ -32,12 +32,12 @@ class _StatusPages:
         self._clients: list[asyncio.StreamWriter] = []
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # The oldest makes way, so that idle clients cannot fail a health check.
+        # Close the oldest client, so that idle clients cannot fail a health check.
         if len(self._clients) >= CONNECTIONS:
             self._clients.pop(0).transport.abort()
         self._clients.append(writer)
         try:
-            # Cancelled only as the process ends, which is not worth a traceback.
+            # This is cancelled only as the process ends, which is not worth a traceback.
             with suppress(OSError, asyncio.CancelledError):
                 async with asyncio.timeout(DEADLINE_SECONDS):
                     response = await self._respond(reader)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gatekeeper.broker.fetched import json_object
 from gatekeeper.broker.sources import Source, Unavailable
 
-# Each part's names: ours, a `credential_process`'s, and those of Vault's AWS engine.
+# Each part has our name, that of a `credential_process`, and that of Vault's AWS engine.
 _NAMES = (
     ("key_id", "AccessKeyId", "access_key"),
     ("secret_key", "SecretAccessKey"),
@@ -22,13 +22,13 @@ _FITS = re.compile(r"[\w.@+=-]+\n[^\n]+\n[!-~]*", re.ASCII).fullmatch
 class Login(NamedTuple):
     key_id: bytes
     secret_key: bytes
-    session_token: bytes  # may be empty
+    session_token: bytes  # This may be empty.
 
 
 @lru_cache(1024)
 def login_in(value: bytes) -> Login:
     document = json_object(value, "aws: has no key_id:, and the value")
-    document = document.get("Credentials", document)  # as STS answers
+    document = document.get("Credentials", document)  # STS nests the login under this key.
     found = document if isinstance(document, dict) else {}
     parts = [str(next(filter(None, map(found.get, names)), "")) for names in _NAMES]
     if not _FITS("\n".join(parts)):
@@ -38,7 +38,7 @@ def login_in(value: bytes) -> Login:
 
 @lru_cache(1024)
 def confidential(values: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    """What a response must not show. A key ID is no secret, and stands in logs that S3 serves."""
+    """Return what a response must not show. A key ID is no secret, and S3's logs hold it."""
     found: list[bytes] = []
     for value in values:
         with suppress(Unavailable):
@@ -52,7 +52,7 @@ def forget_logins() -> None:
     confidential.cache_clear()
 
 
-class Assembled(Source):
+class AssembledLogin(Source):
     """A login whose parts have a source each."""
 
     def __init__(self, inputs: Mapping[str, Source]) -> None:

@@ -6,25 +6,27 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from time import time  # not monotonic: that stands still while a laptop sleeps, and tokens do not
+
+# The monotonic clock would stand still while a laptop sleeps, but tokens still expire.
+from time import time
 from typing import Any, NamedTuple
 
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.sources import Pending, Source, Unavailable
 from gatekeeper.policy.sources import Spec
 
-_RENEW_AT = 0.75  # of a value's life
-_USE_UNTIL = 0.95  # a request needs time to arrive
+_RENEW_AT = 0.75  # A value is renewed after this share of its life.
+_USE_UNTIL = 0.95  # It is no longer used after this share, as a request needs time to arrive.
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
-# Those who waited for a value get it, however short its life.
+# Requests that waited for a value get it, however short its life.
 _SHORTEST_USE = 0.5
 
-Inputs = Mapping[str, str]  # the values of the sources that one is built on
+Inputs = Mapping[str, str]  # These are the values of the sources that a source is built on.
 
 
 class Lease(NamedTuple):
     value: bytes
-    start: float  # when it was asked for
+    start: float  # This is when the value was asked for.
     seconds: float
 
     @property
@@ -32,24 +34,26 @@ class Lease(NamedTuple):
         return self.start + self.seconds * _RENEW_AT
 
 
-class Fetched[S: Spec](Source):
+class FetchedSource[S: Spec](Source):
     """Nothing is fetched until a request needs it, so an idle gate calls nobody."""
 
-    consequential = False  # a fetch changes something at the service, so it is seen through
-    private = False  # each fetch makes a new value, so none is made just to be masked
+    has_side_effects = False  # If a fetch changes something at the service, closing waits for it.
+    new_on_each_fetch = (
+        False  # If each fetch makes a new value, none is fetched only to be scrubbed.
+    )
 
-    def __init__(self, spec: S, inputs: Mapping[str, Source], outside: ServiceClient) -> None:
-        self.spec, self.outside = spec, outside
+    def __init__(self, spec: S, inputs: Mapping[str, Source], services: ServiceClient) -> None:
+        self.spec, self.services = spec, services
         self._inputs = inputs
         self._renewal = self._expiry = 0.0
         self._pause = _FIRST_PAUSE
         self._problem = ""
-        self.in_use = False  # it has been asked for a value, and so there is an event loop
+        self.in_use = False  # Once it has been asked for a value, there is an event loop.
         self._task: asyncio.Task[None] | None = None
 
     @abstractmethod
     def fetch(self, inputs: Inputs) -> Lease:
-        """Runs in a thread, one at a time. Raises Unavailable."""
+        """Get a new value, or raise Unavailable. This runs in a thread, one call at a time."""
 
     def current(self) -> bytes:
         now = time()
@@ -63,11 +67,11 @@ class Fetched[S: Spec](Source):
         raise Unavailable(self._problem)
 
     def known(self, fetch: bool = False) -> tuple[bytes, ...]:
-        if fetch and not self.private:
+        if fetch and not self.new_on_each_fetch:
             try:
                 self.current()
             except Pending:
-                if not self._problem:  # a source that is failing holds up only its own requests
+                if not self._problem:  # A source that is failing holds up only its own requests.
                     raise
             except Unavailable:
                 pass
@@ -79,7 +83,7 @@ class Fetched[S: Spec](Source):
 
     async def close(self) -> None:
         """Releases what it has made."""
-        if self._task is not None and self.consequential:
+        if self._task is not None and self.has_side_effects:
             await asyncio.wait([self._task])
 
     async def _refresh(self) -> None:
@@ -102,7 +106,10 @@ class Fetched[S: Spec](Source):
             self._task = None
 
     async def call[T](self, work: Callable[[], T]) -> T:
-        """In a thread of its own: in a shared pool, one stalled service would hold up the rest."""
+        """Run it in its own thread.
+
+        In a shared pool, one stalled service would hold up the rest.
+        """
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
 
@@ -136,7 +143,7 @@ def json_object(text: str | bytes, what: str) -> dict[str, Any]:
 
 
 def field_of(document: Mapping[str, Any], field: str) -> bytes:
-    """A key, or failing that a path of keys with dots between them."""
+    """Look `field` up as one key, or else as a path of keys with dots between them."""
     value: Any = document
     for key in [field] if field in document else field.split("."):
         value = value.get(key) if isinstance(value, Mapping) else None

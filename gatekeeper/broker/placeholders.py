@@ -14,7 +14,8 @@ from gatekeeper.policy.positions import CREDENTIAL_HEADERS, cgi_name
 _ALPHABET = string.ascii_letters + string.digits
 _DEFAULT_CHARACTERS = 36
 _AWS_CHARACTERS = 40
-_JWT_CHARACTERS = 44  # whole groups of base64, so that strict decoders take it for a signature
+# This makes whole groups of base64, so that strict decoders take it for a signature.
+_JWT_CHARACTERS = 44
 _JWT_HEADER = '{"alg":"RS256","typ":"JWT"}'
 
 
@@ -36,7 +37,7 @@ def is_placeholder(text: str) -> bool:
 
 
 def _shape(secret: Secret) -> tuple[str, int]:
-    """The fixed start, and how many characters follow."""
+    """Return the placeholder's fixed start, and how many characters follow."""
     if secret.signs:
         return "", _AWS_CHARACTERS
     if secret.claims:

@@ -1,7 +1,7 @@
-"""The values that any worker has sent, so that every worker can mask them.
+"""Shares the values that any worker has sent, so that every worker can scrub them.
 
-An origin can keep what one request gave it and show it to another, which any worker may carry.
-So a value is posted before it is sent, and the board is read before a response is passed on.
+An origin can keep what one request gave it and show it to another, which any worker may carry. So a
+value is added here before it is sent, and this is read before a response is passed on.
 """
 
 import fcntl
@@ -15,60 +15,63 @@ from contextlib import contextmanager
 import msgspec
 from cryptography.fernet import Fernet
 
-from gatekeeper.broker.sources import REMEMBERED, Unavailable
+from gatekeeper.broker.sources import REMEMBERED_VALUES, Unavailable
 from gatekeeper.state import nameless_file
 
-# A header says where the log of notes lies. It is written last, and at once, so a worker that is
-# killed leaves the log as it was.
-_HEADER = struct.Struct("QQQ")  # how often it has been rewritten, its start, its end
-_SLACK = 256  # outdated notes that are put up with, beyond one for each that counts
-_MOST = 64 * REMEMBERED  # for one topic: the workers that have been replaced count too
+# The shared file is a log of updates, and its header says where that log lies. The header is
+# written last and in one call, so a worker that is killed leaves the log as it was.
+_HEADER = struct.Struct("QQQ")  # It holds the log's generation, start and end.
+_SLACK = 256  # The log is rewritten when its outdated updates outnumber the live ones by this many.
+# One key keeps at most this many values, including those of workers that have been replaced.
+_MOST_VALUES = 64 * REMEMBERED_VALUES
 
-type _Post = tuple[int, bytes]  # by which process
-type _Note = tuple[str, list[_Post]]  # all of a topic's posts, newest first
+type _Entry = tuple[int, bytes]  # An entry is a process ID and a value that it sent.
+type _Update = tuple[str, list[_Entry]]  # An update has all of a key's entries, newest first.
 
 
 class SentSecrets:
-    """Made before the workers are forked, and used by one thread in each."""
+    """Make it before the workers fork. Only one thread in each may use it."""
 
     def __init__(self) -> None:
-        self._file = nameless_file("board")
+        self._file = nameless_file("sent-secrets")
         weakref.finalize(self, os.close, self._file)
-        self._cipher = Fernet(Fernet.generate_key())  # off Linux, the file is on a disk
+        self._cipher = Fernet(Fernet.generate_key())  # Off Linux, the file is on a disk.
         self._read_to = _HEADER.pack(0, _HEADER.size, _HEADER.size)
         os.write(self._file, self._read_to)
         self._header = mmap.mmap(self._file, _HEADER.size, access=mmap.ACCESS_READ)
-        self._posts: dict[str, list[_Post]] = {}
+        self._entries: dict[str, list[_Entry]] = {}
         self._values: dict[str, tuple[bytes, ...]] = {}
-        self._notes = 0
+        self._updates = 0
 
-    def topics(self) -> dict[str, tuple[bytes, ...]]:
-        """The last few values from each worker. Quick, unless there is news."""
+    def by_key(self) -> dict[str, tuple[bytes, ...]]:
+        """Return each worker's last few values by key. This is quick unless some were added."""
         if self._header[:] != self._read_to:
             with self._locked():
                 pass
         return self._values
 
-    def post(self, topic: str, value: bytes) -> None:
-        if value in self.topics().get(topic, ()):
+    def add(self, key: str, value: bytes) -> None:
+        if value in self.by_key().get(key, ()):
             return
-        me = os.getpid()
+        pid = os.getpid()
         try:
             with self._locked():
-                posts = [(me, value), *self._posts.get(topic, ())]
-                surplus = [post for post in posts if post[0] == me][REMEMBERED:]
-                self._write([(topic, [post for post in posts if post not in surplus][:_MOST])])
+                entries = [(pid, value), *self._entries.get(key, ())]
+                surplus = [entry for entry in entries if entry[0] == pid][REMEMBERED_VALUES:]
+                self._write(
+                    [(key, [entry for entry in entries if entry not in surplus][:_MOST_VALUES])]
+                )
         except OSError as error:
             raise Unavailable(f"cannot tell the other workers of it: {error.strerror}") from None
 
-    def drop(self, topics: Iterable[str]) -> None:
-        if notes := [(topic, list[_Post]()) for topic in topics if topic in self.topics()]:
+    def drop(self, keys: Iterable[str]) -> None:
+        if updates := [(key, list[_Entry]()) for key in keys if key in self.by_key()]:
             with self._locked():
-                self._write(notes)
+                self._write(updates)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """Up to date, and alone. The kernel frees the lock of a process that dies."""
+        """Lock the file and read what is new. The kernel frees the lock of a process that dies."""
         fcntl.lockf(self._file, fcntl.LOCK_EX)
         try:
             self._catch_up()
@@ -78,32 +81,32 @@ class SentSecrets:
 
     def _catch_up(self) -> None:
         header = self._header[:]
-        edition, start, end = _HEADER.unpack(header)
-        known_edition, _, known_end = _HEADER.unpack(self._read_to)
-        if edition == known_edition:
+        generation, start, end = _HEADER.unpack(header)
+        known_generation, _, known_end = _HEADER.unpack(self._read_to)
+        if generation == known_generation:
             start = known_end
         else:
-            self._posts, self._values, self._notes = {}, {}, 0
+            self._entries, self._values, self._updates = {}, {}, 0
         for line in os.pread(self._file, end - start, start).splitlines():
-            notes = msgspec.msgpack.decode(self._cipher.decrypt(line), type=list[_Note])
-            self._notes += len(notes)
-            for topic, posts in notes:
-                self._posts[topic] = posts
-                self._values[topic] = tuple(dict.fromkeys(value for _, value in posts))
-                if not posts:
-                    del self._posts[topic], self._values[topic]
+            updates = msgspec.msgpack.decode(self._cipher.decrypt(line), type=list[_Update])
+            self._updates += len(updates)
+            for key, entries in updates:
+                self._entries[key] = entries
+                self._values[key] = tuple(dict.fromkeys(value for _, value in entries))
+                if not entries:
+                    del self._entries[key], self._values[key]
         self._read_to = header
 
-    def _write(self, notes: list[_Note]) -> None:
-        edition, start, end = _HEADER.unpack(self._read_to)
-        rewrite = self._notes > 2 * len(self._posts) + _SLACK
-        notes = [*self._posts.items(), *notes] if rewrite else notes
-        line = self._cipher.encrypt(msgspec.msgpack.encode(notes)) + b"\n"
+    def _write(self, updates: list[_Update]) -> None:
+        generation, start, end = _HEADER.unpack(self._read_to)
+        rewrite = self._updates > 2 * len(self._entries) + _SLACK
+        updates = [*self._entries.items(), *updates] if rewrite else updates
+        line = self._cipher.encrypt(msgspec.msgpack.encode(updates)) + b"\n"
         at = _HEADER.size if rewrite and _HEADER.size + len(line) <= start else end
         with open(self._file, "wb", closefd=False) as file:
             file.seek(at)
             file.write(line)
-        header = _HEADER.pack(edition + rewrite, at if rewrite else start, at + len(line))
+        header = _HEADER.pack(generation + rewrite, at if rewrite else start, at + len(line))
         os.pwrite(self._file, header, 0)
         os.ftruncate(self._file, at + len(line))
         self._catch_up()

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from gatekeeper.net.parent import Parent
 
 CALL_SECONDS = 15.0
-_CONNECT_SECONDS = 5.0  # for each address
+_CONNECT_SECONDS = 5.0  # Each address gets this long.
 _MAX_ANSWER = 1024 * 1024
 _CALLS_AT_ONCE = 8
 
 
-class Answer(NamedTuple):
+class ServiceResponse(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
@@ -37,11 +37,11 @@ class ServiceClient:
     tls: ssl.SSLContext
     resolver: tuple[str, int] | None = None
     parent: "Parent | None" = None
-    _turns: dict[str, asyncio.Semaphore] = field(default_factory=dict)
+    _call_slots: dict[str, asyncio.Semaphore] = field(default_factory=dict)
 
-    def turn(self, service: str) -> asyncio.Semaphore:
+    def call_slots(self, service: str) -> asyncio.Semaphore:
         """Bounds the calls that many sandboxes make to one service."""
-        return self._turns.setdefault(service, asyncio.Semaphore(_CALLS_AT_ONCE))
+        return self._call_slots.setdefault(service, asyncio.Semaphore(_CALLS_AT_ONCE))
 
     def send(
         self,
@@ -50,8 +50,11 @@ class ServiceClient:
         headers: Mapping[str, str | bytes],
         body: bytes | str | None,
         seconds: float = CALL_SECONDS,
-    ) -> Answer:
-        """Blocks. Follows no redirect, as that would take the credentials along."""
+    ) -> ServiceResponse:
+        """Make one blocking call.
+
+        It follows no redirect, as that would take the credentials along.
+        """
         parts = urlsplit(url)
         host, secure = parts.hostname or "", parts.scheme == "https"
         if not (secure or is_loopback(host)):
@@ -67,7 +70,9 @@ class ServiceClient:
                 client.sock = self.tls.wrap_socket(sock, server_hostname=host) if secure else sock
                 client.request(method, target, body, {**headers, "Accept-Encoding": "identity"})
                 with client.getresponse() as reply:
-                    answer = Answer(reply.status, dict(reply.headers), reply.read(_MAX_ANSWER + 1))
+                    answer = ServiceResponse(
+                        reply.status, dict(reply.headers), reply.read(_MAX_ANSWER + 1)
+                    )
         except ssl.SSLCertVerificationError as error:
             cause = f"{error.verify_message}; see --upstream-ca"
             raise Unavailable(f"the certificate of {host} is not trusted ({cause})") from None
@@ -125,15 +130,15 @@ def _open(address: str, port: int) -> socket.socket:
 
 @contextmanager
 def _deadline(sock: socket.socket, seconds: float, host: str) -> Iterator[None]:
-    """For the whole call: a socket's own timeout starts afresh with every byte."""
+    """Bound the whole call, because a socket's own timeout starts afresh with every byte."""
     late = threading.Event()
 
     def cut() -> None:
         late.set()
         with suppress(OSError):
-            twin.shutdown(socket.SHUT_RDWR)
+            duplicate.shutdown(socket.SHUT_RDWR)
 
-    with sock.dup() as twin:  # TLS takes the original over
+    with sock.dup() as duplicate:  # TLS takes over the original socket, so the timer needs a copy.
         timer = threading.Timer(seconds, cut)
         timer.daemon = True
         timer.start()

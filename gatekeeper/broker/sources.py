@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from asyncio import Future
 
 MAX_SECRET_BYTES = 64 * 1024
-REMEMBERED = 4  # values of one source, by each worker
+REMEMBERED_VALUES = 4  # Each worker remembers this many values of a source.
 
 
 class Unavailable(Exception):
@@ -17,22 +17,22 @@ class Unavailable(Exception):
 
 
 class Pending(Exception):
-    """The value is being fetched. Ask again once `done` is: then it is there, or Unavailable."""
+    """The value is being fetched. Once `done` completes, asking again gives it or Unavailable."""
 
     def __init__(self, done: "Future[Any]") -> None:
         self.done = done
 
 
 class Source(ABC):
-    # Newest first. An origin may still echo a value that has been rotated out.
+    # The newest value is first. An origin may still echo one that has been rotated out.
     seen: tuple[bytes, ...] = ()
 
     @abstractmethod
     def current(self) -> bytes:
-        """The value in force. Asked for every request, so it must be quick."""
+        """Return the value in force. Every request asks, so it must be quick."""
 
     def known(self, fetch: bool = False) -> tuple[bytes, ...]:
-        """The values that a response must not show. With `fetch` it may raise Pending."""
+        """Return the values that a response must not show. With `fetch` it may raise Pending."""
         try:  # noqa: SIM105 - suppress() costs a microsecond a request
             self.current()
         except Unavailable:
@@ -55,10 +55,10 @@ class Source(ABC):
         return value
 
     def _remember(self, value: bytes) -> None:
-        self.seen = (value, *(old for old in self.seen if old != value))[:REMEMBERED]
+        self.seen = (value, *(old for old in self.seen if old != value))[:REMEMBERED_VALUES]
 
 
-class Variable(Source):
+class VariableSource(Source):
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -71,7 +71,7 @@ class Variable(Source):
         return self._accept(raw, f"the variable {self._name}")
 
 
-class File(Source):
+class FileSource(Source):
     def __init__(self, path: str) -> None:
         self._path = path
         self._stamp: tuple[int, ...] = ()
@@ -81,7 +81,7 @@ class File(Source):
             status = os.stat(self._path)
             stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
             if stamp != self._stamp:
-                # Non-blocking, so that a FIFO cannot stall the gate.
+                # The file is opened without blocking, so that a FIFO cannot stall the gate.
                 with open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                     self._accept(file.read(MAX_SECRET_BYTES + 1) or b"", f"the file {self._path}")
                 self._stamp = stamp
@@ -91,13 +91,13 @@ class File(Source):
 
 
 def plain(origin: str) -> Source:
-    """For "env:NAME" or "file:PATH"."""
+    """Return the source for "env:NAME" or "file:PATH"."""
     kind, _, where = origin.partition(":")
-    return Variable(where) if kind == "env" else File(where)
+    return VariableSource(where) if kind == "env" else FileSource(where)
 
 
 class HandedOver(Source):
-    """What the control API has given one sandbox."""
+    """A value that the control API has given to one sandbox."""
 
     def __init__(self) -> None:
         self.offered: bytes | None = None

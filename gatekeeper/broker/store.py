@@ -7,8 +7,8 @@ from functools import partial
 from importlib import import_module
 from typing import Protocol
 
-from gatekeeper.broker.aws_keys import Assembled, confidential, forget_logins, login_in
-from gatekeeper.broker.fetched import Fetched
+from gatekeeper.broker.aws_keys import AssembledLogin, confidential, forget_logins, login_in
+from gatekeeper.broker.fetched import FetchedSource
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sent import SentSecrets
 from gatekeeper.broker.service_client import ServiceClient
@@ -16,21 +16,21 @@ from gatekeeper.broker.sources import HandedOver, Pending, Source, Unavailable, 
 from gatekeeper.policy import Policy, Secret
 from gatekeeper.policy.sources import HANDED_OVER, AwsKeys, GitHubApp, Origin, Spec, walk
 
-# For each kind: its class in services/KIND.py, and the extra that brings its library.
+# Each kind has a class in services/KIND.py, and an extra that installs its library.
 _SERVICES = {
-    "command": ("Output", ""),
+    "command": ("CommandOutput", ""),
     "vault": ("VaultSecret", "vault"),
     "aws_secret": ("ManagedSecret", "aws"),
     "oauth2": ("AccessToken", "oauth2"),
     "google": ("ServiceAccount", "google"),
     "github_app": ("InstallationToken", "github"),
 }
-_CLOSE_SECONDS = 75  # longer than a refresh token's exchange may take
+_CLOSE_SECONDS = 75  # This is longer than a refresh token's exchange may take.
 
-_Maker = Callable[[Spec, Mapping[str, Source], ServiceClient | None], Source]
+_Factory = Callable[[Spec, Mapping[str, Source], ServiceClient | None], Source]
 
 
-class Holder(Protocol):
+class SecretOwner(Protocol):
     """The sandbox that a value is for."""
 
     @property
@@ -40,7 +40,7 @@ class Holder(Protocol):
     def values(self) -> Mapping[str, bytes]: ...
 
 
-class _Broken(Source):
+class _MissingLibrary(Source):
     def __init__(self, cause: str, *_: object) -> None:
         self._cause = cause
 
@@ -49,30 +49,30 @@ class _Broken(Source):
 
 
 class SecretStore:
-    """Made before workers fork, so it starts no thread before a value is asked for."""
+    """It is made before workers fork, so it starts no thread until a value is asked for."""
 
-    def __init__(self, outside: ServiceClient | None = None) -> None:
-        self._outside = outside
-        self._board = SentSecrets()
+    def __init__(self, services: ServiceClient | None = None) -> None:
+        self._services = services
+        self._sent = SentSecrets()
         self._shared: dict[str, Source] = {}
-        self._own: dict[str, dict[str, Source]] = {}  # by the sandbox's uid
-        self._own_topics: dict[str, set[str]] = {}  # likewise
+        self._per_sandbox: dict[str, dict[str, Source]] = {}  # The outer key is a sandbox's uid.
+        self._own_sent_keys: dict[str, set[str]] = {}  # The key is a sandbox's uid.
         self._closing: set[asyncio.Task[None]] = set()
-        self._makers: dict[str, _Maker] = {}  # by kind
-        self._imports: dict[str, asyncio.Future[_Maker]] = {}
+        self._factories: dict[str, _Factory] = {}  # The key is a kind of source.
+        self._imports: dict[str, asyncio.Future[_Factory]] = {}
 
-    def value(self, holder: Holder, secret: Secret) -> bytes:
-        """For sending. Never blocks: raises Unavailable or Pending."""
-        source = self._shared.get(secret.source) or self._source(holder, secret, True)
+    def value(self, sandbox: SecretOwner, secret: Secret) -> bytes:
+        """Return the value to send. This never blocks, but raises Unavailable or Pending."""
+        source = self._shared.get(secret.source) or self._source(sandbox, secret, True)
         value = source.current()
         if secret.signs:
             login_in(value)
         if not secret.fixed:
-            self._board.post(_topic(holder, secret), value)
+            self._sent.add(_sent_key(sandbox, secret), value)
         return value
 
     def known(
-        self, holder: Holder, secrets: Collection[Secret], fetch: bool = False
+        self, sandbox: SecretOwner, secrets: Collection[Secret], fetch: bool = False
     ) -> tuple[bytes, ...]:
         """Every value of these secrets that a response must not show.
 
@@ -80,56 +80,63 @@ class SecretStore:
         """
         values: tuple[bytes, ...] = ()
         for secret in secrets:
-            source = self._shared.get(secret.source) or self._source(holder, secret, fetch)
+            source = self._shared.get(secret.source) or self._source(sandbox, secret, fetch)
             known = source.known(fetch)
             values += confidential(known) if secret.signs else known
-        sent = self.sent(holder, secrets)
+        sent = self.sent(sandbox, secrets)
         return tuple(dict.fromkeys(values + sent)) if sent else values
 
-    def sent(self, holder: Holder, secrets: Iterable[Secret]) -> tuple[bytes, ...]:
-        """Those of `known` that a worker may have added since. It asks no source."""
+    def sent(self, sandbox: SecretOwner, secrets: Iterable[Secret]) -> tuple[bytes, ...]:
+        """Return the values that any worker has sent. This asks no source."""
         values: tuple[bytes, ...] = ()
-        if topics := self._board.topics():
+        if by_key := self._sent.by_key():
             for secret in secrets:
-                sent = topics.get(_topic(holder, secret), ())
+                sent = by_key.get(_sent_key(sandbox, secret), ())
                 values += confidential(sent) if secret.signs else sent
         return values
 
     def keep(self, policies: Iterable[Policy]) -> None:
         """Lets go of every source that these do not name, and revokes what it has minted."""
         origins = [secret.origin for policy in policies for secret in policy.secrets.values()]
-        named = {_apart_from_repos(each) for origin in origins for each in walk(origin)}
+        named = {_text_without_repos(each) for origin in origins for each in walk(origin)}
         gone = self._shared.keys() - named
         forget_logins()
         self._release(map(self._shared.pop, gone))
-        self._board.drop(gone)
-        for own in self._own.values():
+        self._sent.drop(gone)
+        for own in self._per_sandbox.values():
             for key, source in list(own.items()):
-                if isinstance(source, Fetched) and _apart_from_repos(source.spec) not in named:
+                if (
+                    isinstance(source, FetchedSource)
+                    and _text_without_repos(source.spec) not in named
+                ):
                     self._release([own.pop(key)])
 
-    def forget(self, holder: Holder) -> None:
+    def forget(self, sandbox: SecretOwner) -> None:
         """Releases what was made for a sandbox that has ended."""
         forget_logins()
-        self._release(self._own.pop(holder.uid, {}).values())
-        self._board.drop(self._own_topics.pop(holder.uid, ()))
+        self._release(self._per_sandbox.pop(sandbox.uid, {}).values())
+        self._sent.drop(self._own_sent_keys.pop(sandbox.uid, ()))
 
     async def close(self) -> None:
         """Revokes what was minted for sandboxes, and lets a refresh token's exchange finish."""
-        for sources in (self._shared, *self._own.values()):
+        for sources in (self._shared, *self._per_sandbox.values()):
             self._release(sources.values())
-        self._own.clear()
+        self._per_sandbox.clear()
         if self._closing:
             await asyncio.wait(self._closing, timeout=_CLOSE_SECONDS)
 
-    def problems(self, ring: Keyring) -> list[str]:
-        """What is wrong with the set-up. It runs no command and calls no service."""
+    def problems(self, keyring: Keyring) -> list[str]:
+        """Return what is wrong with the set-up. This runs no command and calls no service."""
         found = []
-        for placeholder, secret in ring.secrets.items():
+        for placeholder, secret in keyring.secrets.items():
             if secret.source == HANDED_OVER:
                 continue
             try:
-                source = self._make(secret.origin) if _is_own(secret) else self._for(secret.origin)
+                source = (
+                    self._make(secret.origin)
+                    if _is_per_sandbox(secret)
+                    else self._shared_source(secret.origin)
+                )
                 source.check()
                 values = source.known()[:1]
                 if secret.signs and values:
@@ -142,72 +149,76 @@ class SecretStore:
                 found.append(f"{secret.where}: secret {secret.name} has no value: {error}")
         return found
 
-    def _source(self, holder: Holder, secret: Secret, on_loop: bool) -> Source:
+    def _source(self, sandbox: SecretOwner, secret: Secret, on_loop: bool) -> Source:
         if on_loop and secret.spec:
             self._await_libraries(secret.spec)
         handed = secret.source == HANDED_OVER
-        if not (handed or _is_own(secret)):
-            return self._for(secret.origin)
+        if not (handed or _is_per_sandbox(secret)):
+            return self._shared_source(secret.origin)
         key = secret.name if handed else secret.source
-        self._own_topics.setdefault(holder.uid, set()).add(_topic(holder, secret))
+        self._own_sent_keys.setdefault(sandbox.uid, set()).add(_sent_key(sandbox, secret))
         try:
-            source = self._own[holder.uid][key]
+            source = self._per_sandbox[sandbox.uid][key]
         except KeyError:
             source = HandedOver() if handed else self._make(secret.origin)
-            self._own.setdefault(holder.uid, {})[key] = source
+            self._per_sandbox.setdefault(sandbox.uid, {})[key] = source
         if type(source) is HandedOver:
-            source.offered = holder.values.get(key)
+            source.offered = sandbox.values.get(key)
         return source
 
     def _await_libraries(self, spec: Spec) -> None:
         """An import takes long enough to stall all traffic, so it runs in a thread."""
         for each in walk(spec):
-            if isinstance(each, Spec) and each.kind in _SERVICES and each.kind not in self._makers:
+            if (
+                isinstance(each, Spec)
+                and each.kind in _SERVICES
+                and each.kind not in self._factories
+            ):
                 if each.kind not in self._imports:
                     loop = asyncio.get_running_loop()
-                    self._imports[each.kind] = loop.run_in_executor(None, self._maker, each.kind)
+                    self._imports[each.kind] = loop.run_in_executor(None, self._factory, each.kind)
                 if not self._imports[each.kind].done():
                     raise Pending(self._imports[each.kind])
 
-    def _maker(self, kind: str) -> _Maker:
-        if kind not in self._makers:
+    def _factory(self, kind: str) -> _Factory:
+        if kind not in self._factories:
             name, extra = _SERVICES[kind]
             try:
-                maker = getattr(import_module(f"gatekeeper.broker.services.{kind}"), name)
+                factory = getattr(import_module(f"gatekeeper.broker.services.{kind}"), name)
             except ImportError as error:
                 fix = f"install gatekeeper again, as in `uv tool install '.[{extra}]'`"
-                maker = partial(_Broken, f"{kind}: needs the package {error.name}; {fix}")
-            self._makers[kind] = maker
-        return self._makers[kind]
+                factory = partial(_MissingLibrary, f"{kind}: needs the package {error.name}; {fix}")
+            self._factories[kind] = factory
+        return self._factories[kind]
 
-    def _for(self, origin: Origin) -> Source:
+    def _shared_source(self, origin: Origin) -> Source:
         key = str(origin)
         return self._shared.get(key) or self._shared.setdefault(key, self._make(origin))
 
     def _make(self, origin: Origin) -> Source:
         if not isinstance(origin, Spec):
             return plain(origin)
-        inputs = {name: self._for(inner) for name, inner in origin.inputs.items()}
+        inputs = {name: self._shared_source(inner) for name, inner in origin.inputs.items()}
         if isinstance(origin, AwsKeys):
-            return Assembled(inputs)
-        return self._maker(origin.kind)(origin, inputs, self._outside)
+            return AssembledLogin(inputs)
+        return self._factory(origin.kind)(origin, inputs, self._services)
 
     def _release(self, sources: Iterable[Source]) -> None:
-        for source in (each for each in sources if isinstance(each, Fetched) and each.in_use):
+        for source in (each for each in sources if isinstance(each, FetchedSource) and each.in_use):
             task = asyncio.get_running_loop().create_task(source.close())
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
 
 
-def _is_own(secret: Secret) -> bool:
+def _is_per_sandbox(secret: Secret) -> bool:
     return type(secret.spec) is GitHubApp
 
 
-def _topic(holder: Holder, secret: Secret) -> str:
-    own = secret.source == HANDED_OVER or _is_own(secret)
-    return f"{holder.uid}\0{secret.name}" if own else secret.source
+def _sent_key(sandbox: SecretOwner, secret: Secret) -> str:
+    own = secret.source == HANDED_OVER or _is_per_sandbox(secret)
+    return f"{sandbox.uid}\0{secret.name}" if own else secret.source
 
 
-def _apart_from_repos(origin: Origin) -> str:
-    """A source's text, without the one part that a sandbox's params can set."""
+def _text_without_repos(origin: Origin) -> str:
+    """Return a source's text, without the one part that a sandbox's params can set."""
     return str(replace(origin, repos=()) if isinstance(origin, GitHubApp) else origin)

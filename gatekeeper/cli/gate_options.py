@@ -125,7 +125,7 @@ class GateOptions:
 
 
 def address(text: str, flag: str, default_port: int | None = None) -> tuple[str, int]:
-    """An address and a port. No name is looked up, apart from localhost."""
+    """Parse an address and a port. No name is looked up, apart from localhost."""
     host, colon, port = text.strip().rpartition(":")
     if default_port and (not colon or port.endswith("]")):
         host, port = text.strip(), str(default_port)

@@ -105,7 +105,7 @@ def _token() -> str:
     hint = "Make one with `openssl rand -hex 32`."
     if not (token and token.isascii() and token.isprintable()):
         bad_input(f"--control needs the operator's token in {_TOKEN}, as one line of ASCII. {hint}")
-    # On loopback too: a sandbox on this machine could guess a short one.
+    # This holds on loopback too, because a sandbox on this machine could guess a short token.
     if len(token) < _SHORTEST_TOKEN:
         bad_input(f"{_TOKEN} needs at least {_SHORTEST_TOKEN} characters. {hint}")
     return token

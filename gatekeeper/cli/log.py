@@ -91,7 +91,7 @@ def log(
         colour = terminal and not os.environ.get("NO_COLOR")
         line = lambda event: terminal_line(event, colour, dated=True)  # noqa: E731
     with (
-        # A buffer of its own: under PYTHONUNBUFFERED, each line would be a system call.
+        # It has its own buffer, because under PYTHONUNBUFFERED each line would be a system call.
         open(sys.stdout.fileno(), "wb", _BUFFER_BYTES, closefd=False) as out,
         refusing(AuditError),
         closing(Logs(sources(files), rotated)) as logs,

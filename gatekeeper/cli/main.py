@@ -40,8 +40,8 @@ def application(commands: Sequence[str] = COMMANDS) -> typer.Typer:
         cls=Commands,
         no_args_is_help=True,
         add_completion=False,
-        pretty_exceptions_enable=False,  # a traceback with locals could show a secret
-        rich_markup_mode=None,  # its tables cut long names short
+        pretty_exceptions_enable=False,  # A traceback with locals could show a secret.
+        rich_markup_mode=None,  # Rich's tables cut long names short.
     )
 
     @app.callback()
@@ -58,7 +58,10 @@ def application(commands: Sequence[str] = COMMANDS) -> typer.Typer:
 
 
 def _fill_closed_streams() -> None:
-    """Or the next file that is opened would become one. Input and output still fail when used."""
+    """Reserve closed standard descriptors, so that the next file opened does not become one.
+
+    Reading from standard input and writing to standard output still fail.
+    """
     for name, mode, flags in (
         ("stdin", "r", os.O_WRONLY),
         ("stdout", "w", os.O_RDONLY),

@@ -29,7 +29,7 @@ class Format(StrEnum):
 
 
 def option(name: str, metavar: str | None, text: str) -> Any:
-    """An option that is also a variable."""
+    """Declare an option that can also be set by a variable."""
     variable = "GATEKEEPER_" + name.upper().replace("-", "_")
     return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=text)
 

@@ -85,7 +85,7 @@ def _gateway_params(file: Path, given: dict[str, str]) -> dict[str, str]:
     A param that is not given gets a generic value. Raises PolicyError where a gateway would.
     """
     from gatekeeper.control.catalog import CatalogEntry, read_template
-    from gatekeeper.control.records import Terms
+    from gatekeeper.control.records import PolicyInputs
     from gatekeeper.review.param_values import generic_values
     from gatekeeper.review.versions import PolicyVersion
 
@@ -93,7 +93,7 @@ def _gateway_params(file: Path, given: dict[str, str]) -> dict[str, str]:
     generic = generic_values(dict.fromkeys(version.params), version.text, version.accepts).values
     values = {name: value for name, value in generic.items() if value} | given
     own = {name: value for name, value in values.items() if name in version.params}
-    named.policy(Terms(file.stem, tuple(sorted(own.items()))))
+    named.policy(PolicyInputs(file.stem, tuple(sorted(own.items()))))
     return values
 
 

@@ -48,7 +48,7 @@ def report(
     with refusing(AuditError), closing(Logs(log.sources(files), rotated)) as logs:
         if output and logs.includes(output):
             bad_input(f"--output would overwrite the log {output}")
-        gc.disable()  # nothing here makes a cycle, so collecting would only cost time
+        gc.disable()  # Nothing here makes a cycle, so collecting would only cost time.
         result = tally(wanted.of(logs.in_any_order()), top)
     if format == "json":
         text = json.dumps(msgspec.to_builtins(result), indent=2)
@@ -59,7 +59,7 @@ def report(
         sys.stdout.buffer.write(data)
         return
     try:
-        # As private as the log that it quotes.
+        # The report is as private as the log that it quotes.
         with open(output, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
     except OSError as error:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _flag(metavar: str, text: str) -> Any:
-    """No variable stands for these: those of `serve` must not leak into a sandbox's terms."""
+    """Declare an option without a variable, so that those of `serve` do not reach a sandbox."""
     return typer.Option(metavar=metavar, help=text)
 
 

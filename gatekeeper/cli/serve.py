@@ -49,24 +49,28 @@ def serve(
     advertise: Advertise = None,
     workers: Annotated[int, option("workers", "N", "Processes to serve with.")] = 1,
     gate: GateOptions,
-    fleet: GatewayOptions,
+    gateway_options: GatewayOptions,
 ) -> None:
     """Run the gate, as a sidecar or a gateway."""
-    signal.signal(signal.SIGHUP, lambda *_: None)  # logrotate's must not end a starting gate
-    gc.disable()  # until the gate starts: imports are slower with it, and leave next to no garbage
+    # A SIGHUP from logrotate must not end a starting gate.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    # The collector slows imports, which leave little garbage. The gate turns it on again.
+    gc.disable()
     if not 1 <= workers <= _MAX_WORKERS:
         bad_input(f"--workers takes a number from 1 to {_MAX_WORKERS}")
-    gateway = fleet.settings(advertise)
+    gateway = gateway_options.settings(advertise)
     if gateway and (any(astuple(rules)) or clients or export_dir):
         bad_input(
             "with --policies, only registered sandboxes are served: leave out --policy, --param, "
             "--allow, --secret, --clients and --export-dir"
         )
-    plain = listen or ([] if fleet.listen_tls else [DEFAULT_LISTEN])
+    plain = listen or ([] if gateway_options.listen_tls else [DEFAULT_LISTEN])
     addresses = {
         "proxy": [address(text, "--listen") for text in plain],
-        "tls": [address(text, "--listen-tls") for text in fleet.listen_tls or ()],
-        "control": [address(fleet.control, "--control")] if fleet.control else [],
+        "tls": [address(text, "--listen-tls") for text in gateway_options.listen_tls or ()],
+        "control": [address(gateway_options.control, "--control")]
+        if gateway_options.control
+        else [],
         "transparent": [address(text, "--transparent") for text in transparent or ()],
         "dns": [address(text, "--dns") for text in dns or ()],
         "metrics": [address(text, "--metrics") for text in metrics or ()],
@@ -77,7 +81,7 @@ def serve(
         bad_input("--clients has no effect, since a listener on loopback serves every client")
     if not gateway and not export_dir:
         refuse_unused("without --export-dir; give it to `gatekeeper env`", "--advertise")
-    if gateway and not (fleet.control and plain):
+    if gateway and not (gateway_options.control and plain):
         refuse_unused("on a gateway without both --control and --listen", "--advertise")
 
     from gatekeeper.server.serve import serve

@@ -1,4 +1,4 @@
-"""Times, sizes, counts and rates, as flags take them. `what` names the flag in a message."""
+"""Parses times, sizes, counts and rates in flags. `what` names the flag in a message."""
 
 import re
 from collections.abc import Callable

@@ -20,7 +20,7 @@ MAX_BODY_BYTES = MIB
 _SHOWN_PROBLEMS = 10
 
 Uid = Annotated[str | None, Query(description="Only if the name still means this sandbox.")]
-Settle = Callable[[int], Awaitable[None]]
+WaitInForce = Callable[[int], Awaitable[None]]
 
 
 def _json(value: object, status: int = 200) -> Response:
@@ -36,13 +36,15 @@ def _failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Failure} for status in statuses}
 
 
-def _routes(registry: Registry, settle: Settle, say: Callable[[str], None]) -> APIRouter:
+def _routes(
+    registry: Registry, wait_in_force: WaitInForce, say: Callable[[str], None]
+) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=_failures(401, 422, 503))
     one = "/sandboxes/{name}"
 
     async def confirm(revision: int, name: str, outcome: str | None) -> None:
         try:
-            await settle(revision)
+            await wait_in_force(revision)
         except Rejected as error:
             say(f"sandbox {name}: {error}")
             raise
@@ -110,7 +112,7 @@ async def _invalid(request: Request, error: Exception) -> Response:
 
 def application(
     registry: Registry,
-    settle: Settle,
+    wait_in_force: WaitInForce,
     token: str,
     say: Callable[[str], None],
     report: Callable[[BaseException], None],
@@ -118,7 +120,7 @@ def application(
     app = FastAPI(
         title="Gatekeeper control API",
         version=version("gatekeeper-proxy"),
-        docs_url=None,  # these pages would load scripts from other sites
+        docs_url=None,  # The documentation pages would load scripts from other sites.
         redoc_url=None,
         redirect_slashes=False,
         max_body_size=MAX_BODY_BYTES,
@@ -126,19 +128,19 @@ def application(
         exception_handlers={Rejected: _rejected, RequestValidationError: _invalid},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.include_router(_routes(registry, settle, say))
+    app.include_router(_routes(registry, wait_in_force, say))
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"operator": {"type": "http", "scheme": "bearer"}}
     schema["security"] = [{"operator": []}]
     expected = token.encode()
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
-        """Outside the framework, so that nothing is routed or parsed for a stranger."""
+        """Check the token before the framework, so that nothing is parsed for a stranger."""
         scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer" and hmac.compare_digest(given.strip(), expected):
             try:
                 await app(scope, receive, send)
-            except Exception as error:  # answered with a 500 already
+            except Exception as error:  # The framework has already answered with a 500.
                 report(error)
         else:
             refusal = _failure(401, "this needs the operator's token, GATEKEEPER_CONTROL_TOKEN")

@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from gatekeeper.control.records import PolicySet, Rejected, Template, Terms
+from gatekeeper.control.records import PolicyInputs, PolicySet, PolicyTemplate, Rejected
 from gatekeeper.policy import Policy, PolicyError, Problem, Rule, Secret, load, loads
 from gatekeeper.policy.actions import Protocol
 from gatekeeper.policy.errors import did_you_mean
@@ -24,10 +24,10 @@ from gatekeeper.policy.loading.reader import MAX_PROBLEMS
 from gatekeeper.policy.sources import HANDED_OVER, GitHubApp
 from gatekeeper.policy.targets import HostPattern, Target, shared_ports
 
-_RECENT = 64  # policies that are kept although no sandbox is using them
+_RECENT = 64  # This many policies are kept although no sandbox is using them.
 
 
-def read_template(path: Path) -> Template:
+def read_template(path: Path) -> PolicyTemplate:
     """Raises PolicyError for every problem that does not depend on a param's value."""
     texts: dict[str, bytes] = {}
 
@@ -38,7 +38,7 @@ def read_template(path: Path) -> Template:
 
     names = declared_params(path, read)
     load(path, _unset(names), read, untrusted=True)
-    return Template(str(path), texts, names)
+    return PolicyTemplate(str(path), texts, names)
 
 
 def _unset(names: Iterable[str]) -> dict[str, str | None]:
@@ -49,9 +49,9 @@ def _unset(names: Iterable[str]) -> dict[str, str | None]:
 class CatalogEntry:
     """One named policy, and the policies that have been made of it."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: PolicyTemplate) -> None:
         self.template = template
-        self._in_use = WeakValueDictionary[Terms, Policy]()
+        self._in_use = WeakValueDictionary[PolicyInputs, Policy]()
         self._recent = lru_cache(_RECENT)(self._build)
 
     def load(self, params: Mapping[str, str | None]) -> Policy:
@@ -59,7 +59,7 @@ class CatalogEntry:
 
     @cached_property
     def sample(self) -> Policy:
-        """The policy under params that no caller would pass: what the operator alone has chosen."""
+        """Load it with params that no caller would pass, to show what the operator alone chose."""
         with suppress(PolicyError):  # Most params take a host name, which saves the search.
             return self.load(dict.fromkeys(self.template.params, self._shapes[0]))
         return self.load(self.sample_params)
@@ -83,7 +83,7 @@ class CatalogEntry:
 
     @cached_property
     def _written(self) -> set[tuple[str, Rule]]:
-        return set(map(_manner, self.sample.allow))
+        return set(map(_rule_without_params, self.sample.allow))
 
     @cached_property
     def _excepted(self) -> set[tuple[str, HostPattern]]:
@@ -93,20 +93,20 @@ class CatalogEntry:
     def handed_over(self) -> list[str]:
         return [name for name, each in self.sample.secrets.items() if each.source == HANDED_OVER]
 
-    def policy(self, terms: Terms) -> Policy:
+    def policy(self, terms: PolicyInputs) -> Policy:
         policy = self._in_use.get(terms)
         if policy is None:
             policy = self._in_use[terms] = self._recent(terms)
         return policy
 
-    def _build(self, terms: Terms) -> Policy:
+    def _build(self, terms: PolicyInputs) -> Policy:
         if not (terms.allow or terms.deny):
             if not (terms.params or self.template.params):
                 return self.sample
             policy = self.load(dict(terms.params))
             _require_none(self._chosen_by_params(policy))
             return policy
-        base = self.policy(Terms(terms.policy, terms.params))
+        base = self.policy(PolicyInputs(terms.policy, terms.params))
         added = loads(_section("allow", terms.allow) + _section("deny", terms.deny), "api")
         allow, deny = base.allow + added.allow, base.deny + added.deny
         _require_none(conflicts(allow, deny, list(base.secrets.values())))
@@ -114,13 +114,13 @@ class CatalogEntry:
         return Policy(allow, deny, base.secrets.values())
 
     def _chosen_by_params(self, policy: Policy) -> Iterator[Problem]:
-        """Where an operator's secret is concerned, a param may say which paths, but not how."""
-        for secret in _operators(policy):
+        """Find where a param decides how an operator's secret is used. It may choose only paths."""
+        for secret in _operator_secrets(policy):
             fixed = self.sample.secrets.get(secret.name)
-            if fixed is None or _settled(secret) != _settled(fixed):
+            if fixed is None or _secret_without_params(secret) != _secret_without_params(fixed):
                 cause = f"a param cannot decide how the operator's secret {secret.name} is used"
                 yield Problem(secret.where, cause, "Keep params to its paths: and repos:.")
-        chosen = [rule for rule in policy.allow if _manner(rule) not in self._written]
+        chosen = [rule for rule in policy.allow if _rule_without_params(rule) not in self._written]
         chosen += (
             replace(rule, target=rule.target._replace(host=host))
             for rule in policy.deny
@@ -130,26 +130,26 @@ class CatalogEntry:
         yield from _widening(chosen, policy, "a param")
 
 
-def _manner(rule: Rule) -> tuple[str, Rule]:
-    """Without the parts that a task may name."""
+def _rule_without_params(rule: Rule) -> tuple[str, Rule]:
+    """Return the rule without the parts that a param may fill in."""
     protocol = rule.protocol and Protocol(rule.protocol.name, ())
     return rule.where, replace(rule, paths=rule.paths and (), protocol=protocol)
 
 
-def _settled(secret: Secret) -> Secret:
-    """Without the parts that a task may name, and those that only shape the placeholder."""
+def _secret_without_params(secret: Secret) -> Secret:
+    """Return the secret without what a param may fill in, or what only shapes its placeholder."""
     spec = secret.spec
     source = str(replace(spec, repos=())) if isinstance(spec, GitHubApp) else secret.source
     return replace(secret, source=source, paths=None, claims=None, files=())
 
 
-def _operators(policy: Policy) -> list[Secret]:
+def _operator_secrets(policy: Policy) -> list[Secret]:
     return [secret for secret in policy.secrets.values() if secret.source != HANDED_OVER]
 
 
-def _ways_to_secrets(policy: Policy) -> Iterator[tuple[Target, Secret]]:
-    """The hosts of the operator's secrets, and those that are forwarded to one."""
-    for secret in _operators(policy):
+def _secret_targets(policy: Policy) -> Iterator[tuple[Target, Secret]]:
+    """Yield the hosts of the operator's secrets, and the hosts that are forwarded to one."""
+    for secret in _operator_secrets(policy):
         yield from ((at, secret) for at in secret.hosts)
     for rule in policy.allow:
         if (mirror := rule.forward) and mirror.scheme == "https":
@@ -159,9 +159,9 @@ def _ways_to_secrets(policy: Policy) -> Iterator[tuple[Target, Secret]]:
 
 
 def _widening(rules: list[Rule], policy: Policy, culprit: str) -> Iterator[Problem]:
-    """A secret goes with what is allowed at its hosts, so to allow more there is to widen it."""
+    """Find rules that allow more at a secret's hosts, since the secret would go there too."""
     allowed = [(rule.target.host, rule) for rule in rules]
-    bound = [(at.host, (at, secret)) for at, secret in _ways_to_secrets(policy)]
+    bound = [(at.host, (at, secret)) for at, secret in _secret_targets(policy)]
     for _, rule, (target, secret) in overlaps(allowed, bound):
         scheme, _, ports = rule.target
         alike = scheme is None or (scheme == "http") == (target.scheme == "http")
@@ -183,24 +183,24 @@ def _section(key: str, rules: tuple[str, ...]) -> str:
 
 class Catalog:
     def __init__(self) -> None:
-        self.named: dict[str, CatalogEntry] = {}
+        self.entries: dict[str, CatalogEntry] = {}
 
     def replace_all(self, policies: PolicySet) -> set[str]:
         """Returns the names whose policies have changed, come or gone."""
-        before, now = self.named, {}
+        before, now = self.entries, {}
         for name, template in policies.templates.items():
             same = name in before and before[name].template == template
             now[name] = before[name] if same else CatalogEntry(template)
-        self.named = now
+        self.entries = now
         return {name for name in (*before, *now) if before.get(name) is not now.get(name)}
 
     def find(self, name: str) -> CatalogEntry:
-        named = self.named
-        if name not in named:
-            raise Rejected(f"there is no policy {name!r}. {did_you_mean(name, named)}".strip())
-        return named[name]
+        entries = self.entries
+        if name not in entries:
+            raise Rejected(f"there is no policy {name!r}. {did_you_mean(name, entries)}".strip())
+        return entries[name]
 
-    def policy(self, terms: Terms) -> Policy:
+    def policy(self, terms: PolicyInputs) -> Policy:
         """Raises Rejected."""
         try:
             return self.find(terms.policy).policy(terms)

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from ipaddress import ip_address
 
 from gatekeeper.broker.sources import MAX_SECRET_BYTES
-from gatekeeper.control.messages import NAME, NAME_DEMAND, Rule
+from gatekeeper.control.messages import NAME, NAME_REQUIREMENT, Rule
 from gatekeeper.control.records import Rejected
 from gatekeeper.policy import BadName, normalise_host
 from gatekeeper.quota import Quota, Rate
@@ -24,9 +24,9 @@ _MAX_AMOUNT = 2**53
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}")
 
 
-def _require(condition: object, demand: str) -> None:
+def _require(condition: object, requirement: str) -> None:
     if not condition:
-        raise Rejected(demand)
+        raise Rejected(requirement)
 
 
 def _is_line(text: str, most: int = MAX_TEXT) -> bool:
@@ -34,7 +34,7 @@ def _is_line(text: str, most: int = MAX_TEXT) -> bool:
 
 
 def name(text: str) -> str:
-    _require(NAME.fullmatch(text), NAME_DEMAND)
+    _require(NAME.fullmatch(text), NAME_REQUIREMENT)
     return text
 
 
@@ -64,8 +64,8 @@ def labels(given: Mapping[str, str]) -> dict[str, str]:
     _require(len(given) <= MAX_LABELS, f"a sandbox has at most {MAX_LABELS} labels")
     for key, value in given.items():
         _require(_LABEL.fullmatch(key), "a label's name is up to 128 letters, digits and '._/-'")
-        demand = f"the label {key} is one line of at most {MAX_LABEL_TEXT} characters"
-        _require(_is_line(value, MAX_LABEL_TEXT), demand)
+        requirement = f"the label {key} is one line of at most {MAX_LABEL_TEXT} characters"
+        _require(_is_line(value, MAX_LABEL_TEXT), requirement)
     return dict(sorted(given.items()))
 
 
@@ -89,18 +89,20 @@ def values(given: Mapping[str, str], open_to: Collection[str]) -> dict[str, byte
         takes = ", ".join(open_to) or "none"
         _require(key in open_to, f"values are for secrets with `from: api`; the policy has {takes}")
         value = text.removeprefix("\ufeff").strip()
-        demand = f"the value of {key} is one line of 1 to {MAX_SECRET_BYTES} bytes"
-        _require(value and value.isprintable() and len(value.encode()) <= MAX_SECRET_BYTES, demand)
+        requirement = f"the value of {key} is one line of 1 to {MAX_SECRET_BYTES} bytes"
+        _require(
+            value and value.isprintable() and len(value.encode()) <= MAX_SECRET_BYTES, requirement
+        )
         found[key] = value.encode()
     return found
 
 
 def quota(given: Quota, before: Quota) -> Quota:
-    """What is not given stays as it was."""
+    """Apply the limits that are given, and keep the others as they were."""
     changes = {f.name: v for f in fields(given) if (v := getattr(given, f.name)) is not None}
     for what, limit in changes.items():
         amount, seconds = (limit.amount, limit.seconds) if isinstance(limit, Rate) else (limit, 1)
         _require(0 < amount <= _MAX_AMOUNT, f"the quota of {what} is a whole number above zero")
-        demand = f"the quota of {what} counts over 1 ms to {MAX_TTL // DAY} days"
-        _require(0.001 <= seconds <= MAX_TTL, demand)
+        requirement = f"the quota of {what} counts over 1 ms to {MAX_TTL // DAY} days"
+        _require(0.001 <= seconds <= MAX_TTL, requirement)
     return replace(before, **changes)

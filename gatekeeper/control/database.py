@@ -63,7 +63,7 @@ class Database:
             else URL.create("sqlite", database=str(location))
         )
         self._sqlite = url.drivername == "sqlite"
-        # Where the server is, by name and by every address at which it has answered.
+        # This has the server's names, and every address at which it has answered.
         self.addresses: frozenset[Address] = frozenset()
         if self._sqlite:
             self._engine = self._quick = self._open_sqlite(url)
@@ -83,9 +83,9 @@ class Database:
         event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA journal_mode = WAL"))
         return engine
 
-    def _open_postgresql(self, url: URL, **manner: Any) -> Engine:
+    def _open_postgresql(self, url: URL, **engine_options: Any) -> Engine:
         try:
-            engine = create_engine(url, pool_timeout=10, **manner)
+            engine = create_engine(url, pool_timeout=10, **engine_options)
         except ImportError:
             raise StoreError(
                 "PostgreSQL needs its driver; install gatekeeper again, "
@@ -110,7 +110,7 @@ class Database:
 
     @contextmanager
     def connect(self, quick: bool = False) -> Iterator[Connection]:
-        """A quick one begins no transaction and is not checked first: its caller will retry."""
+        """A quick connection has no transaction and is not checked first, as its caller retries."""
         try:
             with (self._quick if quick else self._engine).connect() as connection:
                 yield connection
@@ -121,7 +121,7 @@ class Database:
 
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[Connection]:
-        """A durable one is on disk when it ends."""
+        """A durable transaction is on disk when it ends."""
         with self.connect() as connection:
             if self._sqlite:
                 level = "FULL" if durable else "NORMAL"
@@ -131,14 +131,14 @@ class Database:
             yield connection
             connection.commit()
 
-    def announce(self, words: str) -> None:
-        """Tells every listener. Only a hint, which may be lost: replicas also poll."""
+    def notify(self, payload: str) -> None:
+        """Notify every replica. A notification may be lost, so replicas also poll."""
         if not self._sqlite:
             with suppress(StoreError), self.connect(quick=True) as connection:
-                connection.execute(_NOTIFY, {"text": words})
+                connection.execute(_NOTIFY, {"text": payload})
 
-    def listen(self, hear: Callable[[str], object]) -> None:
-        """Calls `hear` with each announcement, for ever."""
+    def listen(self, on_notification: Callable[[str], object]) -> None:
+        """Call `on_notification` with each payload, for ever."""
         failures = (StoreError, self._engine.dialect.loaded_dbapi.Error)
         while not self._sqlite:
             with suppress(*failures), self.connect(quick=True) as connection:
@@ -146,7 +146,7 @@ class Database:
                 try:
                     raw.execute(f"LISTEN {_CHANNEL}")
                     for notice in raw.notifies():
-                        hear(notice.payload)
+                        on_notification(notice.payload)
                 finally:
                     connection.invalidate()
             time.sleep(_RELISTEN_SECONDS)

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gatekeeper.control.meters import RowAllocator
-from gatekeeper.control.records import Record, StateDelta
+from gatekeeper.control.records import SandboxRecord, StateDelta
 
 
 class DeltaPublisher:
@@ -37,8 +37,8 @@ class ReplicaState:
     """The supervisor's side: the sum of all deltas, from which a new child starts."""
 
     def __init__(self) -> None:
-        self._records: dict[str, Record] = {}
-        self._rest = StateDelta(is_snapshot=True)
+        self._records: dict[str, SandboxRecord] = {}
+        self._unload_idle = StateDelta(is_snapshot=True)
 
     def apply(self, delta: StateDelta) -> None:
         if delta.is_snapshot:
@@ -48,7 +48,7 @@ class ReplicaState:
         self._records.update((record.uid, record) for record in delta.records)
         for name in ("read_at", "policies", "protected"):
             if (value := getattr(delta, name)) is not None:
-                setattr(self._rest, name, value)
+                setattr(self._unload_idle, name, value)
 
     def snapshot(self) -> StateDelta:
-        return replace(self._rest, records=list(self._records.values()))
+        return replace(self._unload_idle, records=list(self._records.values()))

@@ -10,7 +10,7 @@ from gatekeeper.broker.placeholders import placeholder
 from gatekeeper.control import checks
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.messages import Create, Grant, Sandbox, Update
-from gatekeeper.control.records import Address, Record, Rejected
+from gatekeeper.control.records import Address, Rejected, SandboxRecord
 from gatekeeper.environment import ExportError, GateAddress, login_files, variables
 from gatekeeper.environment.trust import BUNDLE, trust_files
 from gatekeeper.net.rotation import Follower
@@ -19,7 +19,7 @@ from gatekeeper.policy import Policy
 _trust_files = lru_cache(1)(trust_files)
 
 
-def _facts(record: Record) -> dict[str, Any]:
+def _description(record: SandboxRecord) -> dict[str, Any]:
     spec = record.spec
     return {
         "name": record.name,
@@ -37,8 +37,8 @@ def _facts(record: Record) -> dict[str, Any]:
     }
 
 
-def describe(record: Record) -> Sandbox:
-    return Sandbox(**_facts(record))
+def describe(record: SandboxRecord) -> Sandbox:
+    return Sandbox(**_description(record))
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Grants:
     placeholder_key: bytes
     ca: Follower
     extra_roots: Path | None
-    # Where sandboxes reach --listen and --listen-tls.
+    # Sandboxes reach --listen and --listen-tls at these addresses.
     plain: Address | None
     tls: Address | None
 
@@ -57,7 +57,7 @@ class Grants:
         except ExportError as error:
             raise Rejected(str(error)) from None
 
-    def grant(self, record: Record, policy: Policy, call: Create | Update) -> Grant:
+    def grant(self, record: SandboxRecord, policy: Policy, call: Create | Update) -> Grant:
         tls = call.tls or not self.plain
         gate = self.tls if tls else self.plain
         if gate is None:
@@ -79,4 +79,6 @@ class Grants:
         except ExportError as error:
             raise Rejected(str(error)) from None
         ca = self.trust_files()[BUNDLE].decode()
-        return Grant(**_facts(record), token=token, proxy=proxy.url, env=env, ca=ca, files=files)
+        return Grant(
+            **_description(record), token=token, proxy=proxy.url, env=env, ca=ca, files=files
+        )

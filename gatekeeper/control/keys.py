@@ -1,4 +1,4 @@
-"""What is done with the store's key. Without it, a copy of the database yields no credential."""
+"""Derives tokens and encrypts values, so that a copy of the database yields no credential."""
 
 import hmac
 import os
@@ -18,15 +18,15 @@ class StoreKey:
         return hmac.digest(self._key, purpose.encode() + b"\0" + data, "sha256")
 
     def token(self, uid: str) -> str:
-        """Derived, so that a repeated `create` can return what is only stored as a hash."""
+        """It is derived, so that a repeated `create` can return what is stored only as a hash."""
         return "gks_" + self._derive("token", uid.encode()).hex()
 
     def digest(self, data: bytes) -> str:
-        """Keyed, as `data` may hold a secret that could be guessed."""
+        """The digest is keyed, because `data` may hold a secret that could be guessed."""
         return self._derive("digest", data).hex()
 
     def _cipher(self, uid: str) -> AESGCM:
-        # A key for each sandbox: values copied to another's row do not open.
+        # Each sandbox has its own key, so values that are copied to another's row do not decrypt.
         return AESGCM(self._derive("values", uid.encode()))
 
     def seal(self, uid: str, values: dict[str, bytes]) -> bytes:

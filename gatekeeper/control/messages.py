@@ -10,9 +10,11 @@ from gatekeeper.quota import Quota
 DEFAULT_TTL = 3600.0
 DEFAULT_TRUST_DIR = "/etc/gatekeeper"
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-NAME_DEMAND = "a name is up to 128 letters, digits, '.', '_' and '-', and begins with neither sign"
+NAME_REQUIREMENT = (
+    "a name is up to 128 letters, digits, '.', '_' and '-', and begins with neither sign"
+)
 
-# An entry of a policy's `allow:` or `deny:`: a host, a mapping, or a mapping as one line of YAML.
+# A rule is a host, a mapping, or a mapping as one line of YAML, as under `allow:` or `deny:`.
 Rule = str | dict[str, Any]
 
 

@@ -15,7 +15,7 @@ from gatekeeper.state import nameless_file
 
 # A row is a uid, a bucket for requests and one for bytes, and each worker's open connections.
 _UID_BYTES = 32
-_BUCKET = struct.Struct("dd")  # how much is used, and as of when
+_BUCKET = struct.Struct("dd")  # A bucket holds how much is used, and as of when.
 _COUNT = struct.Struct("I")
 _REQUESTS, _BYTES, _COUNTS = (_UID_BYTES + n * _BUCKET.size for n in range(3))
 
@@ -25,7 +25,7 @@ def _owner(uid: str) -> bytes:
 
 
 class QuotaTable:
-    """Made before the processes are forked."""
+    """Make it before the processes are forked."""
 
     def __init__(self, workers: int) -> None:
         self.file = nameless_file("quotas")
@@ -34,7 +34,7 @@ class QuotaTable:
 
 
 class RowAllocator:
-    """The control process's side. Its successor finds the rows as they were."""
+    """Gives each sandbox a row. A restarted control process finds the rows as they were."""
 
     def __init__(self, quota_table: QuotaTable) -> None:
         self._file, self._width = quota_table.file, quota_table.width
@@ -69,16 +69,16 @@ class RowAllocator:
 class SharedMeter:
     """One worker's view of a row. `quota` may be replaced, and the counts carry on."""
 
-    __slots__ = ("_at", "_lane", "_open", "_quota_table", "_uid", "quota")
+    __slots__ = ("_at", "_count_offset", "_open", "_quota_table", "_uid", "quota")
 
     def __init__(
         self, quota_table: QuotaTable, worker: int, row: int, uid: str, quota: Quota
     ) -> None:
         self.quota = quota
         self._quota_table, self._at, self._uid = quota_table, row, uid
-        self._lane = _COUNTS + worker * _COUNT.size
+        self._count_offset = _COUNTS + worker * _COUNT.size
         self._open = 0
-        self._set_open(0)  # the connections of a worker before us have died with it
+        self._set_open(0)  # The connections of this worker's predecessor have died with it.
 
     def connect(self) -> None:
         limit = self.quota.connections
@@ -88,7 +88,7 @@ class SharedMeter:
             if not row or (limit is not None and used >= limit):
                 raise Exceeded("connections", 1)
             self._open += 1
-            self._write(self._lane, _COUNT.pack(self._open))
+            self._write(self._count_offset, _COUNT.pack(self._open))
         finally:
             self._unlock()
 
@@ -96,7 +96,7 @@ class SharedMeter:
         self._set_open(self._open - 1)
 
     def close(self) -> None:
-        """Whatever still closes must not touch a row that may come back to this worker."""
+        """Detach from the row, which may be reused while this sandbox's connections still close."""
         self._set_open(0)
         self._uid = ""
 
@@ -112,7 +112,7 @@ class SharedMeter:
         self._open = count
         try:
             if self._lock():
-                self._write(self._lane, _COUNT.pack(count))
+                self._write(self._count_offset, _COUNT.pack(count))
         finally:
             self._unlock()
 
@@ -130,7 +130,7 @@ class SharedMeter:
             self._unlock()
 
     def _lock(self) -> bytes | None:
-        """The row, unless the sandbox has ended and it is another's by now."""
+        """Lock the row and return it, or None if the sandbox has ended and the row is another's."""
         quota_table = self._quota_table
         fcntl.lockf(quota_table.file, fcntl.LOCK_EX, 1, self._at)
         row = os.pread(quota_table.file, quota_table.width, self._at)

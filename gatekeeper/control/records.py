@@ -1,4 +1,4 @@
-"""A sandbox as it is stored, and the delta that keeps a worker's copy current."""
+"""A sandbox as it is stored, and the deltas that keep a worker's copy current."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -17,7 +17,7 @@ class Rejected(Exception):
     status = 422
 
 
-class NotFound(Rejected):
+class NoSuchSandbox(Rejected):
     status = 404
 
 
@@ -34,8 +34,8 @@ def token_hash(token: str) -> bytes:
     return sha256(token.encode()).digest()
 
 
-class Terms(msgspec.Struct, frozen=True):
-    """All that a sandbox's policy is made from. Sandboxes with equal terms share one."""
+class PolicyInputs(msgspec.Struct, frozen=True):
+    """All that a sandbox's policy is made from. Sandboxes with equal inputs share one policy."""
 
     policy: str
     params: tuple[tuple[str, str], ...] = ()
@@ -43,28 +43,28 @@ class Terms(msgspec.Struct, frozen=True):
     deny: tuple[str, ...] = ()
 
 
-class Spec(msgspec.Struct, frozen=True, gc=False):
-    """Field names are a stored format."""
+class SandboxSpec(msgspec.Struct, frozen=True, gc=False):
+    """What a sandbox was created with. The field names are a stored format."""
 
-    terms: Terms
+    terms: PolicyInputs
     labels: dict[str, str]
     sources: tuple[str, ...]
     quota: Quota
     created: float
-    request: str  # a keyed digest of the call that made it, to know a repeat
+    request: str  # This keyed digest of the creating call lets a repeat be recognised.
 
 
-class Record(msgspec.Struct, frozen=True, gc=False):
+class SandboxRecord(msgspec.Struct, frozen=True, gc=False):
     uid: str
     name: str
     token_hash: bytes
     expires: float
-    spec: Spec
+    spec: SandboxSpec
     values: dict[str, bytes]
-    row: int = 0  # in this replica's quota_table of quotas; not stored
+    row: int = 0  # This is its place in the replica's quota table, and is not stored.
 
 
-class Template(msgspec.Struct, frozen=True):
+class PolicyTemplate(msgspec.Struct, frozen=True):
     """A named policy's files as they were when it last loaded, before any param is filled in."""
 
     path: str
@@ -78,17 +78,18 @@ class Template(msgspec.Struct, frozen=True):
 
 
 class PolicySet(msgspec.Struct, frozen=True):
-    templates: dict[str, Template] = {}
+    templates: dict[str, PolicyTemplate] = {}
     digest: str = ""
-    all_loaded: bool = True  # no file has a problem
+    all_loaded: bool = True  # This is false while any policy has a problem.
 
 
 class StateDelta(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """What has changed. None is for what has not."""
+    """What has changed. A field that is None has not."""
 
-    read_at: float | None = None  # by the monotonic clock, the store held no more than this
-    is_snapshot: bool = False  # `records` is all of them
-    records: list[Record] = []
-    ended: dict[str, Reason] = {}  # reasons, by uid
+    # At this time, by the monotonic clock, the store held no later change.
+    read_at: float | None = None
+    is_snapshot: bool = False  # In a snapshot, `records` has every live sandbox.
+    records: list[SandboxRecord] = []
+    ended: dict[str, Reason] = {}  # The key is a uid.
     policies: PolicySet | None = None
     protected: list[Address] | None = None

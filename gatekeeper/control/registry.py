@@ -1,4 +1,4 @@
-"""What the API's calls mean. Each blocks, and a change returns the revision that holds it."""
+"""Carries out the API's calls. Each blocks, and a change returns the revision that holds it."""
 
 import secrets
 import time
@@ -10,19 +10,26 @@ from gatekeeper.control import checks
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.grants import Grants, describe
 from gatekeeper.control.messages import Create, Grant, NamedPolicy, Sandbox, Update
-from gatekeeper.control.records import Conflict, NotFound, Record, Spec, Terms, token_hash
-from gatekeeper.control.store import Change, Store
+from gatekeeper.control.records import (
+    Conflict,
+    NoSuchSandbox,
+    PolicyInputs,
+    SandboxRecord,
+    SandboxSpec,
+    token_hash,
+)
+from gatekeeper.control.store import Store, StoreTransaction
 from gatekeeper.quota import Quota
 
-# So that no sandbox takes all of a worker's connections unless it is meant to.
+# By default, no sandbox can take all of a worker's connections.
 DEFAULT_QUOTA = Quota(connections=1000)
 
 
-def _not_found(name: str) -> NotFound:
-    return NotFound(f"there is no live sandbox {name}")
+def _not_found(name: str) -> NoSuchSandbox:
+    return NoSuchSandbox(f"there is no live sandbox {name}")
 
 
-def _existing(change: Change, name: str, uid: str | None) -> Record:
+def _existing(change: StoreTransaction, name: str, uid: str | None) -> SandboxRecord:
     record = change.find(checks.name(name))
     if record is None or uid not in (None, record.uid):
         raise _not_found(name)
@@ -34,7 +41,7 @@ class Registry:
         self._store, self._catalog, self.grants = store, catalog, grants
 
     def create(self, name: str, call: Create) -> tuple[int, Grant, bool]:
-        """Also says whether the sandbox is new."""
+        """Return the revision, the grant, and whether the sandbox is new."""
         fresh = self._draft(checks.name(name), call)
         with self._store.change() as change:
             record = change.find(name) or fresh
@@ -42,22 +49,22 @@ class Registry:
                 raise Conflict(f"the sandbox {name} exists on other terms. Update or revoke it.")
             if record is fresh:
                 change.add(record)
-            # Before the commit: if no grant can be made, no sandbox is.
+            # The grant is made before the commit, so that no sandbox is created without one.
             grant = self.grants.grant(record, self._catalog.policy(record.spec.terms), call)
         return change.revision, grant, record is fresh
 
-    def _draft(self, name: str, call: Create) -> Record:
-        named = self._catalog.find(call.policy)
+    def _draft(self, name: str, call: Create) -> SandboxRecord:
+        entry = self._catalog.find(call.policy)
         params = checks.params(call.params)
-        terms = Terms(call.policy, params, checks.rules(call.allow), checks.rules(call.deny))
-        self._catalog.policy(terms)  # parsed now, while no lock is held
+        terms = PolicyInputs(call.policy, params, checks.rules(call.allow), checks.rules(call.deny))
+        self._catalog.policy(terms)  # The policy is parsed now, while no lock is held.
         labels, sources = checks.labels(call.labels), checks.sources(call.sources)
         quota, ttl = checks.quota(call.quota, DEFAULT_QUOTA), checks.ttl(call.ttl)
-        values = checks.values(call.values, named.handed_over)
+        values = checks.values(call.values, entry.handed_over)
         key, uid, now = self._store.key, secrets.token_hex(16), time.time()
         request = key.digest(msgspec.json.encode([terms, labels, sources, quota, ttl, values]))
-        spec = Spec(terms, labels, sources, quota, now, request)
-        return Record(uid, name, token_hash(key.token(uid)), now + ttl, spec, values)
+        spec = SandboxSpec(terms, labels, sources, quota, now, request)
+        return SandboxRecord(uid, name, token_hash(key.token(uid)), now + ttl, spec, values)
 
     def update(self, name: str, uid: str | None, call: Update) -> tuple[int, Grant]:
         with self._store.change() as change:
@@ -66,14 +73,14 @@ class Registry:
             change.replace(record)
         return change.revision, grant
 
-    def _updated(self, record: Record, call: Update) -> Record:
+    def _updated(self, record: SandboxRecord, call: Update) -> SandboxRecord:
         spec, old = record.spec, record.spec.terms
         policy = old.policy if call.policy is None else call.policy
-        named = self._catalog.find(policy)
-        kept = {name: value for name, value in old.params if name in named.template.params}
+        entry = self._catalog.find(policy)
+        kept = {name: value for name, value in old.params if name in entry.template.params}
         # What was opened for one phase must not stay open in the next. What was denied stays so.
         allow = old.allow if call.policy is None else ()
-        terms = Terms(
+        terms = PolicyInputs(
             policy,
             checks.params(kept | call.params),
             checks.rules([*allow, *call.allow]),
@@ -84,7 +91,7 @@ class Registry:
         return replace(
             record,
             spec=replace(spec, terms=terms, labels=labels, quota=quota),
-            values=record.values | checks.values(call.values, named.handed_over),
+            values=record.values | checks.values(call.values, entry.handed_over),
             expires=record.expires if call.ttl is None else time.time() + checks.ttl(call.ttl),
         )
 
@@ -104,6 +111,6 @@ class Registry:
 
     def policies(self) -> list[NamedPolicy]:
         return [
-            NamedPolicy(name, list(named.template.params), named.handed_over)
-            for name, named in sorted(self._catalog.named.items())
+            NamedPolicy(name, list(entry.template.params), entry.handed_over)
+            for name, entry in sorted(self._catalog.entries.items())
         ]

@@ -10,16 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from gatekeeper.control.deltas import DeltaPublisher
-from gatekeeper.control.guard import Guard
+from gatekeeper.control.protected import ProtectedAddresses
 from gatekeeper.control.records import StoreError
-from gatekeeper.control.store import REMEMBER_SECONDS, RUNNING_SECONDS, Peer, Store
+from gatekeeper.control.store import REMEMBER_SECONDS, RUNNING_SECONDS, ReplicaInfo, Store
 
 POLL_SECONDS = 0.2
-BEAT_SECONDS = 0.5
+HEARTBEAT_SECONDS = 0.5
 # A replica that has not reported for this long is dead or cut off, and is not waited for.
 SILENT_SECONDS = 3.0
-SETTLE_SECONDS = 10.0
-TIDY_SECONDS = 60.0
+CONFIRM_SECONDS = 10.0
+PURGE_SECONDS = 60.0
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
@@ -34,54 +34,59 @@ class Replica:
         self,
         store: Store,
         publisher: DeltaPublisher,
-        guard: Guard,
+        protected: ProtectedAddresses,
         trusted: Callable[[], list[str]],
         say: Callable[[str], None],
     ) -> None:
-        self._store, self._publisher, self._guard = store, publisher, guard
+        self._store, self._publisher, self._protected = store, publisher, protected
         self._trusted, self._say = trusted, say
         self._id = secrets.token_hex(8)
         self._revision = 0  # This replica has read the store up to here.
         self._confirmed = 0  # Its workers have applied the changes up to here.
-        self._read_at = -math.inf  # by the wall clock, which also counts a suspend
-        self._lost = False
-        # Each with the time by our own clock at which it last reported.
-        self._peers: dict[str, tuple[Peer, float]] = {}
+        self._last_read = -math.inf  # This is by the wall clock, which also counts a suspend.
+        self._store_lost = False
+        # Each replica comes with the time, by our own clock, at which it last reported.
+        self._peers: dict[str, tuple[ReplicaInfo, float]] = {}
         self._wake, self._advanced, self._polled = (asyncio.Event() for _ in range(3))
-        # Threads of our own: a flood of API calls must not delay a revocation.
+        # The pool is separate, so that a flood of API calls cannot delay a revocation.
         self._threads = ThreadPoolExecutor(4)
 
     async def _call[*A, T](self, function: Callable[[*A], T], *args: *A) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *args)
 
-    def _describe(self, revision: int) -> Peer:
-        return Peer(self._id, revision, time.time(), self._guard.own, self._trusted())
+    def _describe(self, revision: int) -> ReplicaInfo:
+        return ReplicaInfo(self._id, revision, time.time(), self._protected.own, self._trusted())
 
     async def join(self) -> None:
-        """Known to the others first: then each change is either read here or waits for us."""
+        """Register before the first read, so that each change is read here or waits for us."""
         await self._call(self._store.join, self._describe(0))
         await self._read()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
 
-        def hear(words: str) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(self._hear, words)
+        def on_notification(payload: str) -> None:
+            with suppress(RuntimeError):  # The loop may have closed.
+                loop.call_soon_threadsafe(self._on_notification, payload)
 
-        threading.Thread(target=self._store.database.listen, args=(hear,), daemon=True).start()
-        await asyncio.gather(self._follow(), self._announce(), self._report(), self._tidy())
+        threading.Thread(
+            target=self._store.database.listen, args=(on_notification,), daemon=True
+        ).start()
+        await asyncio.gather(
+            self._follow(), self._notify_peers(), self._send_heartbeats(), self._purge()
+        )
 
     async def leave(self) -> None:
-        await asyncio.to_thread(self._threads.shutdown)  # a late report would bring us back
+        # A late heartbeat would register this replica again.
+        await asyncio.to_thread(self._threads.shutdown)
         with suppress(StoreError):
             await asyncio.to_thread(self._store.leave, self._id)
 
-    async def settle(self, revision: int) -> None:
+    async def wait_in_force(self, revision: int) -> None:
         """Returns once that change is in force on every worker of every replica."""
         self._wake.set()
         try:
-            async with asyncio.timeout(SETTLE_SECONDS):
+            async with asyncio.timeout(CONFIRM_SECONDS):
                 while self._revision < revision or self._awaits_peer(revision):
                     await self._polled.wait()
                 await self._publisher.confirmed()
@@ -101,43 +106,47 @@ class Replica:
             try:
                 await self._read()
             except StoreError as error:
-                if not self._lost:
+                if not self._store_lost:
                     self._say(f"store lost: {error}")
-                self._lost = True
-            self._pulse()
+                self._store_lost = True
+            self._wake_waiters()
 
     async def _read(self) -> None:
-        # After a gap, the endings that we missed may be gone, or the database be another.
-        afresh = self._lost or abs(time.time() - self._read_at) > REMEMBER_SECONDS / 10
+        # After a gap, the endings that we missed may be gone, or it may be another database.
+        read_all = self._store_lost or abs(time.time() - self._last_read) > REMEMBER_SECONDS / 10
         began = time.time()
         revision, delta, peers = await self._call(
-            self._store.since, None if afresh else self._revision
+            self._store.since, None if read_all else self._revision
         )
-        self._note([peer for peer in peers if peer.id != self._id], delta.is_snapshot)
-        delta.protected = self._guard.changes(self._store.database.addresses, peers)
+        self._note_peers([peer for peer in peers if peer.id != self._id], delta.is_snapshot)
+        delta.protected = self._protected.changes(self._store.database.addresses, peers)
         self._publisher.publish(delta)
         if revision != self._revision:
             self._advanced.set()
-        if self._lost:
+        if self._store_lost:
             self._say("store found again")
-        self._revision, self._read_at, self._lost = revision, began, False
+        self._revision, self._last_read, self._store_lost = revision, began, False
 
-    def _note(self, peers: list[Peer], afresh: bool) -> None:
+    def _note_peers(self, peers: list[ReplicaInfo], read_all: bool) -> None:
         now, before, self._peers = time.monotonic(), self._peers, {}
         for peer in peers:
             last, reported = before.get(peer.id, (None, -math.inf))
             if last is None:
-                if peer.seen > time.time() - RUNNING_SECONDS or not afresh:
+                if peer.seen > time.time() - RUNNING_SECONDS or not read_all:
                     reported = now
             # After an outage, the others get time to find the store as well.
-            elif peer.seen != last.seen or afresh:
+            elif peer.seen != last.seen or read_all:
                 reported = now
-            if last and not afresh:  # its announcements are ahead of its row
+            if last and not read_all:  # Its notifications can be ahead of its row.
                 peer = peer._replace(revision=max(peer.revision, last.revision))
             self._peers[peer.id] = peer, reported
 
-    async def _announce(self) -> None:
-        """Says how far our workers are. A replica that is behind reads; one that waits, stops."""
+    async def _notify_peers(self) -> None:
+        """Tell the other replicas which revision our workers have applied.
+
+        A replica that is behind then reads the store, and one that was waiting for us stops
+        waiting.
+        """
         while True:
             await self._advanced.wait()
             self._advanced.clear()
@@ -145,10 +154,10 @@ class Replica:
             await self._publisher.confirmed()
             self._confirmed = revision
             if self._peers:
-                await self._call(self._store.database.announce, f"{self._id} {revision}")
+                await self._call(self._store.database.notify, f"{self._id} {revision}")
 
-    def _hear(self, words: str) -> None:
-        sender, _, number = words.partition(" ")
+    def _on_notification(self, payload: str) -> None:
+        sender, _, number = payload.partition(" ")
         if sender == self._id or not number.isdecimal():
             return
         if int(number) > self._revision:
@@ -158,21 +167,21 @@ class Replica:
                 self._peers[sender][0]._replace(revision=int(number)),
                 time.monotonic(),
             )
-            self._pulse()
+            self._wake_waiters()
 
-    def _pulse(self) -> None:
+    def _wake_waiters(self) -> None:
         self._polled.set()
         self._polled.clear()
 
-    async def _report(self) -> None:
+    async def _send_heartbeats(self) -> None:
         while True:
             with suppress(StoreError):
-                await self._call(self._store.report, self._describe(self._confirmed))
-            await asyncio.sleep(BEAT_SECONDS)
+                await self._call(self._store.heartbeat, self._describe(self._confirmed))
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    async def _tidy(self) -> None:
-        """Workers end expired sandboxes by their own clocks. This only clears the rows away."""
+    async def _purge(self) -> None:
+        """Delete old rows. Workers end expired sandboxes themselves, by their own clocks."""
         while True:
-            await asyncio.sleep(TIDY_SECONDS)
+            await asyncio.sleep(PURGE_SECONDS)
             with suppress(StoreError):
-                await self._call(self._store.tidy)
+                await self._call(self._store.purge)

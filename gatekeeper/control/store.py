@@ -11,20 +11,28 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, lit
 
 from gatekeeper.control.database import Database
 from gatekeeper.control.keys import StoreKey
-from gatekeeper.control.records import Address, Conflict, Record, Spec, StateDelta, StoreError
+from gatekeeper.control.records import (
+    Address,
+    Conflict,
+    SandboxRecord,
+    SandboxSpec,
+    StateDelta,
+    StoreError,
+)
 from gatekeeper.control.tables import endings, head, replicas, sandboxes, sources
 from gatekeeper.reasons import Reason
 
-REMEMBER_SECONDS = 600  # endings, and replicas that have fallen silent
-RUNNING_SECONDS = 30  # by another machine's clock, so with room for a difference
+REMEMBER_SECONDS = 600  # Endings, and replicas that have fallen silent, are kept this long.
+# This is judged by another machine's clock, so it leaves room for a difference.
+RUNNING_SECONDS = 30
 
 _OTHER_KEYS = (
     "the store is in use with other keys. Give every replica the same store.key and "
     "placeholder.key, or name an empty store."
 )
-_SPEC = msgspec.json.Decoder(Spec)
+_SPEC = msgspec.json.Decoder(SandboxSpec)
 
-# Built once: these run for every `create`.
+# These statements are built once, because they run for every `create`.
 _ADVANCE = update(head).values(revision=head.c.revision + 1).returning(head.c.revision)
 _NAMED = select(sandboxes).where(sandboxes.c.name == bindparam("name"))
 _CHANGED = select(sandboxes).where(sandboxes.c.revision > bindparam("since"))
@@ -34,31 +42,33 @@ _STATE = select(head.c.revision.label("head"), head.c.key_check, replicas).outer
 )
 
 
-class Peer(NamedTuple):
+class ReplicaInfo(NamedTuple):
     """A replica, as it last described itself."""
 
     id: str
     revision: int
     seen: float
     listeners: list[Address]
-    trusted: list[str]  # fingerprints
+    trusted: list[str]  # These are the fingerprints of its CAs.
 
     def row(self) -> dict[str, Any]:
         listeners = msgspec.json.encode(self.listeners).decode()
         return self._asdict() | {"listeners": listeners, "trusted": " ".join(self.trusted)}
 
 
-def _peer(row: Any) -> Peer:
+def _replica_info(row: Any) -> ReplicaInfo:
     listeners = msgspec.json.decode(row.listeners, type=list[Address])
-    return Peer(row.id, row.revision, row.seen, listeners, row.trusted.split())
+    return ReplicaInfo(row.id, row.revision, row.seen, listeners, row.trusted.split())
 
 
-def _record(row: Any, key: StoreKey) -> Record:
+def _record(row: Any, key: StoreKey) -> SandboxRecord:
     values = key.unseal(row.uid, row.sealed_values)
-    return Record(row.uid, row.name, row.token_hash, row.expires, _SPEC.decode(row.spec), values)
+    return SandboxRecord(
+        row.uid, row.name, row.token_hash, row.expires, _SPEC.decode(row.spec), values
+    )
 
 
-class Change:
+class StoreTransaction:
     """One transaction. No other runs meanwhile, on any replica."""
 
     def __init__(self, connection: Connection, key: StoreKey) -> None:
@@ -66,15 +76,15 @@ class Change:
         self._key = key
         self.revision: int = connection.execute(_ADVANCE).scalar_one()
 
-    def find(self, name: str) -> Record | None:
-        """The live sandbox of this name."""
+    def find(self, name: str) -> SandboxRecord | None:
+        """Return the live sandbox of this name."""
         row = self.connection.execute(_NAMED, {"name": name}).first()
         if row and row.expires <= time.time():
             self.end_expired()
             return None
         return _record(row, self._key) if row else None
 
-    def add(self, record: Record) -> None:
+    def add(self, record: SandboxRecord) -> None:
         if addresses := record.spec.sources:
             self.end_expired()
             holders = select(sources.c.address, sandboxes.c.name).where(
@@ -86,11 +96,11 @@ class Change:
             self.connection.execute(insert(sources), rows)
         self.connection.execute(insert(sandboxes), self._row(record))
 
-    def replace(self, record: Record) -> None:
+    def replace(self, record: SandboxRecord) -> None:
         statement = update(sandboxes).where(sandboxes.c.uid == record.uid)
         self.connection.execute(statement, self._row(record))
 
-    def revoke(self, record: Record) -> None:
+    def revoke(self, record: SandboxRecord) -> None:
         self._end(sandboxes.c.uid == record.uid, Reason.REVOKED)
 
     def end_expired(self) -> None:
@@ -103,7 +113,7 @@ class Change:
         execute(delete(sources).where(sources.c.uid.in_(uids)))
         execute(delete(sandboxes).where(which))
 
-    def _row(self, record: Record) -> dict[str, Any]:
+    def _row(self, record: SandboxRecord) -> dict[str, Any]:
         return {
             "uid": record.uid,
             "name": record.name,
@@ -120,20 +130,20 @@ class Store:
         self.database = database
         self.key = key
         self._key_check = key.digest(placeholder_key)
-        # Our own writers queue here: SQLite would have them sleep and retry.
-        self._turn = threading.Lock()
+        # Our own writers queue on this lock, because SQLite would have them sleep and retry.
+        self._write_lock = threading.Lock()
 
     @contextmanager
-    def change(self) -> Iterator[Change]:
-        if not self._turn.acquire(timeout=10):
+    def change(self) -> Iterator[StoreTransaction]:
+        if not self._write_lock.acquire(timeout=10):
             raise StoreError("the store is not keeping up")
         try:
             with self.database.transaction() as connection:
-                yield Change(connection, self.key)
+                yield StoreTransaction(connection, self.key)
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
-    def live(self, name: str | None = None) -> list[Record]:
+    def live(self, name: str | None = None) -> list[SandboxRecord]:
         query = select(sandboxes).where(sandboxes.c.expires > time.time())
         if name is not None:
             query = query.where(sandboxes.c.name == name)
@@ -141,8 +151,8 @@ class Store:
             rows = connection.execute(query).all()
         return sorted((_record(row, self.key) for row in rows), key=lambda record: record.name)
 
-    def since(self, revision: int | None) -> tuple[int, StateDelta, list[Peer]]:
-        """The present revision, what has changed up to it at least, and the replicas."""
+    def since(self, revision: int | None) -> tuple[int, StateDelta, list[ReplicaInfo]]:
+        """Return the present revision, at least what has changed up to it, and the replicas."""
         delta = StateDelta(read_at=time.monotonic())
         with self.database.connect(quick=True) as connection:
             state = connection.execute(_STATE).all()
@@ -150,7 +160,7 @@ class Store:
                 raise StoreError(_OTHER_KEYS)
             present = state[0].head
             if present != revision:
-                # A revision that has gone down is a database restored from a backup.
+                # If the revision has gone down, the database was restored from a backup.
                 delta.is_snapshot = revision is None or present < revision
                 since = {"since": -1 if delta.is_snapshot else revision}
                 rows = connection.execute(_CHANGED, since).all()
@@ -159,22 +169,22 @@ class Store:
                         r.uid: Reason(r.reason) for r in connection.execute(_ENDED, since)
                     }
                 delta.records = [_record(r, self.key) for r in rows if r.uid not in delta.ended]
-        return present, delta, [_peer(row) for row in state if row.id is not None]
+        return present, delta, [_replica_info(row) for row in state if row.id is not None]
 
-    def tidy(self) -> None:
-        long_ago = time.time() - REMEMBER_SECONDS
+    def purge(self) -> None:
+        cutoff = time.time() - REMEMBER_SECONDS
         with self.change() as change:
             change.end_expired()
-            change.connection.execute(delete(endings).where(endings.c.time < long_ago))
-            change.connection.execute(delete(replicas).where(replicas.c.seen < long_ago))
+            change.connection.execute(delete(endings).where(endings.c.time < cutoff))
+            change.connection.execute(delete(replicas).where(replicas.c.seen < cutoff))
 
-    def join(self, own: Peer) -> None:
+    def join(self, own: ReplicaInfo) -> None:
         """Refuses a replica whose keys would not work for the sandboxes of the others."""
         with self.change() as change:
             execute = change.connection.execute
             change.end_expired()
             recent = replicas.c.seen > time.time() - RUNNING_SECONDS
-            running = [_peer(row) for row in execute(select(replicas).where(recent))]
+            running = [_replica_info(row) for row in execute(select(replicas).where(recent))]
             if execute(select(head.c.key_check)).scalar_one() != self._key_check:
                 if running or execute(select(sandboxes.c.uid).limit(1)).first():
                     raise StoreError(_OTHER_KEYS)
@@ -183,7 +193,7 @@ class Store:
                 raise StoreError("a running replica has another CA. Give all the same ca-key.pem.")
             execute(insert(replicas), own.row())
 
-    def report(self, own: Peer) -> None:
+    def heartbeat(self, own: ReplicaInfo) -> None:
         with self.database.transaction(durable=False) as connection:
             row = own.row()
             if not connection.execute(

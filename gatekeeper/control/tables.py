@@ -4,8 +4,9 @@ from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaDat
 
 metadata = MetaData()
 
-# One row. Every change begins by raising the revision, and so holds its lock until the commit:
-# revisions become visible in order, and a reader needs only those above the last that it saw.
+# This table has one row. Every change begins by raising the revision, and so holds its lock until
+# the commit. Revisions therefore become visible in order, and a reader needs only those above the
+# last that it saw.
 head = Table(
     "head",
     metadata,
@@ -33,7 +34,7 @@ sources = Table(
     Column("uid", Text, nullable=False, index=True),
 )
 
-# Sandboxes that have been deleted, for as long as a replica may not have read_at.
+# Deleted sandboxes are listed here for as long as a replica may not have learnt of it.
 endings = Table(
     "endings",
     metadata,
@@ -47,7 +48,7 @@ replicas = Table(
     "replicas",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("revision", BigInteger, nullable=False),  # in force on all its workers
+    Column("revision", BigInteger, nullable=False),  # This revision is in force on all its workers.
     Column("seen", Double, nullable=False),
     Column("listeners", Text, nullable=False),
     Column("trusted", Text, nullable=False),

@@ -15,9 +15,9 @@ from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.database import Database
 from gatekeeper.control.deltas import DeltaPublisher
 from gatekeeper.control.grants import Grants
-from gatekeeper.control.guard import Guard
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.meters import RowAllocator
+from gatekeeper.control.protected import ProtectedAddresses
 from gatekeeper.control.records import StateDelta, StoreError
 from gatekeeper.control.registry import Registry
 from gatekeeper.control.replica import Replica
@@ -53,23 +53,23 @@ class Controller:
         context, signals = self._context, StopSignals(signal.SIGTERM)
         channel = connect_to_supervisor(supervisor, self._on_order, signals)
         publisher = DeltaPublisher(channel.call, RowAllocator(context.quota_table))
-        guard = Guard(
+        protected = ProtectedAddresses(
             context.listeners, context.gateway.protect, Resolver(context.settings.resolver)
         )
         try:
             database = Database(context.gateway.store or context.settings.state / _SQLITE_FILE)
             database.migrate()
-            guard.note_store(database.addresses)
-            await guard.resolve()
+            protected.note_store(database.addresses)
+            await protected.resolve()
             store = Store(database, StoreKey(context.store_key), context.keys.placeholders)
-            replica = Replica(store, publisher, guard, self._fingerprints, say)
+            replica = Replica(store, publisher, protected, self._fingerprints, say)
             await replica.join()
         except StoreError as error:
             raise StartError(str(error)) from None
 
         # If one of these fails, the group ends the process, and the supervisor starts another.
         async with asyncio.TaskGroup() as group:
-            work = (replica.run(), guard.run(), collect_garbage())
+            work = (replica.run(), protected.run(), collect_garbage())
             tasks = [group.create_task(each) for each in work]
             async with self._api(api_sockets, store, replica, group):
                 gc.freeze()
@@ -95,7 +95,7 @@ class Controller:
         registry = Registry(store, self._catalog, grants)
         files = gateway.tls_files if gateway.control_tls else None
         config = uvicorn.Config(
-            application(registry, replica.settle, gateway.token, say, report),
+            application(registry, replica.wait_in_force, gateway.token, say, report),
             interface="asgi3",
             http="h11",  # This parser bounds a request's head.
             ws="none",

@@ -46,7 +46,7 @@ def serve_gateway(
         raise StartError("\n".join(problems.values()))
     keys, catalog = Keys.open(settings), Catalog()
     catalog.replace_all(watcher.current.policies)
-    samples = [entry.sample for entry in catalog.named.values()]
+    samples = [entry.sample for entry in catalog.entries.values()]
     if missing := [line for policy in samples for line in keys.missing_secrets(policy)]:
         raise StartError("\n".join(dict.fromkeys(missing)))
     try:
@@ -123,7 +123,7 @@ class _Gateway:
     def _describe_reload(self) -> list[str]:
         keys, loaded, lines = self._context.keys, self._watcher.current, []
         changed = self._catalog.replace_all(loaded.policies)
-        entries = self._catalog.named
+        entries = self._catalog.entries
         for name, problem in loaded.problems.items():
             outcome = "not reloaded, keeping the last good one" if name in entries else "not loaded"
             lines.append(f"policy {name} {outcome}: {problem}")

@@ -1,4 +1,4 @@
-"""A queue of changes to files, by inotify(7). There is none off Linux, or past the quota."""
+"""Reads changes to files through inotify(7), which is missing off Linux and past its quota."""
 
 import ctypes
 import os
@@ -17,18 +17,18 @@ _libc = ctypes.CDLL(None)
 
 
 def open_queue() -> int | None:
-    """A descriptor, which the caller closes."""
+    """Return a descriptor for the caller to close, or None if inotify is not available."""
     queue = _libc.inotify_init1(os.O_CLOEXEC | os.O_NONBLOCK) if sys.platform == "linux" else -1
     return queue if queue >= 0 else None
 
 
 def watch(queue: int, path: Path, kinds: int) -> int:
-    """The number under which the path's changes come; -1 if it cannot be watched."""
+    """Return the number under which the path's changes come, or -1 if it cannot be watched."""
     return int(_libc.inotify_add_watch(queue, bytes(path), kinds))
 
 
 def changes(queue: int) -> Iterator[tuple[int, int, bytes]]:
-    """Those that wait: the watch, the kind, and for a watched folder the name in it."""
+    """Yield each waiting change as its watch, its kind and, in a watched folder, its name."""
     with suppress(BlockingIOError):
         while True:
             events, end = os.read(queue, 65536), 0

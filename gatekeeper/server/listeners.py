@@ -20,7 +20,8 @@ class Listeners:
     proxy: list[socket.socket] = field(default_factory=list)
     tls: list[socket.socket] = field(default_factory=list)
     transparent: list[socket.socket] = field(default_factory=list)
-    dns: list[tuple[socket.socket, socket.socket]] = field(default_factory=list)  # UDP, TCP
+    # Each pair is a UDP and a TCP socket.
+    dns: list[tuple[socket.socket, socket.socket]] = field(default_factory=list)
     metrics: list[socket.socket] = field(default_factory=list)
     control: list[socket.socket] = field(default_factory=list)
 
@@ -67,9 +68,10 @@ def _bind(address: Address, kind: socket.SocketKind, shared: bool = False) -> so
     return sock
 
 
-def _spread(address: Address, workers: int) -> list[socket.socket]:
-    """A socket for each worker, among which the kernel deals the connections."""
-    # Unshared first: a shared one would join another gate on this port without a word.
+def _bind_for_workers(address: Address, workers: int) -> list[socket.socket]:
+    """Bind a socket for each worker. The kernel spreads the connections among them."""
+    # Bind without sharing first, because a shared socket would silently join another gate on this
+    # port.
     first = _bind(address, socket.SOCK_STREAM)
     if workers == 1:
         return [first]
@@ -85,7 +87,7 @@ def _dns_pair(address: Address) -> tuple[socket.socket, socket.socket]:
             return _bind(address_of(tcp), socket.SOCK_DGRAM), tcp
         except OSError:
             tcp.close()
-            if address[1]:  # with port 0, another pick may be free for both
+            if address[1]:  # With port 0, another pick may be free for both protocols.
                 raise
     raise OSError(errno.EADDRINUSE, "no port is free for both UDP and TCP")
 
@@ -100,9 +102,9 @@ def bind(addresses: dict[str, list[Address]], workers: int) -> list[Listeners]:
                 if kind == "dns":
                     bound = [_dns_pair(address)] * workers
                 elif kind in ("metrics", "control"):
-                    bound = _spread(address, 1) * workers
+                    bound = _bind_for_workers(address, 1) * workers
                 else:
-                    bound = _spread(address, workers)
+                    bound = _bind_for_workers(address, workers)
             except OSError as error:
                 where = format_authority(*address)
                 raise StartError(f"cannot listen on {where} ({kind}): {error.strerror}") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from gatekeeper.control.catalog import CatalogEntry, read_template
-from gatekeeper.control.records import PolicySet, Template
+from gatekeeper.control.records import PolicySet, PolicyTemplate
 from gatekeeper.policy import Policy, PolicyError, Problem
 from gatekeeper.policy.loading.folder import list_policies, only_file
 from gatekeeper.server.watch import MayBeCutShort
@@ -53,8 +53,8 @@ def read_folder(
 
 
 def _read_named(
-    paths: list[Path], in_force: Template | None, may_be_cut_short: MayBeCutShort
-) -> Template:
+    paths: list[Path], in_force: PolicyTemplate | None, may_be_cut_short: MayBeCutShort
+) -> PolicyTemplate:
     template = read_template(only_file(paths))
     files = list(map(Path, template.texts))
     doubtful = list(filter(may_be_cut_short, files))
@@ -63,7 +63,7 @@ def _read_named(
     return template
 
 
-def _template_may_widen(old: Template | None, new: Template) -> bool:
+def _template_may_widen(old: PolicyTemplate | None, new: PolicyTemplate) -> bool:
     if old is None or old.params != new.params:
         return True
     entry = CatalogEntry(old)

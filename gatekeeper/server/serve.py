@@ -47,7 +47,7 @@ def serve(
     keys = Keys.open(settings)
     if missing := keys.missing_secrets(watcher.current):
         raise StartError("\n".join(missing))
-    if export_dir is not None:  # it has to follow a rotation of the CA
+    if export_dir is not None:  # The exported files have to follow a rotation of the CA.
         watcher.include(settings.state / name for name in ca.FILES)
     listeners = bind(addresses, workers)
     drain_timeout = settings.limits.drain_timeout
@@ -100,7 +100,8 @@ def serve(
 def _export(folder: Path, settings: Settings, policy: Policy, proxy_url: str) -> None:
     from gatekeeper.environment import ExportError, export
 
-    if not (settings.state / ca.SIGNING).exists():  # or a CA that signs nothing would be made
+    # Exporting would otherwise make a new CA, with which the gate signs nothing.
+    if not (settings.state / ca.SIGNING).exists():
         raise StartError(f"{folder} is left as it is: {settings.state} holds no CA")
     roots = settings.upstream_ca
     try:
@@ -110,7 +111,7 @@ def _export(folder: Path, settings: Settings, policy: Policy, proxy_url: str) ->
 
 
 def announce_ready(settings: Settings, keys: Keys, listeners: Listeners, admits: bool) -> None:
-    """`admits`: some client that is not on loopback can be served."""
+    """Print the listeners. `admits` says that clients beyond loopback can be served."""
     for kind, sock in listeners.named():
         say(f"{kind} on {format_authority(*address_of(sock))}")
         if kind != "metrics" and not is_loopback(sock) and not admits:
@@ -125,7 +126,10 @@ def announce_ready(settings: Settings, keys: Keys, listeners: Listeners, admits:
 
 
 def _tell_systemd() -> None:
-    """As sd_notify(3). Until then it counts the gate as starting, and holds reloads back."""
+    """Do as sd_notify(3).
+
+    Until then systemd counts the gate as starting, and holds reloads back.
+    """
     if path := os.environ.get("NOTIFY_SOCKET"):
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
             sock.sendto(b"READY=1", f"\0{path[1:]}" if path.startswith("@") else path)

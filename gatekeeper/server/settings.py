@@ -41,6 +41,6 @@ class GatewaySettings:
     store_grace: float = 30
     advertise: str | None = None
     advertise_tls: str | None = None
-    tls_files: tuple[Path, Path] | None = None  # certificate, key
+    tls_files: tuple[Path, Path] | None = None  # These are the certificate and its key.
     control_tls: bool = False
     protect: tuple[Address, ...] = ()

@@ -1,4 +1,4 @@
-"""Settings of the process that a busy gate needs."""
+"""Tunes the process's allocator, garbage collector and descriptor limit for a busy gate."""
 
 import asyncio
 import ctypes
@@ -16,33 +16,33 @@ _MOST_DESCRIPTORS = 1 << 20
 _SPARE_DESCRIPTORS = 64
 _POOLED_ORIGINS = 1024
 _COLLECT_SECONDS = 10
-_COLLECT_SHARE = 0.002  # of the time, at most
+_COLLECT_SHARE = 0.002  # Collecting may take at most this share of the time.
 
 
-def _tell_glibc(function: str, *arguments: int) -> None:
+def _call_glibc(function: str, *arguments: int) -> None:
     if sys.platform == "linux":
-        with suppress(AttributeError):  # another C library
+        with suppress(AttributeError):  # C libraries other than glibc lack these functions.
             getattr(_LIBC, function)(*arguments)
 
 
 def tune() -> None:
     # glibc would map and unmap each large buffer, which doubles the cost of a download.
-    _tell_glibc("mallopt", _M_MMAP_THRESHOLD, 4 * MIB)
-    _tell_glibc("mallopt", _M_TRIM_THRESHOLD, 16 * MIB)
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, 4 * MIB)
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, 16 * MIB)
     # A core file would hold every secret.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # After each system call, the loop waits this long for a thread that is parsing.
     sys.setswitchinterval(0.0005)
     gc.freeze()
     gc.set_threshold(10_000)
-    gc.enable()  # the commands turn it off for their imports
+    gc.enable()  # The commands turn the collector off while they import.
 
 
 def release_memory() -> None:
-    """What the thresholds above would keep for hours, or for good."""
-    gc.collect()  # old policies and sandboxes are cycles
-    # Holes in the heap: a crowd's buffers, or a table that Python has rebuilt somewhere else.
-    _tell_glibc("malloc_trim", 0)
+    """Free the memory that the thresholds above would keep for hours, or for good."""
+    gc.collect()  # Old policies and sandboxes are reference cycles.
+    # This returns holes in the heap, such as those that many connections' buffers leave.
+    _call_glibc("malloc_trim", 0)
 
 
 async def collect_garbage() -> None:
@@ -55,7 +55,7 @@ async def collect_garbage() -> None:
 
 
 def room_for_connections() -> int:
-    """Takes all the descriptors that we may, and says how many clients they can serve."""
+    """Raise the limit on descriptors as far as we may, and return how many clients it allows."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     wanted = _MOST_DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):

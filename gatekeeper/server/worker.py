@@ -1,4 +1,4 @@
-"""One process's share of the gate: an event loop that serves a set of listeners."""
+"""A worker is one event loop that serves a set of listeners."""
 
 import asyncio
 import ssl
@@ -43,7 +43,7 @@ _CA_POLL_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Keys:
-    """What is read once, so that all workers have the same."""
+    """These are read once, before any fork, so that all workers have the same."""
 
     authority: Authority
     placeholders: bytes
@@ -73,7 +73,7 @@ class Keys:
 
 
 class Worker:
-    """Made inside the running loop."""
+    """Make it inside the running loop."""
 
     def __init__(
         self, settings: Settings, keys: Keys, policy: Policy, listeners: Listeners
@@ -126,8 +126,8 @@ class Worker:
         """Without `all_metrics`, the status pages show this worker alone."""
         loop, gate, listeners = asyncio.get_running_loop(), self._gate, self._listeners
         loop.set_exception_handler(_unexpected)
-        chores = (gate.activities.sweep_forever(gate.limits), self._follow_ca(), collect_garbage())
-        self._tasks += map(gate.spawn, chores)
+        tasks = (gate.activities.sweep_forever(gate.limits), self._follow_ca(), collect_garbage())
+        self._tasks += map(gate.spawn, tasks)
         if self._settings.addons:
             await self._start_addons()
         pool = UpstreamPool(gate)
@@ -179,7 +179,7 @@ class Worker:
         return None
 
     def _is_busy(self) -> bool:
-        """The end of an upload can outlast its client."""
+        """Return whether anything is open. The end of an upload can outlast its client."""
         gate = self._gate
         transacting = any(isinstance(each, HttpTransaction) for each in gate.activities)
         return bool(gate.admission.connections or gate.budget.total or transacting)
@@ -197,11 +197,11 @@ class Worker:
         while self._is_busy() and time.monotonic() < deadline and not (hurry and hurry.is_set()):
             await asyncio.sleep(_DRAIN_POLL_SECONDS)
         gate.stop()
-        for chore in self._tasks:
-            chore.cancel()
+        for task in self._tasks:
+            task.cancel()
         for server in self._status:
             server.close()
-        await asyncio.sleep(0)  # lets the last words be written
+        await asyncio.sleep(0)  # This lets the closing connections record their events.
         try:
             if self._addons:
                 await self._addons.stop()

@@ -79,20 +79,20 @@ def in_other_processes(*jobs):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_last_values_of_each_process_outlast_any_number_of_others():
-    board = SentSecrets()
-    board.post("ours", b"kept")
+    sent = SentSecrets()
+    sent.add("ours", b"kept")
 
     def rotate(name):
         for number in range(700):
-            board.post("theirs", b"%b%d" % (name, number))
-            board.post(f"brief {name}", b"value")
-            board.drop([f"brief {name}"])
+            sent.add("theirs", b"%b%d" % (name, number))
+            sent.add(f"brief {name}", b"value")
+            sent.drop([f"brief {name}"])
 
     in_other_processes(lambda: rotate(b"a"), lambda: rotate(b"b"))
     last = {b"%b%d" % (name, number) for name in (b"a", b"b") for number in range(696, 700)}
-    found = {topic: set(values) for topic, values in board.topics().items()}
+    found = {key: set(values) for key, values in sent.by_key().items()}
     assert found == {"ours": {b"kept"}, "theirs": last}
-    assert os.fstat(board._file).st_size < 200_000
+    assert os.fstat(sent._file).st_size < 200_000
 
 
 def policy_with(**sources):

@@ -8,7 +8,7 @@ import pytest
 
 from gatekeeper.client import Client, ControlError, NotFound, Quota, Rate
 from gatekeeper.control.catalog import CatalogEntry
-from gatekeeper.control.records import Template, Terms
+from gatekeeper.control.records import PolicyInputs, PolicyTemplate
 from tests.fleet.gateway import HANDED_OVER, TOKEN, unique
 from tests.support.waiting import DEADLINE
 
@@ -204,10 +204,10 @@ def test_a_param_names_the_repository_of_a_minted_token_beside_other_params():
     secret = {"from": app | {"permissions": {"contents": "read"}}, "hosts": ["api.test"]}
     policy = {"params": ["port", "repo"], "secrets": {"K": secret}}
     policy["allow"] = [{"host": "api.test", "paths": ["/${repo}/**"]}, "tcp://db.test:${port}"]
-    named = CatalogEntry(Template("p", {"p": json.dumps(policy).encode()}, ("port", "repo")))
-    terms = Terms("p", (("port", "5432"), ("repo", "acme/app")))
+    named = CatalogEntry(PolicyTemplate("p", {"p": json.dumps(policy).encode()}, ("port", "repo")))
+    terms = PolicyInputs("p", (("port", "5432"), ("repo", "acme/app")))
     assert named.policy(terms).secrets["K"].spec.repos == ("acme/app",)
-    assert named.policy(Terms("p", terms.params)) is named.policy(terms)
+    assert named.policy(PolicyInputs("p", terms.params)) is named.policy(terms)
 
 
 def test_a_param_names_a_repository_and_a_branch_but_grants_no_other_action(gateway):

@@ -9,12 +9,12 @@ from gatekeeper.broker.store import SecretStore
 from gatekeeper.control import fleet
 from gatekeeper.control.meters import QuotaTable
 from gatekeeper.control.records import (
+    PolicyInputs,
     PolicySet,
-    Record,
-    Spec,
+    PolicyTemplate,
+    SandboxRecord,
+    SandboxSpec,
     StateDelta,
-    Template,
-    Terms,
     token_hash,
 )
 from gatekeeper.quota import Quota
@@ -24,11 +24,11 @@ def fleet_of(count, repo):
     gate = SimpleNamespace(
         activities=[], unavailable=None, review=lambda *_: None, vault=SecretStore()
     )
-    template = Template("p", {"p": b"params: [repo]\nallow: ['${repo}.test']"}, ("repo",))
+    template = PolicyTemplate("p", {"p": b"params: [repo]\nallow: ['${repo}.test']"}, ("repo",))
 
     def record(n):
-        spec = Spec(Terms("p", (("repo", repo(n)),)), {}, (), Quota(), 0, "")
-        return Record(f"uid{n}", str(n), token_hash(str(n)), time.time() + 600, spec, {})
+        spec = SandboxSpec(PolicyInputs("p", (("repo", repo(n)),)), {}, (), Quota(), 0, "")
+        return SandboxRecord(f"uid{n}", str(n), token_hash(str(n)), time.time() + 600, spec, {})
 
     made = fleet.Fleet(gate, b"key", 600, print, QuotaTable(1), 0)
     records = list(map(record, range(count)))
@@ -47,7 +47,7 @@ def test_an_idle_sandbox_gives_up_its_own_policy_and_gets_it_back(monkeypatch):
     gate, made, sandboxes = fleet_of(300, lambda n: f"r{n}")
     gate.activities.append(SimpleNamespace(sandbox=sandboxes[0]))
     policies = [weakref.ref(sandbox.policy) for sandbox in sandboxes]
-    monkeypatch.setattr(fleet, "REST_SECONDS", -1)
+    monkeypatch.setattr(fleet, "IDLE_SECONDS", -1)
     made.tick()
     made.tick()
     gc.collect()

@@ -14,28 +14,30 @@ from botocore.httpsession import URLLib3Session  # type: ignore[import-untyped]
 from botocore.loaders import create_loader  # type: ignore[import-untyped]
 from urllib3 import HTTPResponse
 
-from gatekeeper.broker.fetched import Fetched, Inputs, Lease, field_of, json_object
+from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of, json_object
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.policy.sources import AwsSecret
 
-_CODE = re.compile(r"(?:[A-Z][a-z]{2,15}){1,6}").fullmatch  # words, so never a value
+# A code of plain words cannot be a secret's value, so it may be shown.
+_CODE = re.compile(r"(?:[A-Z][a-z]{2,15}){1,6}").fullmatch
 _METADATA_SECONDS = 1
-_LOADER = create_loader()  # shared, or each source would read and keep AWS's models for itself
+# Sources share one loader, or each would read and keep AWS's models for itself.
+_LOADER = create_loader()
 
 
-class ManagedSecret(Fetched[AwsSecret]):
+class ManagedSecret(FetchedSource[AwsSecret]):
     @cached_property
     def _session(self) -> Any:
         session = botocore.session.Session()
         session.register_component("data_loader", _LOADER)
-        # On the session, so that they hold for the STS calls of the default login too.
+        # These are set on the session, so that they also hold for the default login's STS calls.
         session.register("before-send", self._send)
         session.set_config_variable("region", self.spec.region)
         session.set_default_client_config(
             Config(
                 proxies={},
                 retries={"total_max_attempts": 1},
-                defaults_mode="legacy",  # "auto" would ask the metadata service
+                defaults_mode="legacy",  # The mode "auto" would ask the metadata service.
                 ignore_configured_endpoint_urls=True,
             )
         )
@@ -46,7 +48,7 @@ class ManagedSecret(Fetched[AwsSecret]):
         return session
 
     def _send(self, request: Any, **_: Any) -> Any:
-        answer = self.outside.send(request.method, request.url, request.headers, request.body)
+        answer = self.services.send(request.method, request.url, request.headers, request.body)
         raw = HTTPResponse(BytesIO(answer.body), preload_content=False)
         return AWSResponse(request.url, answer.status, answer.headers, raw)
 

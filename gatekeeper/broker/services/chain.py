@@ -21,15 +21,15 @@ from gatekeeper.broker.sources import Unavailable
 _RETRY_SECONDS = 1
 
 
-class Chain:
-    """Locked while it is entered: a token that is spent twice can cost the whole grant."""
+class RefreshTokenChain:
+    """It is locked while it is entered, as a token that is spent twice can cost the whole grant."""
 
     def __init__(self, state: Path, first: str) -> None:
         name, key = (hmac.digest(first.encode(), use, "sha256") for use in (b"name", b"key"))
         self._path = state / "refresh-tokens" / name[:16].hex()
         self._cipher = Fernet(urlsafe_b64encode(key))
         self.token = first
-        self.leases: dict[str, Lease] = {}  # access tokens, by their source's text
+        self.leases: dict[str, Lease] = {}  # These are access tokens, by their source's text.
 
     def __enter__(self) -> Self:
         try:

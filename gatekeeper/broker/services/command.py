@@ -1,4 +1,4 @@
-"""A program's output."""
+"""A source that runs a program and takes its output."""
 
 import os
 import selectors
@@ -8,14 +8,14 @@ import subprocess
 import time
 from contextlib import suppress
 
-from gatekeeper.broker.fetched import Fetched, Inputs, Lease, field_of, json_object
+from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of, json_object
 from gatekeeper.broker.sources import MAX_SECRET_BYTES, Unavailable
 from gatekeeper.policy.sources import Command
 
 _POLL_SECONDS = 0.05
 
 
-class Output(Fetched[Command]):
+class CommandOutput(FetchedSource[Command]):
     _program: str | None = None
     _process: subprocess.Popen[bytes] | None = None
 
@@ -23,7 +23,7 @@ class Output(Fetched[Command]):
         self._find()
 
     def _find(self) -> str:
-        """Once, so that a program that turns up earlier on the path later on is never run."""
+        """Find the program once, so that one that is put earlier on the path is never run."""
         name = self.spec.run[0]
         path = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
         self._program = self._program or shutil.which(name, path=path)
@@ -38,8 +38,8 @@ class Output(Fetched[Command]):
                 (self._find(), *spec.run[1:]),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,  # it may show the value
-                cwd="/",  # many tools obey files in the working folder, where a sandbox may write
+                stderr=subprocess.DEVNULL,  # Its errors may show the value.
+                cwd="/",  # Many tools read files in the working folder, where a sandbox may write.
                 start_new_session=True,
             )
         except OSError as error:
@@ -57,7 +57,7 @@ class Output(Fetched[Command]):
         return Lease(output, start, spec.refresh)
 
     def _read(self, process: subprocess.Popen[bytes]) -> bytes:
-        """Until it exits, not until the pipe closes: an agent that it starts may keep that open."""
+        """Read until it exits, because a daemon that it starts may keep the pipe open."""
         assert process.stdout is not None
         name, output = self.spec.run[0], b""
         deadline = time.monotonic() + self.spec.timeout

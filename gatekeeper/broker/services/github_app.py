@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 
 import jwt
 
-from gatekeeper.broker.fetched import Fetched, Inputs, Lease, field_of, json_object
-from gatekeeper.broker.service_client import Answer, ServiceClient
+from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of, json_object
+from gatekeeper.broker.service_client import ServiceClient, ServiceResponse
 from gatekeeper.broker.sources import Source, Unavailable
 from gatekeeper.console import say
 from gatekeeper.policy.sources import GitHubApp
@@ -32,17 +32,18 @@ _CAUSES = {
 _keys = WeakKeyDictionary[Source, tuple[str, Any]]()
 
 
-class InstallationToken(Fetched[GitHubApp]):
-    consequential = private = True
+class InstallationToken(FetchedSource[GitHubApp]):
+    has_side_effects = new_on_each_fetch = True
 
     def __init__(
-        self, spec: GitHubApp, inputs: Mapping[str, Source], outside: ServiceClient
+        self, spec: GitHubApp, inputs: Mapping[str, Source], services: ServiceClient
     ) -> None:
-        super().__init__(spec, inputs, outside)
-        self._minted: list[Lease] = []  # one that has been replaced still works until it expires
+        super().__init__(spec, inputs, services)
+        # A token that has been replaced still works until it expires.
+        self._minted: list[Lease] = []
 
     async def call[T](self, work: Callable[[], T]) -> T:
-        async with self.outside.turn(self.spec.url):
+        async with self.services.call_slots(self.spec.url):
             return await super().call(work)
 
     def fetch(self, inputs: Inputs) -> Lease:
@@ -58,7 +59,7 @@ class InstallationToken(Fetched[GitHubApp]):
         path = f"/app/installations/{int(field_of(found, 'id'))}/access_tokens"
         answer = self._send("POST", path, login, body)
         minted = _document(answer)
-        # By GitHub's clock, which need not agree with ours.
+        # The token's life is measured by GitHub's clock, which need not agree with ours.
         date = {name.lower(): text for name, text in answer.headers.items()}.get("date")
         now = parsedate_to_datetime(date).timestamp() if date else start
         expiry = datetime.fromisoformat(field_of(minted, "expires_at").decode()).timestamp()
@@ -90,23 +91,23 @@ class InstallationToken(Fetched[GitHubApp]):
             except Unavailable as error:
                 cause = str(error)
                 continue
-            if answer.status in (204, 401):  # 401: it no longer works
+            if answer.status in (204, 401):  # A 401 means that the token no longer works.
                 return
             cause = f"GitHub answered {answer.status}"
         what = f"a token for {self.spec.repos[0]} was not revoked, and lasts until it expires"
         say(f"{what}: {cause}")
 
-    def _send(self, method: str, path: str, login: str, body: str | None = None) -> Answer:
+    def _send(self, method: str, path: str, login: str, body: str | None = None) -> ServiceResponse:
         headers = {
             "Authorization": f"Bearer {login}",
             "Accept": "application/vnd.github+json",
             "Content-Type": "application/json",
             "User-Agent": "gatekeeper",
         }
-        return self.outside.send(method, self.spec.url + path, headers, body)
+        return self.services.send(method, self.spec.url + path, headers, body)
 
 
-def _document(answer: Answer) -> dict[str, Any]:
+def _document(answer: ServiceResponse) -> dict[str, Any]:
     if answer.status not in (200, 201):
         cause = f": {_CAUSES[answer.status]}" if answer.status in _CAUSES else ""
         raise Unavailable(f"GitHub answered {answer.status}{cause}")

@@ -1,4 +1,4 @@
-"""Puts a library that speaks through `requests` on the gate's own way out."""
+"""Makes a library that uses `requests` send its calls through the gate's ServiceClient."""
 
 from io import BytesIO
 from typing import Any
@@ -10,11 +10,11 @@ from gatekeeper.broker.service_client import CALL_SECONDS, ServiceClient
 
 
 class _Adapter(BaseAdapter):
-    def __init__(self, outside: ServiceClient, seconds: float) -> None:
-        self._outside, self._seconds = outside, seconds
+    def __init__(self, services: ServiceClient, seconds: float) -> None:
+        self._services, self._seconds = services, seconds
 
     def send(self, request: Any, *args: Any, **ignored: Any) -> requests.Response:
-        answer = self._outside.send(
+        answer = self._services.send(
             request.method, request.url, request.headers, request.body, self._seconds
         )
         response = requests.Response()
@@ -27,10 +27,10 @@ class _Adapter(BaseAdapter):
         pass
 
 
-def routed[T: requests.Session](
-    session: T, outside: ServiceClient, seconds: float = CALL_SECONDS
+def route_through[T: requests.Session](
+    session: T, services: ServiceClient, seconds: float = CALL_SECONDS
 ) -> T:
-    session.trust_env = False  # or ~/.netrc would replace the login
+    session.trust_env = False  # Otherwise ~/.netrc would replace the login.
     for scheme in ("http://", "https://"):
-        session.mount(scheme, _Adapter(outside, seconds))
+        session.mount(scheme, _Adapter(services, seconds))
     return session

@@ -7,7 +7,7 @@ from gatekeeper.broker.fetched import Lease
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.policy.sources import DEFAULT_REFRESH
 
-# Only these are repeated: an endpoint's own words may quote what it was sent.
+# Only these codes are shown, because an endpoint's own words may quote what it was sent.
 _ERRORS = (
     "invalid_request invalid_client invalid_grant unauthorized_client unsupported_grant_type "
     "invalid_scope invalid_target access_denied server_error temporarily_unavailable"

@@ -9,8 +9,8 @@ import hvac
 import requests
 from hvac.exceptions import Forbidden, InvalidPath, InvalidRequest, VaultDown, VaultError
 
-from gatekeeper.broker.fetched import Fetched, Inputs, Lease, field_of
-from gatekeeper.broker.services.session import routed
+from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of
+from gatekeeper.broker.services.session import route_through
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.policy.sources import VaultPath
 
@@ -22,10 +22,10 @@ _CAUSES = {
 }
 
 
-class VaultSecret(Fetched[VaultPath]):
+class VaultSecret(FetchedSource[VaultPath]):
     def fetch(self, inputs: Inputs) -> Lease:
         spec, start = self.spec, time()
-        session = routed(requests.Session(), self.outside)
+        session = route_through(requests.Session(), self.services)
         token, namespace = inputs.get("token", ""), spec.namespace or None
         client = hvac.Client(spec.url, token, session=session, namespace=namespace)
         leased = False
@@ -70,5 +70,5 @@ def _whole(data: dict[str, Any]) -> bytes:
     if len(data) == 1:
         return field_of(data, next(iter(data)))
     if "secret_key" in data:
-        return json.dumps(data).encode()  # an AWS login
+        return json.dumps(data).encode()  # These fields are an AWS login.
     raise Unavailable("the secret has several fields; choose one with field:")
