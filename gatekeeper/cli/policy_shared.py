@@ -37,9 +37,9 @@ def policy_files(path: Path) -> list[Path]:
 def read_traffic(logs: Sequence[Path], rotated: bool) -> Iterator[tuple["LoggedEvent", int]]:
     from gatekeeper.audit.logs import Logs
     from gatekeeper.audit.reader import AuditError
-    from gatekeeper.review.traffic import seen
+    from gatekeeper.review.traffic import logged_event
 
     with refusing(AuditError), closing(Logs(logs, rotated)) as opened:
         for event in opened.in_any_order():
             if event.verdict != "pending":
-                yield seen(event), event.count or 1  # An unfinished exchange did happen.
+                yield logged_event(event), event.count or 1  # An unfinished exchange did happen.

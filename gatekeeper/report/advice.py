@@ -7,7 +7,7 @@ from gatekeeper.policy.render import entry, flow
 from gatekeeper.reasons import Reason
 from gatekeeper.report.ranking import Row
 from gatekeeper.review.learn import learn
-from gatekeeper.review.traffic import LoggedEvent, seen
+from gatekeeper.review.traffic import LoggedEvent, logged_event
 
 PATHS = 3  # A sample with more requests of one kind than this may be incomplete.
 KINDS = 8  # of refusal at one host
@@ -32,7 +32,7 @@ def sample(row: Row, event: Event) -> None:
 def advise(row: Row) -> dict[str, Any]:
     kinds = list((row.samples or {}).values())
     events = [event for events in kinds for event in events]
-    traffic = [seen(event) for event in events if len(event.path or "") <= LONGEST_PATH]
+    traffic = [logged_event(event) for event in events if len(event.path or "") <= LONGEST_PATH]
     notes = ["A path is too long to show in a rule."] if len(traffic) < len(events) else []
     if len(kinds) > KINDS or any(len(events) > PATHS for events in kinds):
         notes.append("This is a sample of the refusals; `gatekeeper policy learn` covers them all.")

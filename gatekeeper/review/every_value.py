@@ -106,8 +106,11 @@ class EveryValueComparison:
             place = (change.kind, change.rule.where, change.deny and change.deny.where)
             key = (*place, change.secret, change.rule in self._fixed and change.rule)
             if key not in self._changes and (change.widens or not widenings_only):
+                # A change to rules without params is the same for nearly every value.
+                plain = values is self._first and {change.rule, change.deny} - {None} <= self._fixed
+                shown = replace(change, params={} if plain else chosen)
                 # One rule can have several changes of a kind, such as two new positions.
-                found[(key, len(found)) if key in found else key] = replace(change, params=chosen)
+                found[(key, len(found)) if key in found else key] = shown
         self._changes |= found
 
     def _combinations(self) -> Iterator[ParamValues]:

@@ -6,7 +6,7 @@ Here each section of the policy is compared by itself, under allow rules that ar
 every value. If no section widens, then no value widens the policy.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from gatekeeper.policy.model import Rule
@@ -74,11 +74,12 @@ def masked_widenings(
     def surroundings(entry: Rule | Secret) -> tuple[Sequence[Rule], list[Rule]]:
         return (widest, certain) if entry in fixed else (_ALLOW_ALL, unexcepted)
 
-    for rule in _lacking(old.deny, new.deny):
-        allow, deny = surroundings(rule)
-        deny = deny + [other for other in new.deny if other.exceptions <= rule.exceptions]
-        for change in widenings(Policy(allow, [*deny, rule]), Policy(allow, deny)):
-            yield rule.where, change
+    removed = _lacking(old.deny, new.deny)
+    for rules in _grouped(removed, lambda rule: (rule in fixed, rule.exceptions)):
+        allow, deny = surroundings(rules[0])
+        deny = deny + [other for other in new.deny if other.exceptions <= rules[0].exceptions]
+        for change in widenings(Policy(allow, deny + rules), Policy(allow, deny)):
+            yield (change.deny or rules[0]).where, change
 
     for name in dict.fromkeys((*new.secrets, *old.secrets)):
         before, after = ([p.secrets[name]] if name in p.secrets else [] for p in (old, new))
@@ -94,17 +95,31 @@ def masked_widenings(
             for change in widenings(Policy([*allow, rule], deny), Policy(allow, deny)):
                 yield rule.where, change
 
-    for rule in _lacking(new.allow, old.allow):
-        deny = certain if rule in fixed else unexcepted
-        allow = [*old.allow, rule]
-        # The rule's host may turn out to be a secret's, where foreign credentials are refused.
-        hosts = {target for secret in new.secrets.values() for target in secret.hosts}
-        fixed_hosts = {entry.target for entry in fixed if isinstance(entry, Rule)}
-        hosts_vary = not fixed_hosts.issuperset({rule.target, *hosts})
-        if rule.foreign_credentials and hosts and hosts_vary:
+    hosts = {target for secret in new.secrets.values() for target in secret.hosts}
+    fixed_hosts = {entry.target for entry in fixed if isinstance(entry, Rule)}
+
+    def may_meet_secret(rule: Rule) -> bool:
+        """The rule's host may turn out to be a secret's, where foreign credentials are refused."""
+        if not (rule.foreign_credentials and hosts):
+            return False
+        return not fixed_hosts.issuperset({rule.target, *hosts})
+
+    added = _lacking(new.allow, old.allow)
+    for rules in _grouped(added, lambda rule: (rule in fixed, may_meet_secret(rule))):
+        deny = certain if rules[0] in fixed else unexcepted
+        allow = list(old.allow)
+        if may_meet_secret(rules[0]):
             allow = [replace(r, foreign_credentials=bool(r.foreign_credentials)) for r in allow]
-        for change in widenings(Policy(allow[:-1], deny), Policy(allow, deny)):
-            yield rule.where, change
+        for change in widenings(Policy(allow, deny), Policy(allow + rules, deny)):
+            yield change.rule.where, change
+
+
+def _grouped(rules: list[Rule], key: Callable[[Rule], Hashable]) -> list[list[Rule]]:
+    """Rules are compared in groups, since a comparison for each would take quadratic time."""
+    groups: dict[Hashable, list[Rule]] = {}
+    for rule in rules:
+        groups.setdefault(key(rule), []).append(rule)
+    return list(groups.values())
 
 
 def _lacking(rules: Sequence[Rule], others: Sequence[Rule]) -> list[Rule]:

@@ -55,7 +55,7 @@ class LoggedEvent(NamedTuple):
 _fields = attrgetter(*LoggedEvent._fields)
 
 
-def seen(event: Event) -> LoggedEvent:
+def logged_event(event: Event) -> LoggedEvent:
     found = LoggedEvent._make(_fields(event))
     # A placeholder in a request that was refused for another reason may have been mere text.
     if event.secrets and event.reason != Reason.SECRET_OUT_OF_SCOPE:

@@ -10,7 +10,7 @@ from gatekeeper.net.synthetic import NETWORKS
 from gatekeeper.policy import Decision, Policy, is_address
 from gatekeeper.policy.errors import printable
 from gatekeeper.reasons import POLICY_REASONS, Reason
-from gatekeeper.review.traffic import seen
+from gatekeeper.review.traffic import logged_event
 
 _KEPT, _SHOWN, _WIDEST = 200, 8, 160
 # Errors that mean only that one side had had enough.
@@ -73,7 +73,7 @@ class Summary:
 
     def _decide(self, event: Event) -> Decision | None:
         """The log holds no fix, so the policy is asked again."""
-        what = seen(event)
+        what = logged_event(event)
         if request := what.request:
             return self._policy.decide(request)
         return self._policy.lookup(what.name) if what.name else None
@@ -107,7 +107,7 @@ def _is_synthetic(host: str | None) -> bool:
 
 
 def _describe(event: Event) -> str:
-    if request := seen(event).request:
+    if request := logged_event(event).request:
         return str(request)
     if event.protocol == "dns":
         return f"a look-up of {event.host or 'no valid name'}"

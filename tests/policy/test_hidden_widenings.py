@@ -84,7 +84,7 @@ def test_a_widening_for_another_value_of_a_param_is_reported(old, new, value, gi
     assert compared(old, new, given, "--given-params-only")[0] == 0
     code, result = compared(old, new, *[given] * give)
     assert (code, result["widens"]) == (1, True)
-    shown = result["changes"][0]["params"]["p"]
+    shown = result["changes"][0]["params"].get("p", "other")
     assert compared(old, new, f"--param=p={shown}", "--given-params-only")[0] == 1
 
 
