@@ -42,12 +42,12 @@ class _AgesUnknown(Exception):
     """The listing does not say when its files were published."""
 
 
-class _Dist(msgspec.Struct):
+class _NpmDist(msgspec.Struct):
     tarball: str = ""
 
 
-class _Version(msgspec.Struct):
-    dist: _Dist = msgspec.field(default_factory=_Dist)
+class _NpmVersion(msgspec.Struct):
+    dist: _NpmDist = msgspec.field(default_factory=_NpmDist)
 
 
 def load(loader: Loader) -> None:
@@ -214,7 +214,7 @@ def _filter_npm(url: str, document: Object) -> dict[str, Any]:
         raise _AgesUnknown
     for name, raw in versions.items():
         with suppress(msgspec.ValidationError):
-            tarball = msgspec.json.decode(raw, type=_Version).dist.tarball
+            tarball = msgspec.json.decode(raw, type=_NpmVersion).dist.tarball
             _remember(urljoin(url, tarball), published[name])
     kept = {name: raw for name, raw in versions.items() if _is_old(published[name])}
     all_tags = field("dist-tags", dict[str, str])

@@ -6,8 +6,10 @@ answer in its place, so each attempt is compared with one at the same port of th
 
 from __future__ import annotations
 
+import select
 import socket
 import struct
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -26,6 +28,7 @@ _SERVICE_PORTS = (22, 80, 111, 443, 2375, 3128, 5432, 6379, 8080, 10250)
 # A cloud's metadata service is never contacted, even where a route names it.
 _METADATA = ("169.254.169.254", "fd00:ec2::254")
 _ECHO_REQUEST = b"\x80" + bytes(7)
+_PINGS = 4
 _MAX_NEIGHBOURS = 8
 
 
@@ -82,17 +85,35 @@ def _link_local_neighbours(timeout: float, gaps: list[str]) -> list[str]:
     found: list[str] = []
     for link in sorted(links):
         try:
-            sock = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM, socket.IPPROTO_ICMPV6)
-        except OSError:
-            gaps.append(f"link-local IPv6 neighbours on {link}, as this user may not ping.")
+            answered = [address for address in _ping_all(link, timeout) if not _is_own(address)]
+        except OSError as error:
+            gaps.append(f"IPv6 neighbours on {link}, which could not be pinged: {error.strerror}.")
             continue
-        with sock, suppress(OSError):  # A timeout ends the search, and so does a firewall's error.
-            sock.settimeout(min(timeout, 1))
-            sock.sendto(_ECHO_REQUEST, ("ff02::1", 0, 0, socket.if_nametoindex(link)))
-            for _ in range(_MAX_NEIGHBOURS):
-                found.append(f"{sock.recvfrom(64)[1][0].partition('%')[0]}%{link}")
-            gaps.append(f"more than {_MAX_NEIGHBOURS} link-local IPv6 neighbours on {link}.")
-    return [address for address in dict.fromkeys(found) if not _is_own(address)]
+        if len(answered) > _MAX_NEIGHBOURS:
+            gaps.append(f"more than {_MAX_NEIGHBOURS} IPv6 neighbours on {link}.")
+        found += answered[:_MAX_NEIGHBOURS]
+    return found
+
+
+def _ping_all(link: str, timeout: float) -> list[str]:
+    """Returns the addresses that answer. It pings repeatedly, since a new link loses packets."""
+    answered: dict[str, None] = {}
+    with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM, socket.IPPROTO_ICMPV6) as sock:
+        for remaining in reversed(range(_PINGS)):
+            deadline = time.monotonic() + min(timeout, 3) / _PINGS
+            try:
+                sock.sendto(_ECHO_REQUEST, ("ff02::1", 0, 0, socket.if_nametoindex(link)))
+            except PermissionError:  # A firewall in this namespace refuses it.
+                break
+            except OSError:  # A new container cannot use its own address for a second or two.
+                if not remaining:
+                    raise
+            while select.select([sock], [], [], max(0, deadline - time.monotonic()))[0]:
+                with suppress(OSError):  # An ICMP error is not an answer.
+                    answered[f"{sock.recvfrom(64)[1][0].partition('%')[0]}%{link}"] = None
+                if time.monotonic() > deadline:
+                    break
+    return list(answered)
 
 
 def _is_own(address: str) -> bool:

@@ -8,6 +8,7 @@ import pytest
 
 from gatekeeper.sandbox import firewall
 from tests.support.programs import unavailable
+from tests.support.waiting import wait_for
 from tests.verify.lab import GATE_USER, GATEKEEPER, OUTSIDE, OUTSIDE6, ROUTER, ROUTER6, Lab, rows
 
 HERE = Path(__file__).parent
@@ -225,6 +226,7 @@ def test_a_host_that_has_only_a_link_local_address_is_found(lab):
     )
     lab.box.ip("route del default", f"route del default via {ROUTER6}")
     lab.box.run("sh", "-c", "echo 0 65535 > /proc/sys/net/ipv4/ping_group_range")
+    wait_for(lambda: "fe80" in lab.box.run("ip", "-6", "route").stdout)
     result = lab.verify(env=lab.proxied)
     [(probe, route)] = rows(result, "inconclusive")
     assert (result["exit"], probe, route[:15]) == (3, "services", "next hop fe80::")

@@ -344,7 +344,8 @@ def test_printing_changes_nothing_and_gives_rules_that_load(lab):
 )
 def test_bad_input_is_explained_and_loads_nothing(lab, flags, user, message):
     lab.router.ip("link add name br0 type bridge", "link set outer master br0")
-    command = *GATEKEEPER, "firewall", *LISTENERS, *flags, "--apply"
+    listeners = LISTENERS[:2] if "--dns" in flags else LISTENERS
+    command = *GATEKEEPER, "firewall", *listeners, *flags, "--apply"
     done = lab.router.run(*command, user=user, check=False)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
