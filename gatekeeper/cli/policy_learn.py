@@ -32,7 +32,8 @@ def learn(
     output: Output = Format.TEXT,
 ) -> None:
     """Propose a policy from an audit log or an --observe run."""
-    from gatekeeper.review.learn import as_yaml, learn
+    from gatekeeper.review.learn import learn
+    from gatekeeper.review.proposal_text import as_yaml
 
     if params and not policy:
         bad_input("--param goes with --policy")

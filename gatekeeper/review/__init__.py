@@ -3,16 +3,17 @@
 `policy diff`, from the top down:
   versions            reads a policy from disk or from a git commit
   every_value         compares for every value of the params, with param_values and masked_changes
-  compare             compares two loaded policies, with diff and merged_rules
+  compare             compares two loaded policies, with diff, merged_rules and run_changes
   diff                judges the same requests under both policies, and gathers them in changes
   request_samples     picks those requests, with samples, action_samples and resolved_addresses
 
 `policy check`:
   lint                lists the findings. The larger checks are ineffective_limits, no_effect,
-                      narrow_denies and push_bypasses
+                      narrow_denies, push_bypasses and unread_prompts
 
 The other commands:
   testing             runs a policy's `tests:`
-  traffic             judges logged requests again, and learn proposes rules for them
-  init                writes a first policy from what registry_settings finds
+  traffic             judges logged requests again
+  learn               proposes rules for them, which proposal_text writes out
+  init                writes a first policy from what registries and registry_settings find
 """

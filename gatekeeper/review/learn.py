@@ -9,18 +9,16 @@ from typing import NamedTuple
 from gatekeeper.policy.actions import OTHER
 from gatekeeper.policy.addresses import classify
 from gatekeeper.policy.contacts import contacted
-from gatekeeper.policy.errors import Invalid, printable
+from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.llm import READ_AS, api_of, is_contact
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import MAX_PATTERN_SEGMENTS
 from gatekeeper.policy.policy import Policy
-from gatekeeper.policy.render import entry, exact_target, flow, smallest_rule
+from gatekeeper.policy.render import exact_target, smallest_rule
 from gatekeeper.policy.targets import Target
 from gatekeeper.reasons import Reason
 from gatekeeper.review.traffic import LoggedEvent
-
-MAX_NOTES = 50  # The proposal's text shows at most this many.
 
 # These refusals mean only that a rule was missing. No other is a reason to propose one.
 _UNLISTED = frozenset(
@@ -193,8 +191,8 @@ def _record(
 
 
 def _propose(target: Target, use: _OriginTraffic) -> Iterator[Proposed]:
-    comment = f"Seen {_times(use.times)}" + (
-        f", refused {_times(use.refused)}." if use.refused else "."
+    comment = f"Seen {times_in_words(use.times)}" + (
+        f", refused {times_in_words(use.refused)}." if use.refused else "."
     )
     if use.secrets:
         comment += f" Used {', '.join(sorted(use.secrets))[:200]}: declare that under secrets:."
@@ -229,36 +227,5 @@ def _propose(target: Target, use: _OriginTraffic) -> Iterator[Proposed]:
         comment = ""
 
 
-def _times(count: int) -> str:
+def times_in_words(count: int) -> str:
     return "once" if count == 1 else f"{count:,} times"
-
-
-def as_yaml(proposal: Proposal, include: str | dict[str, str] | None = None) -> str:
-    lines = [
-        f"# Proposed from {proposal.events:,} audit events. The sandbox chose this traffic:",
-        "# keep only the rules that you recognise.",
-        "version: 1",
-        *(["include:", f"  - {flow(include)}"] if include else []),
-        "",
-        "allow:" if proposal.rules else "allow: []",
-    ]
-    for rule, comment in proposal.rules:
-        if comment:
-            lines.append(f"  # {printable(comment)}")
-        written = entry(rule)
-        if isinstance(written, str):
-            lines.append(f"  - {flow(written)}")
-            continue
-        for key, value in written.items():
-            lead = "  - " if key == "host" else "    "
-            if key == "paths" and len(value) > 1:
-                lines += [f"{lead}{key}:", *(f"      - {flow(path)}" for path in value)]
-            else:
-                lines.append(f"{lead}{key}: {flow(value)}")
-    if proposal.left_out:
-        lines += ["", "# Not proposed:"]
-        for (what, cause), count in proposal.left_out.most_common(MAX_NOTES):
-            lines.append(printable(f"#   {what} ({_times(count)}): {cause[:200]}"))
-        if (more := len(proposal.left_out) - MAX_NOTES) > 0:
-            lines.append(f"#   and {more:,} more, which --format json lists")
-    return "\n".join(lines) + "\n"

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gatekeeper.policy import loads, parse_request
-from gatekeeper.review.learn import as_yaml, learn
+from gatekeeper.review.learn import learn
+from gatekeeper.review.proposal_text import as_yaml
 from gatekeeper.review.traffic import LoggedEvent
 from tests.clients.registry import WHEEL, python_index, serving
 from tests.clients.sandbox import Sandbox

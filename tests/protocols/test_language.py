@@ -14,8 +14,9 @@ from gatekeeper.policy import PolicyError, load, loads, parse_request
 from gatekeeper.policy.loading.schema import schema
 from gatekeeper.policy.render import entry, flow
 from gatekeeper.review.diff import diff
-from gatekeeper.review.learn import as_yaml, learn
+from gatekeeper.review.learn import learn
 from gatekeeper.review.lint import lint
+from gatekeeper.review.proposal_text import as_yaml
 from gatekeeper.review.traffic import LoggedEvent, replay
 from gatekeeper.translate.convert import acl_to_policy, opened_ports
 from gatekeeper.translate.exporter import export_policy

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-from gatekeeper.policy.errors import Invalid, PolicyError, Problem, did_you_mean
+from gatekeeper.policy.errors import Invalid, PolicyError, Problem
 from gatekeeper.policy.loading.conflicts import conflicts, overridden_inspection, unknown_secrets
 from gatekeeper.policy.loading.document import Node, parse
-from gatekeeper.policy.loading.params import NAME, check_value
+from gatekeeper.policy.loading.file_context import INCLUDE_KEYS, FileContext, bind_params
+from gatekeeper.policy.loading.params import NAME
 from gatekeeper.policy.loading.read_rules import parse_private, read_allow, read_deny
 from gatekeeper.policy.loading.read_run import read_run
 from gatekeeper.policy.loading.read_secrets import read_secret
@@ -22,14 +22,12 @@ from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.presets import preset_path
 from gatekeeper.policy.run_section import RunSection
 from gatekeeper.policy.secret import Secret
-from gatekeeper.policy.targets import HostPattern
 from gatekeeper.policy.tokens import looks_like_token
 
 MAX_BYTES = 16 * 1024 * 1024  # This counts all files together.
 MAX_INCLUDES = 256
 MAX_INCLUDE_DEPTH = 16
 POLICY_KEYS = ("version", "params", "include", "allow", "deny", "secrets", "run", "tests")
-INCLUDE_KEYS = ("preset", "file", "private")
 
 type Read = Callable[[Path], bytes]
 
@@ -55,7 +53,7 @@ def load(
     `ignored` receives the settings that do nothing, and that leave no trace in the Policy.
     """
     loader = _Loader(read)
-    context = _FileContext(
+    context = FileContext(
         str(path), dict(params), frozenset(params if untrusted else ()), spare=spare_params
     )
     with loader.loading():
@@ -83,7 +81,7 @@ def loads(text: str, name: str = "policy", params: Mapping[str, str] = {}) -> Po
     loader = _Loader(read_file)
     with loader.loading():
         data = text.encode(errors="surrogatepass")
-        loader.document(data, name, None, _FileContext(name, dict(params)))
+        loader.document(data, name, None, FileContext(name, dict(params)))
         return loader.finish()
 
 
@@ -98,23 +96,11 @@ def compose(
     loader = _Loader(read)
     with loader.loading():
         if file is not None:
-            loader.file(Path(file), str(file), _FileContext(str(file), dict(params)), read)
+            loader.file(Path(file), str(file), FileContext(str(file), dict(params)), read)
         elif params:
             loader.problems.append(Problem("--param", "there is no policy file to take it"))
         loader.flags(allow, secrets)
         return loader.finish()
-
-
-class _FileContext(NamedTuple):
-    """The params and grants with which a file is read, and the includes that led to it."""
-
-    where: str
-    params: dict[str, str | None]  # None marks a value that is bad or left unset.
-    untrusted: frozenset[str] = frozenset()
-    private: tuple[HostPattern, ...] = ()
-    chain: tuple[str, ...] = ()  # These are the real paths of the including files.
-    included: bool = False
-    spare: bool = False
 
 
 class _Loader:
@@ -179,7 +165,7 @@ class _Loader:
                 self.secrets = [s for s in self.secrets if not (s.optional and s.name == name)]
             self.secrets.append(secret)
 
-    def file(self, path: Path, name: str, context: _FileContext, read: Read) -> None:
+    def file(self, path: Path, name: str, context: FileContext, read: Read) -> None:
         self.files[path] = None
         real = os.path.realpath(path)
         if real in context.chain:
@@ -202,7 +188,7 @@ class _Loader:
             return
         self.document(data, name, path.parent, context._replace(chain=(*context.chain, real)))
 
-    def document(self, data: bytes, name: str, folder: Path | None, context: _FileContext) -> None:
+    def document(self, data: bytes, name: str, folder: Path | None, context: FileContext) -> None:
         self.size += len(data)
         if self.size > MAX_BYTES:
             cause = f"a policy and its includes are at most {MAX_BYTES >> 20} MiB together"
@@ -215,7 +201,7 @@ class _Loader:
         reader = Reader(name, folder, self.problems)
         fields = {} if root.value is None else reader.mapping(root, "a policy", POLICY_KEYS)
         reader.value(fields.get("version"), _version)
-        self.bind_params(reader, fields.get("params"), context)
+        bind_params(reader, fields.get("params"), context)
         for node in reader.items(fields.get("include")):
             self.include(reader, node, context)
         for node in reader.items(fields.get("allow")):
@@ -243,33 +229,7 @@ class _Loader:
             reader.no_effect(fields["params"], f"the param {param!r} is never used", fix)
         self.ignored += reader.ignored
 
-    def bind_params(self, reader: Reader, declared: Node | None, context: _FileContext) -> None:
-        names = reader.values(declared, _param_name)
-        reader.untrusted = context.untrusted
-        who = reader.name if context.included else "this policy"
-        for name in context.params:
-            if name not in names and not context.spare:
-                cause = f"{who} takes no param {name!r}"
-                self.problems.append(Problem(context.where, cause, did_you_mean(name, names)))
-        for name in names:
-            reader.params[name] = None
-            if name not in context.params:
-                fix = (
-                    f"Add {name}: VALUE here."
-                    if context.included
-                    else f"Pass --param {name}=VALUE."
-                )
-                where = (
-                    context.where if context.included or not declared else reader.where(declared)
-                )
-                self.problems.append(Problem(where, f"{who} needs the param {name!r}", fix))
-            elif (value := context.params[name]) is not None:
-                try:
-                    reader.params[name] = check_value(name, value)
-                except Invalid as error:
-                    self.problems.append(Problem(context.where, error.cause, error.fix))
-
-    def include(self, reader: Reader, node: Node, context: _FileContext) -> None:
+    def include(self, reader: Reader, node: Node, context: FileContext) -> None:
         if isinstance(node.value, dict):
             fields = node.value
         else:
@@ -286,7 +246,7 @@ class _Loader:
         if any("${" in value.value for value in fields.values() if isinstance(value.value, str)):
             private += context.private  # The grant follows a URL that is passed on.
         untrusted = frozenset(name for name in params if not reader.is_trusted(fields[name]))
-        inner = _FileContext(
+        inner = FileContext(
             reader.where(node), params, untrusted, private, context.chain, included=True
         )
         if path := reader.value(fields.get("preset"), preset_path):
@@ -314,10 +274,3 @@ def _version(text: str) -> int:
             f"version {text!r} is not one that this gatekeeper reads", "Write version: 1."
         )
     return 1
-
-
-def _param_name(text: str) -> str:
-    if not NAME.fullmatch(text) or text in INCLUDE_KEYS:
-        fix = f"Use letters, digits and '_', and none of: {', '.join(INCLUDE_KEYS)}."
-        raise Invalid(f"{text!r} cannot name a param", fix)
-    return text
