@@ -25,7 +25,7 @@ def review(tmp_path):
     name = "-a $(touch ran) `touch ran`.yaml"
     (repo / name).write_text("allow: [a.example]\n")
     (repo / "teams/shared").mkdir(parents=True)
-    for file in ("teams/old.yaml", "teams/shared/part.yaml", "ceiling.yaml"):
+    for file in ("teams/old.yaml", "teams/notes.txt", "teams/shared/part.yaml", "ceiling.yaml"):
         (repo / file).write_text("allow: [a.example]\n")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Start"]):
@@ -88,14 +88,14 @@ def test_the_action_puts_no_expression_into_a_script():
 
 @pytest.mark.parametrize("policies", ["teams", "./teams/", "teams/*.y*ml"])
 def test_the_action_sees_new_and_removed_files(review, tmp_path, policies):
-    (tmp_path / "repo/teams/old.yaml").unlink()
-    (tmp_path / "repo/teams/shared/part.yaml").unlink()
+    for file in ("old.yaml", "notes.txt", "shared/part.yaml"):
+        (tmp_path / "repo/teams" / file).unlink()
     (tmp_path / "repo/teams/new one.yml").write_text("allow: [new.example]\n")
     code, written = review("", POLICIES=policies)
     assert (code, written["GITHUB_OUTPUT"]) == (0, "widened=true\n")
     added, removed = written["GITHUB_STEP_SUMMARY"].split("old.yaml`, removed")
     assert "https://new.example/" in added and "Newly refused" in removed
-    assert "part.yaml" not in added + removed
+    assert "part.yaml" not in added + removed and "notes.txt" not in added + removed
 
 
 def test_the_action_fails_on_an_entry_that_matches_nothing(review):

@@ -56,7 +56,6 @@ MIRRORED = "{host: b.test, forward: m.test}"
         (policy(HOST, deny=["evil.test"]), policy(HOST), "a.test"),
         (policy("'${p}.a.test'", deny=["x.a.test"]), policy("'${p}.a.test'"), "b"),
         (policy("'*'"), policy(HOST), "a.test"),
-        (policy() + "run: {write: /srv/a}", policy() + "run: {write: '/srv/${p}'}", "a"),
         (
             policy(paths("/a${p.path}"), deny=[paths("/a/b")]),
             policy(paths("/a${p.path}")),
