@@ -151,7 +151,6 @@ def _entries(policy: Policy) -> set[tuple[str, Rule | Secret]]:
     return entries
 
 
-def _changed(policies: tuple[Policy, Policy]) -> set[tuple[str, Hashable]]:
-    old, new = policies
-    runs = {("run", old.run)} ^ {("run", new.run)}
-    return {*(_entries(old) ^ _entries(new)), *runs}
+def _changed(policies: tuple[Policy, Policy]) -> set[tuple[str, Rule | Secret]]:
+    """This leaves out `run:`, which takes no params."""
+    return _entries(policies[0]) ^ _entries(policies[1])
