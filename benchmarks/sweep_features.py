@@ -11,6 +11,7 @@ from botocore.auth import S3SigV4Auth, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from benchmarks.prompts import prompt
 from benchmarks.rules import entries
 from benchmarks.sweep_rig import KEYS, KIB, command, expect, prose, row
 from benchmarks.sweep_traffic import opened
@@ -130,6 +131,18 @@ def mcp(rig, n):
     params = {"name": "search", "arguments": {"rows": [{"id": k, "text": "a b"} for k in range(n)]}}
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
     return lambda: expect(client.request("POST", "/mcp", JSON, body.encode()))
+
+
+@row("llm: a prompt of N KiB, in many messages", 2048)
+def prompt_messages(rig, n):
+    client, body = opened(rig, None, llm="anthropic"), prompt("anthropic", n * KIB)
+    return lambda: expect(client.request("POST", "/v1/messages", JSON, body))
+
+
+@row("llm: a prompt of N KiB, with inline images", 2048)
+def prompt_images(rig, n):
+    client, body = opened(rig, None, llm="openai"), prompt("openai", n * KIB, images=True)
+    return lambda: expect(client.request("POST", "/v1/responses", JSON, body))
 
 
 @row("WebSocket: echo of N KiB, swapped", 16, places=["websocket"])

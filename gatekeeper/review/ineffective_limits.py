@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import chain, filterfalse, product
 from typing import NamedTuple
 
 from gatekeeper.policy.actions import LFS_BATCH, OTHER, PUSHING, UPLOAD
@@ -36,8 +36,18 @@ def ineffective_limits(policy: Policy) -> Iterator[IneffectiveLimit]:
     forwards = [rule for rule in policy.allow if rule.forward]
     for rule in limited:
         unread = _unread_bypasses(policy, rule, forwards)
-        if limit := _covered(policy, rule, denies[id(rule)]) or next(unread, None):
+        found = chain(filter(None, [_covered(policy, rule, denies[id(rule)])]), unread)
+        if limit := next(filterfalse(_is_extended_preset, found), None):
             yield limit
+
+
+def _is_extended_preset(limit: IneffectiveLimit) -> bool:
+    """A preset's GraphQL queries and `llm:` are meant to be added to, and cannot be edited."""
+    protocol = limit.rule.protocol
+    if protocol is None or not limit.rule.where.startswith("preset:"):
+        return False
+    still_read = all(other.protocol for other in limit.others)
+    return protocol.name == "graphql" or (protocol.name == "llm" and still_read)
 
 
 def _covered(policy: Policy, rule: Rule, denies: list[Rule]) -> IneffectiveLimit | None:

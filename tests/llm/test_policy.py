@@ -165,6 +165,11 @@ def test_reading_as_another_api_is_a_widening():
         ("anthropic", "{host: a.test, forward: 'https://api.anthropic.com/v1'}", True),
         ("anthropic", "{host: api.anthropic.com, methods: GET, paths: /api/**}", False),
         ("anthropic", "{host: api.anthropic.com, paths: /v1/skills/**}", False),
+        (
+            "anthropic",
+            "{host: api.anthropic.com, paths: /v1/messages/**, llm: {api: anthropic, tools: true}}",
+            False,
+        ),
         ("openai", "{host: api.openai.com, methods: GET, websocket: true}", True),
         ("openai", "{host: api.openai.com, paths: /v1/audio/voices}", False),
         ("gemini", "{host: '*.googleapis.com', paths: '/v1/models/a:predict'}", True),

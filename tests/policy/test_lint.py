@@ -77,6 +77,7 @@ def test_a_sound_policy_has_no_findings(text):
             "include: github-read\nallow: {host: api.github.com, paths: /repos/a/b/**}",
             "push-bypass",
         ),
+        ("include: github-read\nallow: {host: api.github.com, paths: /graphql}", "push-bypass"),
         (
             "include: github-read\nallow: {host: api.github.com, graphql: {mutations: true}}",
             "push-bypass",
