@@ -8,6 +8,7 @@ A target takes bytes and raises if a property does not hold. None opens a socket
     content    HTTP/1 and HTTP/2 heads with their credentials, scrubbers
     bodies     held forms and JSON
     protocols  pkt-lines, GraphQL, MCP
+    prompts    the JSON of requests to model APIs
     secrets    AWS signatures, WebSocket messages
     language   names, paths, policies
 """
