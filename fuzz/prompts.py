@@ -20,8 +20,8 @@ def found_in(api, data):
 
 def found_slowly(api, data):
     with (
-        patch.object(Document, "is_inert", lambda *_: False),
-        patch.object(Document, "is_client_tool", lambda *_: False),
+        patch.object(Document, "not_inert", lambda _, items: items),
+        patch.object(Document, "not_client_tools", lambda _, items: items),
     ):
         return found_in(api, data)
 

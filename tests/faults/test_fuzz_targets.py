@@ -57,8 +57,8 @@ PLANTED = [
     (
         "prompts",
         b'{"input":[{"content":[{"url":"https://a.test"}]}]}',
-        "exchange.protocols.llm.document:Document.is_inert",
-        lambda *_: True,
+        "exchange.protocols.llm.document:Document.not_inert",
+        lambda *_: (),
     ),
     ("sigv4", TARGETS["sigv4"].seeds[3], "exchange.sigv4:Signing.check", lambda *_: None),
     ("sigv4", TARGETS["sigv4"].seeds[0], "exchange.sigv4:_query", lambda query: b""),

@@ -151,8 +151,8 @@ CASES = [
 @pytest.mark.parametrize("quick", [True, False])
 def test_it_finds_what_the_provider_would_contact(quick, monkeypatch):
     if not quick:
-        monkeypatch.setattr(document.Document, "is_inert", lambda self, value: False)
-        monkeypatch.setattr(document.Document, "is_client_tool", lambda self, value: False)
+        monkeypatch.setattr(document.Document, "not_inert", lambda self, items: items)
+        monkeypatch.setattr(document.Document, "not_client_tools", lambda self, items: items)
     assert [(api, prompt, found(api, prompt)) for api, prompt, _ in CASES] == CASES
 
 

@@ -7,7 +7,10 @@ and only what does not fit that type is opened.
 
 import random
 import re
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import cache
+from operator import length_hint
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -109,29 +112,21 @@ class Document:
         if _about(text, b",") > 2 * MAX_VALUES and _separators(text) > 2 * MAX_VALUES:
             raise _too_many_values()
         self._quick_check = _quick_check(api).decode
-        self._largest_quick = len(text) if _about(text, b"{") <= _QUICK_OBJECTS else _SMALL_PART
+        self._has_few_objects = _about(text, b"{") <= _QUICK_OBJECTS
         self._values_left = MAX_VALUES
         self._bytes_left = MAX_PASSES * len(text) + MIB
         self.root = _decode_root(text)
 
-    def is_inert(self, value: Value) -> bool:
-        """True only for an object of which no reading has a URL or a tool."""
-        if not isinstance(value, Raw) or len(value) > self._largest_quick:
-            return False
-        try:
-            self._quick_check(value)
-        except msgspec.ValidationError:
-            return False
-        return True
+    def not_inert(self, items: list[Raw]) -> Iterator[Raw]:
+        """Leaves out the objects of which no reading has a URL or a tool."""
+        if not self._has_few_objects:
+            yield from (item for item in items if len(item) > _SMALL_PART)
+            items = [item for item in items if len(item) <= _SMALL_PART]
+        yield from _failing(self._quick_check, items)
 
-    @staticmethod
-    def is_client_tool(value: Raw) -> bool:
-        """True only for a tool that every reading takes for a function of the client's."""
-        try:
-            _decode_client_tool(value)
-        except msgspec.ValidationError:
-            return False
-        return True
+    def not_client_tools(self, items: list[Raw]) -> Iterator[Raw]:
+        """Leaves out the tools that every reading takes for functions of the client's."""
+        return _failing(_decode_client_tool, items)
 
     def members(self, value: Value) -> list[tuple[str, Value]]:
         opened = _decode_members(self._spend(value)) if isinstance(value, Raw) else value
@@ -155,6 +150,19 @@ class Document:
         self._values_left -= values
         if self._values_left < 0:
             raise _too_many_values()
+
+
+def _failing(decode: Callable[[Raw], object], items: list[Raw]) -> Iterator[Raw]:
+    """The loop over the items that fit runs in C, and keeps nothing that it decodes."""
+    rest = iter(items)
+    while True:
+        try:
+            deque(map(decode, rest), maxlen=0)
+        except msgspec.ValidationError:
+            pass
+        else:
+            return
+        yield items[-1 - length_hint(rest)]
 
 
 def _key(_: type, text: str) -> _Key:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from itertools import filterfalse
 
 import msgspec
 
@@ -102,11 +101,11 @@ class _Prompt:
             self._members(members, name, method)
 
     def _items_to_open(self, array: Value, name: str) -> Iterable[Value]:
-        document = self._document
-        if name in keys.MAPS:
-            return document.items(array)
-        is_harmless = document.is_client_tool if name in keys.TOOL_KEYS else document.is_inert
-        return filterfalse(is_harmless, document.items(array))
+        items = self._document.items(array)
+        if name in keys.TOOL_KEYS and not self._vocabulary.tools_by_key:
+            return self._document.not_client_tools(items)
+        has_meaning = name in keys.TOOL_KEYS or name in keys.MAPS
+        return items if has_meaning else self._document.not_inert(items)
 
     def _members(self, members: _Object, parent: str, method: str) -> None:
         named = {name_of(key): value for key, value in members.items()}
