@@ -139,7 +139,7 @@ def test_it_may_choose_a_tokens_repository(tmp_path):
         ("read", "write", "source_changed", "write"),
         ("a/b", "a/b, a/c", "source_changed", "a/c"),
         ("env:PEM", "{command: cat key}", "source_changed", "cat"),
-        ("[s3]", "[s3, sts]", "position_added", "eu-west-1/sts"),
+        ("[s3]", "[s3, sts], reveal_credentials: true", "position_added", "eu-west-1/sts"),
         ("[s3]", "[s3], copy: true", "position_added", "copy"),
         ("eu-west-1, us-east-1", "eu-west-1", "position_removed", "us-east-1/s3"),
     ],
