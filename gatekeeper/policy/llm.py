@@ -47,7 +47,7 @@ APIS = {
         uploads="/files /uploads/*/parts /audio/transcriptions /audio/translations",
     ),
     "gemini": Api(
-        prompts="/models/*:* /batches/** /cachedContents/** /decisions /interactions/** /files "
+        prompts="/models/*:* /batches/** /cachedContents/** /decisions /interactions/** "
         "/openai/chat/completions /openai/embeddings /google.ai.generativelanguage.*",
         forms="",
         uploads="/upload/*/files",
@@ -83,7 +83,7 @@ def _index(api: str) -> PathIndex:
 def endpoint_at(api: str, path: str) -> Endpoint | None:
     """None if the API has no such endpoint, or if origins could differ about the path."""
     found = _index(api).match_all(readings(path) or [])
-    return _ENDPOINTS[max(found)] if found else None
+    return _ENDPOINTS[min(found)] if found else None  # In doubt, the body is read.
 
 
 def likely_api(host: str, method: str, path: str, websocket: bool) -> str | None:

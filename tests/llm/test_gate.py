@@ -5,10 +5,12 @@ import json
 
 import pytest
 import zstandard
+from wsproto.connection import Connection, ConnectionType
 from wsproto.events import CloseConnection, TextMessage
 
 from tests.llm.prompts import BY_URL, PATHS, URL, anthropic_image, openai_image, said, tools
-from tests.support.websocket import WebSocket, echo_messages
+from tests.support.websocket import UPGRADE, WebSocket, echo_messages
+from tests.support.wire import head
 
 JSON = {"Content-Type": "application/json"}
 DOCS = {"host": "docs.example", "methods": ["GET"]}
@@ -52,10 +54,9 @@ def test_a_compressed_prompt_is_read_and_goes_on_unchanged(gate, origins, coding
         (pack(LEAK), "action_not_allowed"),
         (pack(HELLO) + pack(LEAK), "body_unreadable"),
         (pack(HELLO)[:-1], "body_unreadable"),
-        (pack(HELLO + b" " * 80_000_000), "body_unreadable" if coding == "zstd" else None),
+        (pack(HELLO + b" " * 60_000_000), "body_unreadable"),
     ]:
-        if reason:
-            assert post(gate, provider, "/v1/messages", body, headers).reason == reason
+        assert post(gate, provider, "/v1/messages", body, headers).reason == reason
     assert provider.untouched
     assert post(gate, provider, "/v1/messages", body := pack(HELLO), headers).status == 200
     assert [request.body for request in provider.requests] == [body]
@@ -74,6 +75,7 @@ def test_what_the_provider_could_read_differently_is_refused(gate, origins):
         ("/v1/responses?%24ct=application/x-protobuf", JSON, HELLO, "part of a prompt"),
         ("/v1/images/edits", FORM_TYPE, FORM % b"mask[image_url]", "a field for a URL"),
         ("/v1/responses/..;/files", JSON, LEAK, "does not know this endpoint"),
+        ("/v1/responses/files", FORM_TYPE, FORM % b"input", "Content-Type"),
         ("/v1/webhook_endpoints", JSON, HELLO, "does not know this endpoint"),
     ]:
         reply = post(gate, provider, path, body, headers)
@@ -112,6 +114,24 @@ def test_each_message_of_a_websocket_is_judged(gate, origins, with_secret):
     assert gate.event(verdict="deny")["actions"][:2] == ["llm:openai", f"get:{URL}"]
     assert provider.requests[0]["sec-websocket-extensions"] is None
     assert len(provider.received) < provider.received.index(b"\r\n\r\n") + len(allowed + leak)
+
+
+def test_a_message_sent_with_the_handshake_is_judged_too(gate, origins):
+    provider = origins.https(script=echo_messages)
+    gate.load(allow=[provider.rule(llm="openai")])
+    frame = Connection(ConnectionType.CLIENT).send(TextMessage(json.dumps(openai_image())))
+    opening = head("GET /v1/responses HTTP/1.1", {"Host": provider.authority, **UPGRADE})
+    gate.open(provider).send(opening + frame).read_to_end()
+    assert gate.event(verdict="deny")["actions"] == ["llm:openai", f"get:{URL}"]
+    assert provider.received.endswith(b"\r\n\r\n")
+
+
+def test_an_addon_does_not_take_the_place_of_the_rule(start_gate, origins):
+    provider = origins.https()
+    gate = start_gate({"allow": [provider.rule(llm="anthropic")]}, "--addon", "leak-guard")
+    assert post(gate, provider, "/v1/messages", LEAK).reason == "action_not_allowed"
+    assert provider.untouched
+    assert post(gate, provider, "/v1/messages", HELLO).status == 200
 
 
 def test_a_new_policy_ends_a_session_whose_tool_it_no_longer_lists(gate, origins):
