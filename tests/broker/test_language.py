@@ -67,6 +67,8 @@ def test_a_bad_source_is_explained(source, cause):
     ("options", "cause"),
     [
         ({"more": "aws: {services: [s3]}"}, "needs regions:"),
+        ({"more": AWS.replace("s3", "s3, sts")}, "sts hands out credentials"),
+        ({"more": AWS.replace("s3", "ecr")}, "reveal_credentials: true"),
         ({"more": f"{AWS}, in: [path]"}, "does not go with aws:"),
         ({"more": AWS, "name": "AWS"}, "ends in SECRET_ACCESS_KEY"),
         ({"more": AWS, "host": "'*.s3.amazonaws.com'"}, "public suffix"),
