@@ -38,10 +38,10 @@ def seal(request, body, host, sandbox=SANDBOX, vault=VAULT):
     exchange = Exchange(client_info, sandbox, request, LIMITS, False)
     try:
         exchange.judge()
-        if exchange.holds:
+        if exchange.verdict.body_uses:
             exchange.read_body(body)
         return exchange.build_upstream_request(
-            fetch_secrets(vault, exchange.verdict), body if exchange.holds else None
+            fetch_secrets(vault, exchange.verdict), body if exchange.verdict.body_uses else None
         )
     except Refusal:
         return None

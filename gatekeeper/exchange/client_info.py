@@ -2,11 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Literal
 
-from gatekeeper.audit.event import Event, Protocol
-from gatekeeper.exchange.attempts import secrets_in_head
+from gatekeeper.audit.event import Protocol
 from gatekeeper.exchange.caches import host_and_port
 from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
@@ -70,35 +68,6 @@ class ClientInfo:
             request.fields = b"\r\nHost: " + text.encode() + request.fields
         return scheme, host, port
 
-    def event(
-        self,
-        refusal: Refusal | None,
-        rule: str | None = None,
-        waived: Refusal | None = None,
-        head: bytes = b"",
-    ) -> Event:
-        """Returns the event for this connection: refused, or else allowed by `rule`.
-
-        `head` is what has arrived of a request that was refused before it could be judged.
-        """
-        sandbox = self.sandbox
-        event = Event(
-            datetime.now(UTC),
-            sandbox.name if sandbox else None,
-            self.address,
-            self.protocol,
-            "allow",
-            Reason.ALLOWED,
-            rule,
-            sandbox.policy.digest if sandbox else None,
-            self.host,
-            self.port,
-        )
-        event.labels = sandbox.labels if sandbox else None
-        if sandbox and head and (names := secrets_in_head(sandbox.keyring, head)):
-            event.secrets, event.secrets_sent = names, ()
-        return conclude(event, refusal, waived)
-
 
 def _pathless(request: RequestHead, query: bytes) -> bytes:
     """Returns the target for a URL without a path (RFC 9112 sections 3.2.1 and 3.2.4)."""
@@ -110,16 +79,3 @@ def _agree(host: str | None, port: int | None, text: bytes, default_port: int) -
     if (host is not None and named[0] != host) or (port is not None and named[1] != port):
         raise Refusal(Reason.HOST_MISMATCH, f"the request names {format_authority(*named)}")
     return named
-
-
-def conclude(event: Event, refusal: Refusal | None, waived: Refusal | None) -> Event:
-    """Turns an allow into what happened. `waived` is what `--observe` let through."""
-    if refusal:
-        event.verdict, event.reason = refusal.verdict, refusal.reason
-        event.rule = refusal.rule or (event.rule if refusal.verdict == "error" else None)
-        event.detail, event.flagged = refusal.detail, refusal.flagged
-    if waived and event.verdict != "deny":
-        event.detail = event.reason if event.verdict == "error" else waived.detail
-        event.verdict, event.reason, event.rule = "would_deny", waived.reason, waived.rule
-        event.flagged = waived.flagged
-    return event

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from gatekeeper.broker.placeholders import is_placeholder
 from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.connection import Action, judge_tunnel
 from gatekeeper.exchange.credentials import pairs, splice
 from gatekeeper.exchange.message import NO_FIELDS, RequestHead, pack
 from gatekeeper.exchange.protocols.llm.request import has_prompt_fields
@@ -55,7 +56,11 @@ class OfflineJudge:
         policy = self._sandbox.policy
         carried = policy.secrets[secret] if secret else None
         site = policy.site(request.scheme, request.host, request.port)
-        if request.method is None or request.scheme == "tcp":
+        if request.scheme != "http":
+            tunnel = judge_tunnel(policy, request.scheme, request.host, request.port)
+            if tunnel.action is Action.RELAY:  # A tcp:// rule relays HTTPS at its port too.
+                site = tunnel.site
+        if request.method is None or site.scheme == "tcp":
             request, decision, secrets = Explanation(request, site.decision)
         else:
             request, decision, secrets = self._judge_http(request, carried)

@@ -4,10 +4,41 @@ from datetime import UTC, datetime
 from time import monotonic as monotonic
 
 from gatekeeper.audit.event import Event
+from gatekeeper.exchange.attempts import secrets_in_head
 from gatekeeper.exchange.client_info import ClientInfo
-from gatekeeper.exchange.client_info import conclude as conclude
+from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.reasons import Reason
+
+
+def connection_event(
+    client_info: ClientInfo,
+    refusal: Refusal | None,
+    rule: str | None = None,
+    waived: Refusal | None = None,
+    head: bytes = b"",
+) -> Event:
+    """Returns the event for a connection: refused, or else allowed by `rule`.
+
+    `head` is what has arrived of a request that was refused before it could be judged.
+    """
+    sandbox = client_info.sandbox
+    event = Event(
+        datetime.now(UTC),
+        sandbox.name if sandbox else None,
+        client_info.address,
+        client_info.protocol,
+        "allow",
+        Reason.ALLOWED,
+        rule,
+        sandbox.policy.digest if sandbox else None,
+        client_info.host,
+        client_info.port,
+    )
+    event.labels = sandbox.labels if sandbox else None
+    if sandbox and head and (names := secrets_in_head(sandbox.keyring, head)):
+        event.secrets, event.secrets_sent = names, ()
+    return conclude(event, refusal, waived)
 
 
 def request_event(
@@ -47,4 +78,17 @@ def request_event(
         event.actions = verdict.action_reader.logged_actions
     if site and site.forward:
         event.forwarded_to = str(site.forward)
+    return event
+
+
+def conclude(event: Event, refusal: Refusal | None, waived: Refusal | None) -> Event:
+    """Turns an allow into what happened. `waived` is what `--observe` let through."""
+    if refusal:
+        event.verdict, event.reason = refusal.verdict, refusal.reason
+        event.rule = refusal.rule or (event.rule if refusal.verdict == "error" else None)
+        event.detail, event.flagged = refusal.detail, refusal.flagged
+    if waived and event.verdict != "deny":
+        event.detail = event.reason if event.verdict == "error" else waived.detail
+        event.verdict, event.reason, event.rule = "would_deny", waived.reason, waived.rule
+        event.flagged = waived.flagged
     return event

@@ -2,9 +2,9 @@
 
     NEW ──build_upstream_request──> BUILT ──mark_sent──> SENT
      judge, judge_replacement                             read_response, read_trailers
-     read_start, read_body
+     read_body
 
-`review` and `event` may be called at any stage.
+`review` and `event` may be called at any stage. `verdict` holds what the judge has found out.
 """
 
 from enum import Enum, auto
@@ -21,11 +21,11 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import BodyUse, RequestVerdict
 from gatekeeper.exchange.response import BodyScrubber, body_scrubber
 from gatekeeper.exchange.scrub import Matcher, RotatingMatcher, SecretMatcher, mask
-from gatekeeper.exchange.upstream import FetchedSecrets, build_upstream_request
+from gatekeeper.exchange.upstream import FetchedSecrets, build_upstream_request, upstream_trailers
 from gatekeeper.exchange.websocket import Swapper
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
-from gatekeeper.policy import Decision, Site
+from gatekeeper.policy import Site
 from gatekeeper.reasons import Reason
 
 
@@ -39,7 +39,7 @@ class Exchange:
     __slots__ = (
         *("_head_scrubbed", "_limits", "_matcher", "_observe", "_response_headers", "_started"),
         *("_secrets_in_body", "client_info", "original", "received", "request", "sandbox"),
-        *("scrubber", "sent", "stage", "status", "swapper", "verdict"),
+        *("request_trailers", "scrubber", "sent", "stage", "status", "swapper", "verdict"),
     )
 
     _response_headers: ParsedResponseHeaders
@@ -58,6 +58,7 @@ class Exchange:
         self.verdict = RequestVerdict(sandbox, request, limits, observe)
         self.original: RequestVerdict | None = None  # It is set once the request is replaced.
         self.stage = RequestStage.NEW
+        self.request_trailers: Fields | None = None  # These go on at the end of the body.
         self.scrubber: BodyScrubber | None = None  # If set, the response's body goes through it.
         self.swapper: Swapper | None = None  # If set, the client's frames go through it.
         # The driver keeps these three up to date, for the audit event.
@@ -69,23 +70,6 @@ class Exchange:
         self._matcher: Matcher | None = None
         self._head_scrubbed = False
         self._secrets_in_body: tuple[str, ...] = ()  # They are named only when it is refused.
-
-    @property
-    def site(self) -> Site:
-        return self.verdict.site
-
-    @property
-    def dialled(self) -> Site:
-        return self.verdict.dialled
-
-    @property
-    def decision(self) -> Decision:
-        return self.verdict.decision
-
-    @property
-    def holds(self) -> bool:
-        """Says whether the body must go through `read_start` and `read_body` before it leaves."""
-        return bool(self.verdict.body_uses)
 
     @property
     def inflates(self) -> bool:
@@ -112,12 +96,6 @@ class Exchange:
         self.verdict = RequestVerdict(self.sandbox, request, self._limits, self._observe)
         self.verdict.judge_head(client_info or self.client_info)
 
-    def check_held(self, size: int) -> None:
-        self.verdict.check_body_size(size)
-
-    def read_start(self, data: bytes, last: bool) -> bool:
-        return self.verdict.judge_body_start(data, last)
-
     def read_body(self, body: bytes) -> None:
         try:
             self.verdict.judge_body(body)
@@ -125,13 +103,15 @@ class Exchange:
             self._secrets_in_body = secrets_in(self.sandbox.keyring, body)
             raise
 
-    def check_address(self, address: str) -> None:
-        self.verdict.check_address(address)
+    def read_request_trailers(self, trailers: Fields) -> None:
+        self.request_trailers = upstream_trailers(self.verdict, trailers)
 
     def build_upstream_request(
         self, secrets: FetchedSecrets, body: bytes | None
     ) -> tuple[RequestHead, bytes | None]:
-        built = build_upstream_request(self.verdict, secrets, body)
+        built = build_upstream_request(self.verdict, secrets, body, bool(self.request_trailers))
+        if self.request_trailers and built[0].length is not None:
+            self.request_trailers = None  # A checksum in them is not that of the swapped body.
         if self.request.websocket:
             self.swapper = self._swapper(secrets)
         self._matcher = secrets.matcher
@@ -208,10 +188,6 @@ class Exchange:
         self._head_scrubbed |= bool(spans)
         return mask(text, spans)
 
-    def is_grpc(self) -> bool:
-        request = self.request
-        return request.version == "2" and b"\ncontent-type: application/grpc" in request.fields
-
     # The record.
 
     def event(self, refusal: Refusal | None) -> Event:
@@ -236,7 +212,7 @@ class Exchange:
         request, credentials = self.request, self.verdict.credentials
         in_head = secrets_in_head(self.sandbox.keyring, request.target + request.fields)
         # An injected secret has no placeholder, and is at stake only in an allowed request.
-        planned = credentials.used if credentials and self.decision.allowed else ()
+        planned = credentials.used if credentials and self.verdict.decision.allowed else ()
         return tuple(dict.fromkeys((*in_head, *self._secrets_in_body, *planned)))
 
 

@@ -32,7 +32,7 @@ _PAYLOAD = re.compile(
 ).fullmatch
 _PRESIGNED = (b"x-amz-credential", b"awsaccesskeyid")
 # These headers name an object other than the one in the URL, which alone has been judged.
-_SOURCES = (b"x-amz-copy-source", b"x-amz-rename-source")
+COPY_HEADERS = (b"x-amz-copy-source", b"x-amz-rename-source")
 _REPLACED = (b"authorization", b"x-amz-date", b"x-amz-security-token")
 # These may change after signing, on the way to the origin.
 _UNSIGNED = frozenset(b"connection expect keep-alive te trailer transfer-encoding upgrade".split())
@@ -141,7 +141,7 @@ def recognise(
         raise _unsupported(secret, what)
     # S3 takes its headers from the query too.
     given = (*(name for name, _ in headers), *(key.lower() for key, _, _ in query))
-    copies = any(name.replace(b"_", b"-") in _SOURCES for name in given)
+    copies = any(name.replace(b"_", b"-") in COPY_HEADERS for name in given)
     names = frozenset(parts[3].lower().split(b";")) - _UNSIGNED
     signing = Signing(secret, parts[1], parts[2], names, declared[0] if declared else None, copies)
     signing.check(site)

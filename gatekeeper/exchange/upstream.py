@@ -4,12 +4,20 @@ from msgspec import Struct
 
 from gatekeeper.exchange import mirror
 from gatekeeper.exchange.credentials import SecretValues
-from gatekeeper.exchange.message import RequestHead, without
+from gatekeeper.exchange.headers import PARSED_IN_REQUESTS
+from gatekeeper.exchange.message import Fields, RequestHead, pack, unpack, without
+from gatekeeper.exchange.offers import OFFER_HEADERS
 from gatekeeper.exchange.request import RequestVerdict
+from gatekeeper.exchange.request_credentials import SUBPROTOCOL_HEADER
 from gatekeeper.exchange.scrub import Matcher
-from gatekeeper.exchange.sigv4 import SigningKey
+from gatekeeper.exchange.sigv4 import COPY_HEADERS, SigningKey
 
 _METHODS_WITH_BODY = frozenset({b"POST", b"PUT", b"PATCH"})
+_JUDGED_HEADERS = PARSED_IN_REQUESTS.union(
+    OFFER_HEADERS,
+    COPY_HEADERS,
+    (b"content-length", b"content-type", b"cookie", b"mcp-method", b"mcp-name", SUBPROTOCOL_HEADER),
+)
 
 
 class FetchedSecrets(Struct, frozen=True):
@@ -24,11 +32,11 @@ NO_SECRETS = FetchedSecrets({})
 
 
 def build_upstream_request(
-    verdict: RequestVerdict, secrets: FetchedSecrets, body: bytes | None
+    verdict: RequestVerdict, secrets: FetchedSecrets, body: bytes | None, has_trailers: bool
 ) -> tuple[RequestHead, bytes | None]:
     """Returns copies of the head and of a held body. The verdict keeps only placeholders."""
     request, site, credentials = verdict.request, verdict.site, verdict.credentials
-    target, length = request.target, request.length
+    target, length, held = request.target, request.length, body
     if credentials and site.guarded:
         keep_cookies = verdict.decision.foreign_ok or verdict.waived is not None
         fields = credentials.swap_fields(request.fields, secrets.values, keep_cookies)
@@ -38,7 +46,10 @@ def build_upstream_request(
         fields = verdict.headers.edits.apply(request.fields)
     if request.websocket and verdict.prompt_reader:  # Its messages must stay readable.
         fields = without(fields, b"sec-websocket-extensions")
-    if body is not None:
+    if has_trailers and length is None and body == held:
+        # Only a body without a length has room for trailers.
+        fields = fields if body is None else without(fields, b"expect")
+    elif body is not None:
         if len(body) != length or verdict.headers.expects_continue:
             fields = without(fields, b"content-length", b"expect")
             fields += b"Content-Length: %d\r\n" % len(body)
@@ -52,3 +63,14 @@ def build_upstream_request(
         assert secrets.signing_key is not None
         upstream.fields = signing.sign(upstream, body, secrets.signing_key)
     return upstream, body
+
+
+def upstream_trailers(verdict: RequestVerdict, trailers: Fields) -> Fields | None:
+    """Returns a request's trailers without any that could have changed its verdict.
+
+    Some origins merge trailers into the head, which has been judged without them.
+    """
+    judged = _JUDGED_HEADERS | verdict.sandbox.keyring.credential_headers
+    dropped = judged.union(verdict.headers.edits.names)
+    kept = [pair for pair in unpack(trailers) if pair[0].lower().replace(b"_", b"-") not in dropped]
+    return pack(kept) if kept else None

@@ -245,9 +245,6 @@ class Site:
 
         return write
 
-    def check_address(self, decision: Decision, address: str) -> Decision:
-        return self.address_denial(address, decision) or decision
-
     def address_denial(self, address: str, decision: Decision) -> Decision | None:
         """Returns why what `decision` permits may not go to this address, or None if it may."""
         if self.mirror:

@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
+from functools import partial
 from time import monotonic
 
 from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.events import connection_event
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Directory
 from gatekeeper.net.buffered_reader import BufferedReader
@@ -170,7 +172,7 @@ class ClientConnection(Activity):
     def _client_left(self) -> None:
         """A client cannot hide a due refusal, or a dial that has begun, by leaving early."""
         self.reader.stream.close()
-        event, record = self.client_info.event, self.gate.recorder.record
+        event, record = partial(connection_event, self.client_info), self.gate.recorder.record
         if self.phase is Phase.DIALLING:
             record(event(Refusal(Reason.CLIENT_CLOSED)))
         elif refusal := self._due_refusal:
@@ -186,7 +188,7 @@ class ClientConnection(Activity):
             if refusal:
                 stream.write(self.write_refusal(refusal))
                 head = self.reader.data[: self.gate.limits.head_bytes]
-                self.gate.recorder.record(self.client_info.event(refusal, head=head))
+                self.gate.recorder.record(connection_event(self.client_info, refusal, head=head))
         finally:
             stream.close(linger=linger and refusal is not None)
 

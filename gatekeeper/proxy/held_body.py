@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
-from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.request import RequestVerdict
 
 
 class Progress(Enum):
@@ -13,10 +13,10 @@ class Progress(Enum):
 
 
 class HeldBody:
-    __slots__ = ("_exchange", "data", "refusal")
+    __slots__ = ("_verdict", "data", "refusal")
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, verdict: RequestVerdict) -> None:
+        self._verdict = verdict
         self.data = bytearray()
         # git reads a refusal only once it has sent its whole pack. Until then the refusal waits
         # here, and the pack is discarded.
@@ -25,14 +25,14 @@ class HeldBody:
     def add(self, data: bytes, last: bool) -> Progress:
         if self.refusal is None:
             try:
-                allowed = self._exchange.read_start(data, last)
+                allowed = self._verdict.judge_body_start(data, last)
             except Refusal as refusal:
                 if refusal.status != 200:  # Only a report in git's own protocol has this status.
                     raise
                 self.refusal = refusal
             else:
                 if not allowed:
-                    self._exchange.check_held(len(self.data) + len(data))
+                    self._verdict.check_body_size(len(self.data) + len(data))
                 self.data += data
                 if allowed:
                     return Progress.ALLOWED

@@ -5,6 +5,7 @@ from base64 import b64decode
 from functools import partial
 
 from gatekeeper.exchange.client_info import ClientInfo, authority
+from gatekeeper.exchange.events import connection_event
 from gatekeeper.exchange.message import RequestHead, unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.connection import ClientConnection, Login, Phase
@@ -39,7 +40,7 @@ async def serve_http_proxy(connection: ClientConnection) -> None:
         refusal = Refusal(Reason.UNKNOWN_CLIENT)
         unanswered_challenge = refusal if login is None and keep_alive else None
         if unanswered_challenge is None:
-            connection.gate.recorder.record(client_info.event(refusal))
+            connection.gate.recorder.record(connection_event(client_info, refusal))
         challenge = Refusal(Reason.UNKNOWN_CLIENT).challenge(407)
         reader.stream.write(write_refusal(challenge, request.method, keep_alive))
         if not keep_alive:

@@ -58,7 +58,7 @@ class UpstreamPool:
         origin = next(reversed(idle))
         if not may_reuse(exchange, origin.address):
             return None
-        if not (repeatable or self._will_stay_open(exchange.dialled, idle, origin)):
+        if not (repeatable or self._will_stay_open(exchange.verdict.dialled, idle, origin)):
             return None
         origin.check_out()
         return origin
@@ -100,8 +100,8 @@ class UpstreamPool:
         self, exchange: Exchange, tls: ssl.SSLContext
     ) -> tuple[BufferedReader, str | None]:
         """Dials, and verifies the origin if it speaks TLS. Also returns the address, if known."""
-        gate, site = self.gate, exchange.dialled
-        sock, address = await dial(gate, site, exchange.decision)
+        gate, site = self.gate, exchange.verdict.dialled
+        sock, address = await dial(gate, site, exchange.verdict.decision)
         reader = BufferedReader(gate.limits.connect_timeout)
         try:
             await asyncio.get_running_loop().create_connection(lambda: reader.stream, sock=sock)

@@ -7,6 +7,7 @@ from time import monotonic
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.connection import review_relay
+from gatekeeper.exchange.events import connection_event
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.stream import reset_on_close
 from gatekeeper.policy import Site
@@ -84,7 +85,7 @@ class Relay(AuditedActivity):
         self._close(refusal, reset=True)
 
     def _event(self, refusal: Refusal | None) -> Event:
-        event = self._client_info.event(refusal, self._site.decision.rule, self._waived)
+        event = connection_event(self._client_info, refusal, self._site.decision.rule, self._waived)
         event.id = self.event_id
         event.bytes_sent, event.bytes_received = self._upload.count, self._download.count
         event.duration_ms = round((monotonic() - self._started) * 1000, 2)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.connection import review_session
+from gatekeeper.exchange.events import connection_event
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.activities import RESTART, Activity
@@ -44,7 +45,7 @@ class Session(Activity):
 
     def record(self, refusal: Refusal, head: bytes = b"") -> None:
         """Logs a refusal that belongs to no transaction."""
-        self.gate.recorder.record(self.client_info.event(refusal, head=head))
+        self.gate.recorder.record(connection_event(self.client_info, refusal, head=head))
 
     def unregister(self) -> None:
         self.gate.activities.discard(self)

@@ -108,23 +108,27 @@ class HttpTransaction(AuditedActivity):
         if not exchange.verdict.body_uses:
             self._allowed(None)
             return
-        self.state, self._held = State.HOLDING_BODY, HeldBody(exchange)
+        self.state, self._held = State.HOLDING_BODY, HeldBody(exchange.verdict)
         if request.expects_continue:
             self.deliver_continue()
 
     def _needs_addons(self) -> bool:
         """Says whether the request hooks are still to come. Quotas count only what follows them."""
         addons = self._gate.addons
-        return bool(addons and self._addons is None and addons.covers(self.exchange.site.host))
+        return bool(
+            addons and self._addons is None and addons.covers(self.exchange.verdict.site.host)
+        )
 
-    def request_body(self, data: bytes, last: bool) -> None:
-        """Takes a piece of the client's body."""
+    def request_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
+        """Takes a piece of the client's body. Only the last can have trailers."""
         if self._client_ended or self.state is State.DONE:
             return
         self.exchange.sent += len(data)
         self.request.expects_continue = False  # The client has stopped waiting for a 100.
         self._client_ended = last
         try:
+            if trailers:
+                self._keep_trailers(trailers)
             if self._addons is None:
                 self.forward_body(data, last)
                 return
@@ -134,6 +138,13 @@ class HttpTransaction(AuditedActivity):
             self._finish_if_uploaded()
         except Exception as error:
             self.crashed(error)
+
+    def _keep_trailers(self, trailers: Fields) -> None:
+        if self._addons or self._needs_addons():
+            return  # They would leave without the addons having seen them.
+        if meter := self.exchange.sandbox.meter:
+            meter.send(len(trailers))
+        self.exchange.read_request_trailers(trailers)
 
     def forward_body(self, data: bytes, last: bool) -> None:
         """Holds, queues or sends a piece of the body for the origin."""
@@ -160,7 +171,7 @@ class HttpTransaction(AuditedActivity):
             if self.event_id and len(swapper.used) > used:
                 self.log_open()
             self._charge(swapper.messages.held)
-        origin.send_body(data, last)
+        origin.send_body(data, last, exchange.request_trailers)
         self.deadline = RESTART
         self._finish_if_uploaded()
 
@@ -227,7 +238,7 @@ class HttpTransaction(AuditedActivity):
         self._task, self._origin = None, origin
         # The policy may have changed during the dial, so the address is checked once more.
         if origin.address is not None:
-            self.exchange.check_address(origin.address)
+            self.exchange.verdict.check_address(origin.address)
         self._pause_body(False)
         self._send(origin)
 
@@ -238,7 +249,8 @@ class HttpTransaction(AuditedActivity):
             self.log_open()
         origin.send_head(self._upstream_request, self)
         if self._upstream_request.length != 0 and (self._queue or self._body_ended):
-            origin.send_body(b"".join(self._queue or ()), self._body_ended)
+            queued = b"".join(self._queue or ())
+            origin.send_body(queued, self._body_ended, self.exchange.request_trailers)
         if self._origin_paused:
             origin.pause(True)
 
@@ -299,7 +311,7 @@ class HttpTransaction(AuditedActivity):
             self._wait(State.CONNECTING, self._gate.limits.connect_timeout, self._connect)
             return
         if origin.reused and self.state is State.AWAITING_RESPONSE:
-            self._upstream.distrust(self.exchange.dialled)
+            self._upstream.distrust(self.exchange.verdict.dialled)
         self.origin_failed(Refusal(Reason.UPSTREAM_CLOSED))
 
     def origin_failed(self, refusal: Refusal) -> None:

@@ -90,7 +90,7 @@ class Driver:
         except Refusal as error:
             refusal = error
             if result.reply is None:
-                head, text = refusal.answer(exchange.is_grpc(), exchange.request.fields)
+                head, text = refusal.answer(asked=exchange.request.fields)
                 result.reply = Message(status=head.status, headers=_texts(head.fields), body=text)
         result.event = msgspec.to_builtins(exchange.event(refusal))
         assert_clean(result.reply.body, "the response's body")

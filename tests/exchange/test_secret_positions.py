@@ -6,6 +6,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
+from gatekeeper.proxy.secrets import fetch_secrets
 from tests.exchange.driver import secret
 from tests.support.canary import SECRETS
 
@@ -121,3 +122,18 @@ def test_a_placeholder_takes_the_shape_asked_for(drive):
     placeholder = driver.placeholder()
     assert placeholder[:3] == "tk-" and len(placeholder) == 43 and placeholder[3:].isalnum()
     assert driver.send(headers={"X-Api-Key": placeholder}).assert_allowed()["x-api-key"] == REAL
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_a_held_body_keeps_its_trailers_unless_a_secret_changes_it(declare, swapped):
+    driver, placeholder = declare("json:token")
+    body = json.dumps({"token" if swapped else "note": placeholder}).encode()
+    exchange = driver.exchange(driver.head("POST", "/", JSON, [body]))
+    exchange.judge()
+    exchange.read_request_trailers(b"\r\nX-Sum: 7\r\nCookie: a=b\r\n")
+    exchange.read_body(body)
+    head, sent = exchange.build_upstream_request(
+        fetch_secrets(driver.store, exchange.verdict), body
+    )
+    expected = (len(sent), None) if swapped else (None, b"\r\nX-Sum: 7\r\n")
+    assert (head.length, exchange.request_trailers) == expected

@@ -267,11 +267,22 @@ def test_response_trailers_arrive(gate, origin):
         assert (reply.body, reply.trailers) == (b"data", [("X-Sum", "7")])
 
 
-def test_request_trailers_and_chunk_extensions_are_dropped(gate, origin):
+def test_chunk_extensions_and_a_credential_in_the_trailers_are_dropped(gate, origin):
     wire = gate.open(origin).send_request("POST", "/", {"Transfer-Encoding": "chunked"})
     wire.send(b"4;marker=1\r\ndata\r\n0\r\nAuthorization: marker\r\n\r\n")
     assert wire.read_response().status == 200
     assert origin.requests[0].body == b"data" and b"marker" not in origin.received
+
+
+@pytest.mark.parametrize(
+    "kind", ["text/plain", "application/x-www-form-urlencoded"], ids=["streamed", "held"]
+)
+def test_a_checksum_in_the_trailers_arrives(gate, origin, kind):
+    wire = gate.open(origin)
+    for trailers in b"X-Sum: 7\r\nX_Api_Key: theirs\r\nX-HTTP-Method: DELETE\r\n", b"":
+        wire.send_request("POST", "/", {"Transfer-Encoding": "chunked", "Content-Type": kind})
+        assert wire.send(chunk(b"data") + b"0\r\n%b\r\n" % trailers).read_response().status == 200
+    assert [request.trailers for request in origin.requests] == [[("X-Sum", "7")], []]
 
 
 def test_a_client_that_leaves_mid_upload_completes_nothing(gate, origin):

@@ -117,12 +117,12 @@ def test_response_trailers_arrive(gate, origin):
     assert (reply.body, reply.trailers) == (b"data", [("x-sum", "7")])
 
 
-def test_request_trailers_are_dropped(gate, origin):
+def test_request_trailers_arrive_without_a_credential(gate, origin):
     client = gate.open_h2(origin)
     stream = client.start("POST")
-    client.send_body(stream, b"data", trailers={"authorization": "Bearer theirs"})
+    client.send_body(stream, b"data", trailers={"authorization": "Bearer theirs", "x-sum": "7"})
     assert client.read(stream).status == 200
-    assert (origin.requests[0].body, origin.requests[0].trailers) == (b"data", [])
+    assert (origin.requests[0].body, origin.requests[0].trailers) == (b"data", [("x-sum", "7")])
 
 
 def test_a_cancelled_upload_completes_nothing(gate, origin):

@@ -28,7 +28,7 @@ _NAME = re.compile(TOKEN).fullmatch
 
 
 def new_flow(exchange: Exchange, request: RequestHead, hidden: set[bytes]) -> http.HTTPFlow:
-    site, sandbox, now = exchange.site, exchange.sandbox, time.time()
+    site, sandbox, now = exchange.verdict.site, exchange.sandbox, time.time()
     tls = site.scheme == "https"
     flow = http.HTTPFlow(
         connection.Client(peername=(exchange.client_info.address, 0), sockname=("", 0), tls=tls),

@@ -86,7 +86,7 @@ class Addons:
         return bool(self._covering(host))
 
     def begin(self, transaction: AddonTarget, body: bytes | None) -> FlowSteps:
-        addons = self._covering(transaction.exchange.site.host)
+        addons = self._covering(transaction.exchange.verdict.site.host)
         return FlowSteps(self._gate, transaction, addons, self._thread, body)
 
     # No addon sees what is relayed unread.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from enum import Enum, auto
 from time import monotonic
 
-from gatekeeper.exchange.message import RequestHead
+from gatekeeper.exchange.message import Fields, RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.net.stream import Stream
@@ -93,9 +93,9 @@ class Http1Client(Activity):
             b"%b %b HTTP/1.1%b%b\r\n" % (request.method, request.target, request.fields, extra)
         )
 
-    def send_body(self, data: bytes, last: bool) -> None:
+    def send_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
         self._request_sent = last
-        self._stream.write(write_chunk(data, last) if self._chunked else data)
+        self._stream.write(write_chunk(data, last, trailers) if self._chunked else data)
         if last and self._state is ClientState.WEBSOCKET:
             self.ended(True)  # WebSocket has no half-close.
 

@@ -157,7 +157,7 @@ class Http1Server(Session):
         parser = self._parser
         data = parser.body()
         if self._transaction and (data or not parser.in_body):
-            self._transaction.request_body(data, not parser.in_body)
+            self._transaction.request_body(data, not parser.in_body, parser.trailers)
         if parser.broken:
             self.stop(Refusal(Reason.BAD_REQUEST, "its chunks are malformed"))
 

@@ -46,12 +46,11 @@ class ClientStream(Http2Stream):
             return
         if self.transaction.request.length not in (None, self._received):
             raise Refusal(Reason.BAD_REQUEST, "its body is not as long as it said")
-        if trailers:
-            try:
-                read_trailers(trailers)  # They are checked, but not passed on.
-            except ValueError:
-                raise Refusal(Reason.BAD_REQUEST, "its trailers are malformed") from None
-        self.transaction.request_body(b"", True)
+        try:
+            fields = read_trailers(trailers) if trailers else None
+        except ValueError:
+            raise Refusal(Reason.BAD_REQUEST, "its trailers are malformed") from None
+        self.transaction.request_body(b"", True, fields)
 
     def on_reset(self, code: int) -> None:
         self.stop(Refusal(Reason.CLIENT_CLOSED))
