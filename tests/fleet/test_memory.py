@@ -20,9 +20,14 @@ from gatekeeper.control.records import (
 from gatekeeper.quota import Quota
 
 
+class Activities(list):
+    def review(self, *sandboxes):
+        pass
+
+
 def fleet_of(count, repo):
     gate = SimpleNamespace(
-        activities=[], unavailable=None, review=lambda *_: None, vault=SecretStore()
+        activities=Activities(), admission=SimpleNamespace(), secret_store=SecretStore()
     )
     template = PolicyTemplate("p", {"p": b"params: [repo]\nallow: ['${repo}.test']"}, ("repo",))
 
