@@ -43,7 +43,8 @@ def explain(
     site = policy.site(request.scheme, request.host, request.port)
     withheld = [secret.name for secret in site.secrets if secret.name not in secrets]
     verdict = "allow" if decision.allowed else "deny"
-    inspected = request.scheme != "tcp" and not site.passthrough
+    relayed = site.passthrough or any(rule.opaque for rule in decision.rules)
+    inspected = request.scheme != "tcp" and not relayed
 
     if output is Format.JSON:
         about = {"request": str(request), "verdict": verdict, "reason": decision.reason}

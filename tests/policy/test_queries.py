@@ -109,3 +109,15 @@ def test_a_query_that_cannot_be_judged_gets_no_verdict(file):
 def test_what_the_gate_refuses_before_it_asks_the_rules_is_refused_here_too(file, words):
     said = json.loads(run("explain", file, *words.split(), "--format=json").stdout)
     assert (said["verdict"], said["reason"]) == ("deny", "bad_request")
+
+
+def test_https_at_the_port_of_a_tcp_rule_passes_unread_here_too(gate, origins, pki, tmp_path):
+    origin = origins.https()
+    policy = {
+        "allow": [origin.rule(host=f"tcp://{origin.authority}"), origin.rule(methods=["GET"])]
+    }
+    gate.load(**policy)
+    assert gate.open(origin, trust=pki.file).request("DELETE").status == 200
+    (file := tmp_path / "p.yaml").write_text(yaml.safe_dump(policy))
+    said = json.loads(run("explain", file, "DELETE", origin.url, "--format=json").stdout)
+    assert (said["verdict"], said["inspected"]) == ("allow", False)
