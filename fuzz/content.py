@@ -24,7 +24,7 @@ from gatekeeper.proxy.secrets import fetch_secrets
 
 LIMITS = Limits(inflate_bytes=MIB, inflate_ratio=1)
 HOSTS = ("api.test", "other.test")
-NEEDLES = SecretMatcher((SECRET,))
+MATCHER = SecretMatcher((SECRET,))
 VAULT = SimpleNamespace(value=lambda *_: SECRET, known=lambda *_, **__: (SECRET,))
 
 
@@ -32,7 +32,7 @@ def filled(data, host):
     return data.replace(b"$P", PLACEHOLDER).replace(b"$H", host.encode())
 
 
-def seal(request, body, host, sandbox=SANDBOX, vault=VAULT):
+def upstream_of(request, body, host, sandbox=SANDBOX, vault=VAULT):
     """The head and body that the gate would send. None if it sends nothing."""
     client_info = ClientInfo("127.0.0.1", sandbox, "https", host, 443)
     exchange = Exchange(client_info, sandbox, request, LIMITS, False)
@@ -49,13 +49,13 @@ def seal(request, body, host, sandbox=SANDBOX, vault=VAULT):
         assert SECRET not in repr(exchange.event(None)).encode()
 
 
-def sealed(data, host, *owner):
+def upstream_of_bytes(data, host, *owner):
     """The same, for the bytes of an HTTP/1 request."""
     reader = MessageParser(True, LIMITS.head_bytes)
     reader.buffer = filled(data, host)
     with suppress(Malformed):
         if request := reader.request():
-            return seal(request, reader.buffer, host, *owner)
+            return upstream_of(request, reader.buffer, host, *owner)
     return None
 
 
@@ -84,7 +84,7 @@ def check_at_origin(request, body, host):
 
 def heads(data):
     for host in HOSTS:
-        if SECRET not in data and (found := sealed(data, host)):
+        if SECRET not in data and (found := upstream_of_bytes(data, host)):
             check_at_origin(*found, host)
 
 
@@ -96,7 +96,7 @@ def http2_heads(data):
             request = read_request(fields, len(data) % 2 == 0)
         except ValueError:
             return
-        if SECRET in data or not (found := seal(request, b"", host)):
+        if SECRET in data or not (found := upstream_of(request, b"", host)):
             continue
         check_at_origin(*found, host)
         sent, given = found[0], dict(fields)
@@ -126,12 +126,12 @@ def expanded(data):
 def scrubbers(data):
     data = expanded(data)
     for kind in (Scrubber, WebSocketFrames, GrpcMessages):
-        out, whole = scrub(kind(NEEDLES), pieces(data))
+        out, whole = scrub(kind(MATCHER), pieces(data))
         if whole:
-            assert (out, True) == scrub(kind(NEEDLES), [data]) and len(out) == len(data)
+            assert (out, True) == scrub(kind(MATCHER), [data]) and len(out) == len(data)
         assert all(new in (old, ord("*")) for old, new in zip(data, out, strict=False))
         if kind is Scrubber:
-            assert not NEEDLES.find(out) and (out == data or NEEDLES.find(data))
+            assert not MATCHER.find(out) and (out == data or MATCHER.find(data))
         elif kind is WebSocketFrames:
             assert SECRET not in message_seen_in(out)
         else:
@@ -140,10 +140,10 @@ def scrubbers(data):
                 assert SECRET not in out[5:end]
                 out = out[end:]
     for packed in (data, gzip.compress(data[:20], 1) + gzip.compress(data[20:], 1)):
-        out, whole = scrub(Inflating(NEEDLES, LIMITS), pieces(packed))
+        out, whole = scrub(Inflating(MATCHER, LIMITS), pieces(packed))
         assert packed.startswith(out) and (out == packed or not whole)
         assert not any(SECRET in inflated(out, bits) for bits in (47, -15))
-        assert packed is data or whole == (not NEEDLES.find(data)) or len(data) > MIB
+        assert packed is data or whole == (not MATCHER.find(data)) or len(data) > MIB
 
 
 def message_seen_in(frames):

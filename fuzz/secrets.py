@@ -10,7 +10,7 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from fuzz.content import sealed
+from fuzz.content import upstream_of_bytes
 from fuzz.pieces import PLACEHOLDER, SECRET, Target, pieces
 from gatekeeper.exchange.message import unpack
 from gatekeeper.exchange.refusal import Refusal
@@ -44,7 +44,7 @@ def signatures(data):
     if b"MADEUP" in data or b"made-up" in data:
         return
     for host in ("api.test", "other.test"):
-        if not (found := sealed(data.replace(b"$K", KEY_ID), host, SIGNER, VAULT)):
+        if not (found := upstream_of_bytes(data.replace(b"$K", KEY_ID), host, SIGNER, VAULT)):
             continue
         request, body = found
         sent = request.target + request.fields + (body or b"")

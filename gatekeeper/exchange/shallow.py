@@ -25,7 +25,7 @@ class TooManyMembers(Exception):
     """Its text names the limit."""
 
 
-class _Key:
+class _DistinctKey:
     """Stands for one key of an object. No two are equal, so a repeated key is not lost."""
 
 
@@ -77,13 +77,15 @@ class JsonDocument:
     def members(self, mapping: "JsonValue") -> Iterator[tuple[str, "JsonValue"]]:
         before = self._members
 
-        def new_key(_type: type, _text: str) -> _Key:
+        def new_key(_type: type, _text: str) -> _DistinctKey:
             self._count(1, width=self._members - before + 1)
-            return _Key()
+            return _DistinctKey()
 
         piece = self._measured[mapping.start : mapping.end]
         position = mapping.start + 1
-        for item in msgspec.json.decode(piece, type=dict[_Key, Raw], dec_hook=new_key).values():
+        for item in msgspec.json.decode(
+            piece, type=dict[_DistinctKey, Raw], dec_hook=new_key
+        ).values():
             key = _STRING.search(self.text, position)
             assert key is not None
             value = self._value_after(key.end(), len(item))

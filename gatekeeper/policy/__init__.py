@@ -1,8 +1,9 @@
 """The policy language. It opens no socket, and imports nothing else of gatekeeper but `reasons`.
 
 A decision takes three steps. `policy` finds a host's rules with `index`, `rules` matches a request
-against them, and `site` turns the result into a Decision with a message and a fix. A *site* is one
-scheme, host and port. `contacts` judges what a model's provider would send on the sandbox's behalf.
+against them, and `site` turns the result into a Decision with a fix, and a message from `denials`.
+A *site* is one scheme, host and port. `contacts` judges what a model's provider would send on the
+sandbox's behalf.
 
 The values are in `model` (rules, requests and decisions) and in `secret`, `sources` and
 `positions`. Each part of a rule has a module: `targets` (with `names`, `addresses` and `suffixes`),

@@ -193,15 +193,15 @@ def _reading_pattern(reading: Reading) -> str:
     return "/" + "/".join(segments)
 
 
-class State:
+class PathState:
     """A state of a PathIndex, which stands for the patterns that begin in one way."""
 
     __slots__ = ("deep", "globs", "keys", "literals", "loops")
 
     def __init__(self, loops: bool = False) -> None:
-        self.literals: dict[str, State] = {}
-        self.globs: dict[tuple[str, ...], State] = {}
-        self.deep: State | None = None  # This state follows "**".
+        self.literals: dict[str, PathState] = {}
+        self.globs: dict[tuple[str, ...], PathState] = {}
+        self.deep: PathState | None = None  # This state follows "**".
         self.loops = loops
         self.keys: list[int] = []  # The patterns with these keys end here.
 
@@ -210,15 +210,17 @@ class State:
         """Says whether it matches all that can follow, and leads nowhere else."""
         return self.loops and not self.literals and not self.globs
 
-    def _extend(self, segment: Segment) -> "State":
+    def _extend(self, segment: Segment) -> "PathState":
         if segment is None:
             if self.loops:
                 return self
-            self.deep = self.deep or State(loops=True)
+            self.deep = self.deep or PathState(loops=True)
             return self.deep
         if len(segment) == 1:
-            return self.literals.get(segment[0]) or self.literals.setdefault(segment[0], State())
-        return self.globs.get(segment) or self.globs.setdefault(segment, State())
+            return self.literals.get(segment[0]) or self.literals.setdefault(
+                segment[0], PathState()
+            )
+        return self.globs.get(segment) or self.globs.setdefault(segment, PathState())
 
 
 class PathIndex:
@@ -227,7 +229,7 @@ class PathIndex:
     __slots__ = ("loose", "start")
 
     def __init__(self, patterns: Iterable[tuple[int, Iterable[str]]], loose: bool = False) -> None:
-        root = State()
+        root = PathState()
         for key, group in patterns:
             for pattern in group:
                 for segments in spellings(pattern, loose):
@@ -239,7 +241,7 @@ class PathIndex:
         self.start = {root, root.deep} if root.deep else {root}
 
     @staticmethod
-    def step(states: Iterable[State], segment: str) -> set[State]:
+    def step(states: Iterable[PathState], segment: str) -> set[PathState]:
         after = set()
         for state in states:
             if state.loops:

@@ -18,7 +18,7 @@ _RECENT_PATHS, _RECENT_PATH_CHARS = 16, 200
 NO_HITS: Hits = (_NONE, _NONE)
 
 
-class Verdict(NamedTuple):
+class RuleMatch(NamedTuple):
     reason: Reason
     rule: Rule | None  # This rule decides, or is the nearest.
     permits: tuple[Rule, ...] = ()  # A refusal has none.
@@ -97,30 +97,30 @@ class Rules:
         foreign: bool,
         actions: Actions,
         at_secrets_host: bool,
-    ) -> Verdict:
+    ) -> RuleMatch:
         allows, denies = on_path
         for rule in denies:
             if rule.denies(methods, websocket):
-                return Verdict(Reason.DENIED, rule)
+                return RuleMatch(Reason.DENIED, rule)
         if not self.allow:
-            return Verdict(Reason.HOST_NOT_ALLOWED, self.nearest)
+            return RuleMatch(Reason.HOST_NOT_ALLOWED, self.nearest)
         if not allows:
-            return Verdict(Reason.PATH_NOT_ALLOWED, self.allow[0])
+            return RuleMatch(Reason.PATH_NOT_ALLOWED, self.allow[0])
         by_method = [rule for rule in allows if rule.methods is None or methods <= rule.methods]
         if not by_method:
-            return Verdict(Reason.METHOD_NOT_ALLOWED, allows[0])
+            return RuleMatch(Reason.METHOD_NOT_ALLOWED, allows[0])
         by_kind = [rule for rule in by_method if rule.websocket] if websocket else by_method
         if not by_kind:
-            return Verdict(Reason.WEBSOCKET_NOT_ALLOWED, by_method[0])
+            return RuleMatch(Reason.WEBSOCKET_NOT_ALLOWED, by_method[0])
         if self.protocols:
             lacks = [_lacking(rule, actions) for rule in by_kind]
             if all(lacks):
-                return Verdict(Reason.ACTION_NOT_ALLOWED, by_kind[lacks.index(min(lacks))])
+                return RuleMatch(Reason.ACTION_NOT_ALLOWED, by_kind[lacks.index(min(lacks))])
             by_kind = [rule for rule, count in zip(by_kind, lacks, strict=True) if not count]
         permits = [r for r in by_kind if r.admits_foreign(at_secrets_host)] if foreign else by_kind
         if not permits:
-            return Verdict(Reason.FOREIGN_CREDENTIAL, by_kind[0])
-        return Verdict(Reason.ALLOWED, permits[0], tuple(permits))
+            return RuleMatch(Reason.FOREIGN_CREDENTIAL, by_kind[0])
+        return RuleMatch(Reason.ALLOWED, permits[0], tuple(permits))
 
 
 def _read_as(rules: Sequence[Rule]) -> set[str]:

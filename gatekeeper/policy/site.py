@@ -5,21 +5,26 @@ from dataclasses import replace
 
 from gatekeeper.policy.actions import OTHER, PUSHING, REFS, Actions
 from gatekeeper.policy.addresses import classify
-from gatekeeper.policy.errors import printable
+from gatekeeper.policy.denials import (
+    denied_by,
+    describe_lacking,
+    describe_refused,
+    forbidden_address,
+)
 from gatekeeper.policy.forward import Forward
 from gatekeeper.policy.llm import api_of, is_contact
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import readings
 from gatekeeper.policy.render import entry, exact_host, exact_target, flow, smallest_rule
-from gatekeeper.policy.rules import NO_HITS, Hits, Rules, Verdict
+from gatekeeper.policy.rules import NO_HITS, Hits, RuleMatch, Rules
 from gatekeeper.policy.secret import REFLECTED, Secret
 from gatekeeper.policy.targets import Scheme
 from gatekeeper.reasons import Reason
 
 _CACHED = 64  # A site's caches are bounded, since the client chooses methods and DNS addresses.
 _LONGEST_ACTIONS = 2048  # A fix spells out no more characters of actions than this.
-_ADDRESS_ALLOWED = Verdict(Reason.ALLOWED, None)
+_ADDRESS_ALLOWED = RuleMatch(Reason.ALLOWED, None)
 
 
 class Site:
@@ -110,9 +115,9 @@ class Site:
     def _connect(self) -> Decision:
         rules, url = self.rules, self.url
         if is_address(self.host) and classify(self.host).forbidden:
-            return _forbidden(self.host)
+            return forbidden_address(self.host)
         if rules.closed_by:
-            return _denied(Reason.DENIED, rules.closed_by, url)
+            return denied_by(Reason.DENIED, rules.closed_by, url)
         if rules.allow:
             where, message = rules.allow[0].where, f"{url} is allowed."
             return Decision(True, Reason.ALLOWED, where, rules.allow, message)
@@ -194,16 +199,16 @@ class Site:
             what = "A path with too many readings at" if unjudged else "This request to"
             if not rule.denies(set(methods), websocket=False):
                 what = "A WebSocket counts as a POST, so this one to"
-            return _denied(reason, rule, f"{what} {self.url}")
+            return denied_by(reason, rule, f"{what} {self.url}")
         if rule is None or not site.allowed:
             write = self._fix(request, methods, rule)
             return Decision(False, site.reason, site.rule, (), site.message, write)
         if not permits:
-            what = _refused(reason, request, methods)
+            what = describe_refused(reason, request, methods)
             lacking: Actions = ()
             if rule.protocol and reason == Reason.ACTION_NOT_ALLOWED:
                 lacking = rule.protocol.lacks(request.actions)
-                what = _refused_actions(lacking, rule.protocol.name)
+                what = describe_lacking(lacking, rule.protocol.name)
             message = f"No rule allows {what} at {self.url}."
             if reason == Reason.FOREIGN_CREDENTIAL and not self.secrets:
                 message += " To use a key of your own, bind a secret to this host."
@@ -260,9 +265,9 @@ class Site:
             self._open_addresses[key] = None
             return None
         if reason == Reason.FORBIDDEN_ADDRESS:
-            return _forbidden(address)
+            return forbidden_address(address)
         if rule and reason == Reason.DENIED_ADDRESS:
-            return _denied(reason, rule, f"The address {address} of {self.url}")
+            return denied_by(reason, rule, f"The address {address} of {self.url}")
         bare = Rule(exact_target(Request(self.scheme, self.host, self.port)))
         nearest = decision.rules[0] if decision.rules else bare
         private = tuple(map(exact_host, classify(address).non_public))
@@ -271,13 +276,13 @@ class Site:
         message = f"{self.url} leads to {address}, which is not a public address."
         return Decision(False, reason, decision.rule, (), message, lambda: flow(entry(granting)))
 
-    def judge_address(self, address: str, permits: Iterable[Rule]) -> Verdict:
+    def judge_address(self, address: str, permits: Iterable[Rule]) -> RuleMatch:
         """Judges an address. The result names a rule only if one for that address decides."""
         if self.mirror:
             return self.mirror.judge_address(address, permits)
         kind = classify(address)
         if kind.forbidden:
-            return Verdict(Reason.FORBIDDEN_ADDRESS, None)
+            return RuleMatch(Reason.FORBIDDEN_ADDRESS, None)
         granted: dict[str, Rule] = {}
         for spelling in kind.spellings:
             rules = self._rules_at(self.scheme, spelling, self.port)
@@ -286,46 +291,18 @@ class Site:
             named = spelling == self.host
             for rule in rules.deny:
                 if rule.target.host.kind == "network" and not (named and rule.limits_requests):
-                    return Verdict(Reason.DENIED_ADDRESS, rule)
+                    return RuleMatch(Reason.DENIED_ADDRESS, rule)
             for rule in rules.allow:
                 if named or not rule.limits_requests:
                     granted.setdefault(spelling, rule)
         missing = [each for each in kind.non_public if each not in granted]
         if not missing:
             return (
-                Verdict(Reason.ALLOWED, granted[kind.non_public[0]])
+                RuleMatch(Reason.ALLOWED, granted[kind.non_public[0]])
                 if kind.non_public
                 else _ADDRESS_ALLOWED
             )
         for rule in permits:
             if all(any(grant.matches(each) for grant in rule.private) for each in missing):
                 return _ADDRESS_ALLOWED
-        return Verdict(Reason.PRIVATE_ADDRESS, None)
-
-
-def _refused(reason: Reason, request: Request, methods: tuple[str, ...]) -> str:
-    if reason == Reason.PATH_NOT_ALLOWED:
-        plain = len(readings(request.path) or ()) == 1
-        return "this path" if plain else "every reading of this path"
-    if reason == Reason.METHOD_NOT_ALLOWED:
-        return " with ".join(ascii(name[:32])[1:-1] for name in methods[:4]) + " for this path"
-    if reason == Reason.WEBSOCKET_NOT_ALLOWED:
-        return "a WebSocket for this path"
-    return "someone else's credential"
-
-
-def _refused_actions(lacking: Actions, protocol: str) -> str:
-    if lacking in ((), (OTHER,)):
-        return f"anything but readable {protocol} for this path"
-    more = f" and {len(lacking) - 3:,} more" if len(lacking) > 3 else ""
-    return ", ".join(printable(action[:200]) for action in lacking[:3]) + more
-
-
-def _denied(reason: Reason, rule: Rule, what: str) -> Decision:
-    message = f"{what} is denied: {rule.reason}" if rule.reason else f"{what} is denied."
-    return Decision(False, reason, rule.where, message=message)
-
-
-def _forbidden(address: str) -> Decision:
-    message = f"{address} is a cloud metadata or non-unicast address, which no rule can allow."
-    return Decision(False, Reason.FORBIDDEN_ADDRESS, message=message)
+        return RuleMatch(Reason.PRIVATE_ADDRESS, None)

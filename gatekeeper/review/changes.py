@@ -10,7 +10,7 @@ from gatekeeper.policy.model import Request, Rule
 from gatekeeper.policy.paths import PathIndex, readings
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.positions import also_watched
-from gatekeeper.policy.rules import Verdict
+from gatekeeper.policy.rules import RuleMatch
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.site import Site
 from gatekeeper.reasons import Reason
@@ -74,7 +74,7 @@ class Permission(NamedTuple):
 
 class RequestGrants(NamedTuple):
     permissions: frozenset[Permission]  # This is empty if the request is refused.
-    verdict: Verdict
+    verdict: RuleMatch
     address_rule: Rule | None = None  # This rule grants or denies the resolved address.
 
 

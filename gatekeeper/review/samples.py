@@ -13,7 +13,7 @@ from string import ascii_lowercase
 
 from gatekeeper.policy.addresses import FORBIDDEN, NON_PUBLIC, classify
 from gatekeeper.policy.names import MAX_NAME
-from gatekeeper.policy.paths import PathIndex, State, fold, literal, readings
+from gatekeeper.policy.paths import PathIndex, PathState, fold, literal, readings
 from gatekeeper.policy.targets import HostPattern, Ports
 
 MAX_STATES = 100_000  # This bounds the search through one host's paths.
@@ -88,10 +88,10 @@ def path_samples(
     denies = PathIndex(enumerate([pattern] for pattern, _ in loose), loose=True)
     wanted = PathIndex([(0, focus)], loose=True)
 
-    def onward(states: set[State]) -> set[State]:
+    def onward(states: set[PathState]) -> set[PathState]:
         return {state for state in states if state.loops or state.literals or state.globs}
 
-    def effects(states: set[State]) -> Iterator[Hashable]:
+    def effects(states: set[PathState]) -> Iterator[Hashable]:
         for state in states:
             yield frozenset(loose[key][1] for key in state.keys) if state.is_final else state
 
@@ -121,7 +121,7 @@ def path_samples(
     return list(distinct.values())
 
 
-def _globs(states: Iterable[State], loose: bool) -> frozenset[_Glob]:
+def _globs(states: Iterable[PathState], loose: bool) -> frozenset[_Glob]:
     return frozenset(
         (pieces, loose)
         for state in states

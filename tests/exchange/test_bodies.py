@@ -14,14 +14,14 @@ from gatekeeper.identity import Sandbox
 from gatekeeper.policy import loads
 
 POLICY = "allow: [api.test]\nsecrets: {KEY: {from: env:KEY, hosts: [api.test]}}"
-RING = Sandbox("job", loads(POLICY), b"key").keyring
-(OURS,) = RING.secrets
+KEYRING = Sandbox("job", loads(POLICY), b"key").keyring
+(OURS,) = KEYRING.secrets
 FORM, MULTIPART = b"application/x-www-form-urlencoded", b"multipart/form-data; boundary=b"
 PART = b'--b\r\nContent-Disposition: form-data; name="a"%b\r\n\r\n%b\r\n'
 
 
 def in_json(body):
-    return list(json_fields(body, b"application/json", RING, {"auth.key"}))
+    return list(json_fields(body, b"application/json", KEYRING, {"auth.key"}))
 
 
 def in_form(body):

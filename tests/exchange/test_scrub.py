@@ -17,7 +17,7 @@ from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
 from gatekeeper.limits import MIB, Limits
 
 SECRET = b"made-up/7Qw3+Zr9Lk2Xv8Bn4Tc6=Hy1Jd5"
-NEEDLES = SecretMatcher((SECRET,))
+MATCHER = SecretMatcher((SECRET,))
 STARS = b"*" * len(SECRET)
 
 secrets = st.text(st.characters(min_codepoint=32, max_codepoint=0x2FF), min_size=12, max_size=90)
@@ -36,14 +36,14 @@ def through(scrubber, pieces):
 
 @given(texts, st.data())
 def test_every_split_gives_what_a_plain_replace_gives(text, data):
-    assert through(Scrubber(NEEDLES), split(text, data.draw)) == text.replace(SECRET, STARS)
+    assert through(Scrubber(MATCHER), split(text, data.draw)) == text.replace(SECRET, STARS)
 
 
 def test_every_single_cut_and_one_byte_at_a_time():
     text = b'{"key":"' + SECRET + SECRET + b'"} and ' + SECRET
     splits = [[text[:at], text[at:]] for at in range(len(text))] + [[bytes([b]) for b in text]]
     for pieces in splits:
-        assert through(Scrubber(NEEDLES), pieces) == text.replace(SECRET, STARS)
+        assert through(Scrubber(MATCHER), pieces) == text.replace(SECRET, STARS)
 
 
 @given(secrets, st.binary(max_size=5), st.data())
@@ -63,21 +63,21 @@ def test_each_spelling_of_any_secret_is_masked(secret, user, data):
 
 @given(st.data())
 def test_secrets_that_overlap_are_both_masked(data):
-    needles = SecretMatcher((b"abcdefgh1234", b"abcdefgh1234WXYZ", b"WXYZ5678ijkl"))
+    matcher = SecretMatcher((b"abcdefgh1234", b"abcdefgh1234WXYZ", b"WXYZ5678ijkl"))
     pieces = split(b" abcdefgh1234WXYZ5678ijkl ", data.draw)
-    assert through(Scrubber(needles), pieces) == b" " + b"*" * 24 + b" "
+    assert through(Scrubber(matcher), pieces) == b" " + b"*" * 24 + b" "
 
 
 @given(st.integers(1, len(SECRET) - 1))
 def test_what_is_held_back_does_not_tell_a_right_guess_from_a_wrong_one(size):
-    right, wrong = (Scrubber(NEEDLES).feed(b"x " + g, False) for g in (SECRET[:size], b"Z" * size))
+    right, wrong = (Scrubber(MATCHER).feed(b"x " + g, False) for g in (SECRET[:size], b"Z" * size))
     assert right == wrong == b"x "
 
 
 def test_a_line_is_never_delayed_and_a_long_run_is_not_held_whole():
-    for needles in (NEEDLES, SecretMatcher((b"two words, and\na second line",))):
-        assert Scrubber(needles).feed(b"data: abc\n\n", False) == b"data: abc\n\n"
-        assert len(Scrubber(needles).feed(b"a" * 10_000, False)) > 9_800
+    for matcher in (MATCHER, SecretMatcher((b"two words, and\na second line",))):
+        assert Scrubber(matcher).feed(b"data: abc\n\n", False) == b"data: abc\n\n"
+        assert len(Scrubber(matcher).feed(b"a" * 10_000, False)) > 9_800
 
 
 def raw_deflate(data):
@@ -87,7 +87,7 @@ def raw_deflate(data):
 @given(texts, st.sampled_from([gzip.compress, zlib.compress, raw_deflate]), st.data())
 def test_a_compressed_body_passes_whole_or_is_cut_before_the_secret(text, compress, data):
     wire = compress(text)
-    scrubber, out = Inflating(NEEDLES, Limits()), b""
+    scrubber, out = Inflating(MATCHER, Limits()), b""
     if SECRET not in text:
         assert through(scrubber, split(wire, data.draw)) == wire
         return
@@ -101,15 +101,15 @@ def test_a_compressed_body_passes_whole_or_is_cut_before_the_secret(text, compre
 def test_a_secret_across_gzip_members_is_found():
     wire = gzip.compress(b"a " + SECRET[:9]) + gzip.compress(SECRET[9:])
     with pytest.raises(Refusal, match="secret_in_response"):
-        Inflating(NEEDLES, Limits()).feed(wire, True)
+        Inflating(MATCHER, Limits()).feed(wire, True)
 
 
 def test_a_bomb_is_refused_and_an_ordinary_ratio_is_not():
     limits = Limits(inflate_bytes=MIB)
     with pytest.raises(Refusal, match="inflate_limit"):
-        Inflating(NEEDLES, limits).feed(gzip.compress(bytes(8 * MIB)), True)
+        Inflating(MATCHER, limits).feed(gzip.compress(bytes(8 * MIB)), True)
     wire = gzip.compress(b"".join(b"line %d\n" % number for number in range(400_000)), 1)
-    assert Inflating(NEEDLES, limits).feed(wire, True) == wire
+    assert Inflating(MATCHER, limits).feed(wire, True) == wire
 
 
 def frame(first, payload):
@@ -129,14 +129,14 @@ def test_a_fragmented_websocket_message_is_masked_around_control_frames(text, da
             message = message[size:]
         return out
 
-    scrubber = WebSocketFrames(NEEDLES)
+    scrubber = WebSocketFrames(MATCHER)
     out = b"".join(scrubber.feed(piece, False) for piece in split(wire(text, SECRET), data.draw))
     assert out == wire(text.replace(SECRET, STARS), STARS)
 
 
 @given(st.lists(texts, max_size=4), st.data())
 def test_a_grpc_message_is_masked_and_leaves_as_soon_as_it_is_whole(messages, data):
-    scrubber = GrpcMessages(NEEDLES)
+    scrubber = GrpcMessages(MATCHER)
     for text in messages:
         header = b"\0" + len(text).to_bytes(4)
         out = b"".join(scrubber.feed(piece, False) for piece in split(header + text, data.draw))
@@ -148,4 +148,4 @@ def test_a_grpc_message_is_masked_and_leaves_as_soon_as_it_is_whole(messages, da
 )
 def test_a_compressed_message_is_refused(kind, wire):
     with pytest.raises(Refusal, match="unreadable_response"):
-        kind(NEEDLES).feed(wire, False)
+        kind(MATCHER).feed(wire, False)
