@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +47,14 @@ def run(
     home: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A home that lasts. Default: an empty one.")
     ] = None,
+    folder_only: Annotated[
+        bool,
+        typer.Option("--folder-only", help="Do not show the rest of this folder's git repository."),
+    ] = False,
+    trust_policy: Annotated[
+        bool,
+        typer.Option("--trust-policy", help="Accept a policy that changed during an earlier run."),
+    ] = False,
     publish: Annotated[
         Texts,
         typer.Option(metavar="[HOST_PORT:]PORT", help="Reach a port inside from 127.0.0.1."),
@@ -78,20 +87,23 @@ def run(
         bad_input("the working folder no longer exists")
     # Collection is off until the gate starts. It slows down imports, which leave little garbage.
     gc.disable()
+    started = time.time_ns()
     policy, settings = rules.load(), gate.settings(audit_log)
 
     from gatekeeper.environment import ExportError
     from gatekeeper.sandbox.host import SetupError
     from gatekeeper.sandbox.layout import Shares
+    from gatekeeper.sandbox.policy_trust import PolicyReading
     from gatekeeper.sandbox.run import run
     from gatekeeper.server.settings import StartError
     from gatekeeper.state import StateError
 
-    shares = Shares(folder, read or [], write or [], home)
+    shares = Shares(folder, read or [], write or [], home, repository=not folder_only)
+    reading = PolicyReading(started, trust_policy)
     if gate.observe:
         say("observing: what the policy would refuse is let through, and logged as would_deny")
     with refusing(SetupError, StartError, StateError, ExportError):
-        code, summary = run(command, policy, settings, shares, env or (), ports)
+        code, summary = run(command, policy, reading, settings, shares, env or (), ports)
     text = summary.as_json() if output is Format.JSON else summary.as_text()
     print(text, end="", file=sys.stderr)
     raise typer.Exit(code)

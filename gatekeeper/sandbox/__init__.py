@@ -1,6 +1,10 @@
 """What surrounds a sandbox. `firewall` makes nftables rules, and all the rest serves `run`.
 
 run            the order of the steps, from the first check to the closing summary
+prepare        works out all that the sandbox gets
+journal        the work that follows the command, which the next run finishes if this one is killed
+run_folder     holds the journal and the sandbox's private files, in the state folder
+policy_trust   refuses a policy that an earlier command may have changed
 
 Files
 layout         decides what is shared and protected, with the help of toolchains, logins and scan
@@ -8,6 +12,7 @@ secret_values  fetches the real values, and copies finds and redacts them in sha
 view           the resulting plan, whose paths are resolved by paths
 mounts         turns that plan into bubblewrap's arguments
 monitor        notices when the host replaces a protected file
+guards         protects that file again, with freeze, snapshot and mount_helper
 git/           all that protects repositories
 
 Network

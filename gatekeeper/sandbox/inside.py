@@ -37,8 +37,8 @@ def pidfd_open(pid: int) -> int:
     return _syscall(_PIDFD_OPEN, pid, 0)
 
 
-def pidfd_kill(pidfd: int) -> None:
-    _syscall(_PIDFD_SEND_SIGNAL, pidfd, signal.SIGKILL, None, 0)
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _syscall(_PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
 def can_scope_sockets() -> bool:

@@ -13,13 +13,15 @@ from typing import NamedTuple
 import gatekeeper
 from gatekeeper.policy import Policy
 from gatekeeper.policy.errors import printable
-from gatekeeper.sandbox.git.locks import HookPaths, RepositoryLocks
+from gatekeeper.sandbox.git import files as git
+from gatekeeper.sandbox.git.enclosing import share_repository
+from gatekeeper.sandbox.git.locks import RepositoryLocks
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.logins import find_logins
 from gatekeeper.sandbox.paths import RUNTIME, resolve_path
 from gatekeeper.sandbox.scan import LIBRARIES, find_repositories, guard_hard_links, links_in
 from gatekeeper.sandbox.toolchains import interpreter_files, share_toolchains
-from gatekeeper.sandbox.view import FilesystemView, Mode
+from gatekeeper.sandbox.view import FilesystemView, Mode, OnReplace
 from gatekeeper.server.settings import Settings
 from gatekeeper.state import state_dir
 
@@ -35,14 +37,15 @@ class Shares:
     read: Sequence[Path] = ()
     write: Sequence[Path] = ()
     home: Path | None = None
+    repository: bool = True  # The rest of the folder's git repository is shared too.
 
 
 class SandboxLayout(NamedTuple):
     view: FilesystemView
     home: Path
-    git_folders: set[Path]  # These are locked.
+    repositories: RepositoryLocks
     bare_folders: set[Path]  # These may be bare repositories.
-    hooks: HookPaths
+    exposed_policies: list[Path]  # These policy files lie in a writable folder.
 
 
 def lay_out(shares: Shares, policy: Policy, settings: Settings) -> SandboxLayout:
@@ -68,13 +71,16 @@ def lay_out(shares: Shares, policy: Policy, settings: Settings) -> SandboxLayout
     for resolved in system:
         view.share(resolved, Mode.READ)
     share_toolchains(view, home)
+    if shares.repository:
+        share_repository(view, shares.folder, _homes())
     for mount in [mount for mount in view.mounts if view.writable(mount.parent)]:
         view.pin(mount)
 
     _lock_own_code(view)
     _lock_addons(view, settings.addons)
-    for file in filter(None, (*policy.files, *_secret_programs(policy), settings.upstream_ca)):
+    for file in filter(None, (*_secret_programs(policy), settings.upstream_ca)):
         view.lock(file)
+    exposed_policies = _lock_policy(view, policy)
     _hide_private(view, policy, settings)
     trees, bare = find_repositories(view, roots)
     repositories = RepositoryLocks(view, home)
@@ -82,7 +88,7 @@ def lay_out(shares: Shares, policy: Policy, settings: Settings) -> SandboxLayout
     for tree in sorted({shares.folder, *trees, *above}):
         repositories.lock(tree)
     guard_hard_links(view, roots)
-    return SandboxLayout(view, inner_home, repositories.folders, set(bare), repositories.hooks)
+    return SandboxLayout(view, inner_home, repositories, set(bare), exposed_policies)
 
 
 def _share_named(view: FilesystemView, shares: Shares) -> None:
@@ -145,6 +151,18 @@ def _lock_own_code(view: FilesystemView) -> None:
 
     sys.path[:] = filter(is_safe, sys.path)
     os.environ["PATH"] = os.pathsep.join(filter(is_safe, os.get_exec_path()))
+
+
+def _lock_policy(view: FilesystemView, policy: Policy) -> list[Path]:
+    """Returns the files that lie in a writable folder, whose digests policy_trust.py compares."""
+    exposed = []
+    for file in map(view.pin, policy.files):
+        if view.writable(file):
+            exposed.append(file)
+        # Git must be able to rewrite a file that it tracks, or it could not switch branches.
+        if not (view.writable(file) and git.tracks(file)):
+            view.lock(file, b"", view.on_replace.get(file, OnReplace.RELOCK))
+    return exposed
 
 
 def _lock_addons(view: FilesystemView, addons: Sequence[str]) -> None:

@@ -1,58 +1,100 @@
-"""Ends a sandbox when the host replaces a guarded path, as the kernel then drops its mount."""
+"""Notices when the host replaces a guarded path, as the kernel then drops the guard's mount.
+
+It freezes the sandbox, waits for the host to finish, restores the guards, and thaws the sandbox.
+If a guard cannot be restored, it kills the sandbox.
+"""
 
 import os
 import select
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from pathlib import Path
+import time
+from contextlib import ExitStack, suppress
 
+from gatekeeper.sandbox.guards import GuardLost, Guards
+from gatekeeper.sandbox.process import SandboxProcess
 from gatekeeper.server import inotify
 
-# A change in the number of links sends ATTRIB.
-_KINDS = inotify.ATTRIB | inotify.DELETE_SELF | inotify.MOVE_SELF
+_CREATE = 0x100
+_KINDS = _CREATE | inotify.MOVED_FROM | inotify.MOVED_TO | inotify.DELETE | inotify.CLOSE_WRITE
 # Polling catches what inotify misses, as on a network file system or past the user's quota.
-_POLL_MILLISECONDS = 50
+_POLL_SECONDS = 0.05
+# An editor or git takes several steps to save a file, and would be disturbed between them.
+_QUIET_SECONDS = 0.1
+# Another run in the same folder answers our fresh copy of a file with its own. If that appeared
+# after the thaw, we would answer it in turn, and so on without end.
+_OTHER_RUNS_SECONDS = 0.25
+_MOST_FROZEN_SECONDS = 30
 
 
 class MountMonitor(ExitStack):
     """It has a thread of its own, because the command could keep the gate's loop busy."""
 
-    replaced: Sequence[Path] = ()
+    def __init__(self, guards: Guards, process: SandboxProcess) -> None:
+        super().__init__()
+        self._guards, self._process = guards, process
+        self._names = {os.fsencode(path.name) for path in guards.paths}
+        self.failure: str | None = None  # This says why the sandbox was killed.
 
-    def start(self, guarded: Mapping[Path, os.stat_result], stop: Callable[[], None]) -> None:
-        """Checks once before it returns. After that, it calls `stop` when a path is replaced."""
-        self._guarded, self._poller = guarded, select.poll()
+    def start(self) -> None:
+        """Call it before the command is released."""
+        self._poller = select.poll()
         self._closed = os.eventfd(0, os.EFD_CLOEXEC)
         self.callback(os.close, self._closed)
         self._poller.register(self._closed, select.POLLIN)
-        if (events := inotify.open_queue()) is not None:
-            self.callback(os.close, events)
-            self._poller.register(events, select.POLLIN)
-            for path in guarded:
-                inotify.watch(events, path, _KINDS)
-        self.replaced = self._find_replaced()
-        thread = threading.Thread(target=self._monitor, args=(stop,), daemon=True)
+        self._events = inotify.open_queue()
+        if self._events is not None:
+            self.callback(os.close, self._events)
+            self._poller.register(self._events, select.POLLIN)
+        self._watch_folders()
+        self._repair()
+        thread = threading.Thread(target=self._monitor, daemon=True)
         thread.start()
         self.callback(thread.join)
         self.callback(os.eventfd_write, self._closed, 1)
 
-    def _monitor(self, stop: Callable[[], None]) -> None:
-        while not self.replaced:
-            for fd, _ in self._poller.poll(_POLL_MILLISECONDS):
+    def _monitor(self) -> None:
+        try:
+            while not self.failure and self._wait():
+                self._repair()
+        finally:
+            self._process.abort()  # The command must never run without a monitor.
+
+    def _wait(self) -> bool:
+        """Waits until a guarded path may have changed. Returns False once the monitor is closed."""
+        deadline = time.monotonic() + _POLL_SECONDS
+        while (left := deadline - time.monotonic()) > 0:
+            for fd, _ in self._poller.poll(left * 1000):
                 if fd == self._closed:
-                    self.replaced = self._find_replaced()
-                    return
-                os.read(fd, 65536)
-            self.replaced = self._find_replaced()
-        stop()
+                    return False
+                if any(name in self._names for _, _, name in inotify.changes(fd)):
+                    return True
+        return True
 
-    def _find_replaced(self) -> list[Path]:
-        return [path for path, status in self._guarded.items() if not _is_same(path, status)]
+    def _repair(self) -> None:
+        if not self._guards.changed():
+            return
+        with ExitStack() as thaw:
+            try:
+                thaw.enter_context(self._process.frozen())
+                with self._guards.noting_open_files():
+                    self._restore_when_quiet()
+            except (GuardLost, OSError) as error:
+                self.failure = getattr(error, "strerror", None) or str(error)
+                self._process.abort()
+        self._watch_folders()
 
+    def _restore_when_quiet(self) -> None:
+        deadline = time.monotonic() + _MOST_FROZEN_SECONDS
+        while changed := self._guards.changed():
+            if time.monotonic() > deadline:
+                raise GuardLost(f"{next(iter(changed))} kept changing")
+            time.sleep(_QUIET_SECONDS)
+            if self._guards.changed() == changed:
+                with suppress(InterruptedError):
+                    if self._guards.restore(changed):
+                        time.sleep(_OTHER_RUNS_SECONDS)
 
-def _is_same(path: Path, status: os.stat_result) -> bool:
-    try:
-        return os.path.samestat(status, os.lstat(path))
-    except OSError:
-        return False
+    def _watch_folders(self) -> None:
+        if self._events is not None:
+            for folder in {path.parent for path in self._guards.paths}:
+                inotify.watch(self._events, folder, _KINDS)

@@ -12,9 +12,6 @@ from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.view import FilesystemView, Mode
 from gatekeeper.state import nameless_file
 
-# Git has no use for a stub with one of these names, so it is removed even if another run made it.
-_ALWAYS_OURS = (".git", "commondir", "modules")
-
 
 class Mounts(ExitStack):
     """Close it only when the sandbox is gone: removing a stub also removes its mount."""
@@ -23,7 +20,8 @@ class Mounts(ExitStack):
         super().__init__()
         self.arguments: list[str] = []
         self.descriptors: list[int] = []
-        self.guarded: dict[Path, os.stat_result] = {}
+        self.mounted: dict[Path, os.stat_result] = {}
+        self._guarded: dict[Path, os.stat_result] = {}
 
     def add(self, view: FilesystemView) -> None:
         for path in sorted(view.mounts):
@@ -35,7 +33,7 @@ class Mounts(ExitStack):
                     " it and its folder"
                 ) from None
         # This comes last, because a hidden folder may need mount points for shares inside it.
-        for path, status in self.guarded.items():
+        for path, status in self._guarded.items():
             if view.mounts[path] is Mode.HIDDEN and stat.S_ISDIR(status.st_mode):
                 self.arguments += ["--remount-ro", str(path)]
         for link, target in view.links.items():
@@ -50,6 +48,10 @@ class Mounts(ExitStack):
             self.data(content),
             str(path),
         ]
+
+    def add_folder(self, path: Path, source: Path, mode: Mode) -> None:
+        """Mounts a folder of the run's own."""
+        self.arguments += ["--bind" if mode is Mode.WRITE else "--ro-bind", str(source), str(path)]
 
     def add_default(self, home: Path, name: Path, content: bytes, view: FilesystemView) -> None:
         """Adds a file that the command may change. A lasting home keeps the file that it has."""
@@ -84,7 +86,7 @@ class Mounts(ExitStack):
         return str(fd)
 
     def guarded_as(self, status: os.stat_result) -> Path | None:
-        return next((p for p, own in self.guarded.items() if os.path.samestat(own, status)), None)
+        return next((p for p, own in self._guarded.items() if os.path.samestat(own, status)), None)
 
     def _mount(self, path: Path, view: FilesystemView) -> None:
         mode = view.mounts[path]
@@ -95,17 +97,22 @@ class Mounts(ExitStack):
         if path in view.guards and not os.path.lexists(path):
             if not os.access(path.parent, os.W_OK) and not _could_unlock(path.parent):
                 return
-            made = _make(path, view.guards[path])
+            made = _make(path, view.guards[path], 0o777 if path in view.disposable else 0o700)
         # Mounting a descriptor keeps another sandbox from swapping the path for a link. Holding it
         # open also keeps the inode's number from being used again.
         fd = self._hold(os.open(path, os.O_PATH | os.O_NOFOLLOW))
         status = os.fstat(fd)
         if stat.S_ISLNK(status.st_mode) or os.readlink(f"/proc/self/fd/{fd}") != str(path):
             raise SetupError(f"{printable(path)} changed while the sandbox was made. Try again")
+        self.mounted[path] = status
         if path in view.guards:
-            self.guarded[path] = status
-            self._share_stub(path, fd, view.guards[path], made or path.name in _ALWAYS_OURS)
-        if rewrite := view.redacted.get(path):
+            self._guarded[path] = status
+            self._share_stub(path, fd, view.guards[path], made or path in view.disposable)
+        if path in view.linked:
+            return
+        if copy := view.private.get(path):
+            self.add_folder(path, copy, Mode.WRITE)
+        elif rewrite := view.redacted.get(path):
             content = Path(f"/proc/self/fd/{fd}").read_bytes()
             self.add_file(path, rewrite(content), status.st_mode & 0o777 | 0o400)
         elif mode is not Mode.HIDDEN:
@@ -120,7 +127,8 @@ class Mounts(ExitStack):
     def _share_stub(self, path: Path, held: int, stub: bytes | None, ours: bool) -> None:
         """Runs in one folder share its stubs, and the last run to end removes them."""
         with suppress(OSError):
-            if _is_stub(held, stub):
+            # A folder may be a stub that is not empty, because it holds another run's stubs.
+            if _is_stub(held, stub) or (ours and stat.S_ISDIR(os.fstat(held).st_mode)):
                 fd = self._hold(os.open(f"/proc/self/fd/{held}", os.O_RDONLY))
                 fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 if ours:
@@ -135,10 +143,10 @@ def _could_unlock(folder: Path) -> bool:
     return folder.stat().st_uid == os.getuid() and not os.statvfs(folder).f_flag & os.ST_RDONLY
 
 
-def _make(path: Path, stub: bytes | None) -> bool:
+def _make(path: Path, stub: bytes | None, folder_mode: int) -> bool:
     try:
         if stub is None:
-            path.mkdir(0o700)
+            path.mkdir(folder_mode)
         else:
             with path.open("xb") as file:
                 file.write(stub)

@@ -3,18 +3,20 @@
 import json
 import os
 import select
+import signal
 import socket
 import struct
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gatekeeper.sandbox import inside, network
+from gatekeeper.sandbox import freeze, inside, network
 from gatekeeper.sandbox.host import SetupError, find_program
 from gatekeeper.sandbox.mounts import Mounts
 from gatekeeper.sandbox.paths import RUNTIME
+from gatekeeper.sandbox.run_folder import SOURCES_INSIDE
 from gatekeeper.sandbox.syscalls import seccomp_filter
 from gatekeeper.sandbox.terminal import Terminal
 from gatekeeper.sandbox.toolchains import interpreter
@@ -100,6 +102,17 @@ class SandboxProcess(ExitStack):
         if not descriptors:
             raise SetupError(message.decode())
         self.listeners, self._namespaces = network.adopt(descriptors)
+        user_namespace = self._namespaces[0]
+        self._helper = subprocess.Popen(
+            [*_script("mount_helper.py"), str(user_namespace), str(SOURCES_INSIDE)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env={},
+            pass_fds=[user_namespace],
+            start_new_session=True,
+        )
+        self.enter_context(self._helper)
 
     def publish(self, ports: Mapping[int, int]) -> None:
         """`ports` maps each port of the host to a port of the sandbox."""
@@ -134,6 +147,32 @@ class SandboxProcess(ExitStack):
         # The kernel translates the sender's process id into our namespace.
         self._leader = _CREDENTIALS.unpack(found[socket.SCM_CREDENTIALS])[0]
         (self._init,) = struct.unpack("i", found[socket.SCM_RIGHTS])
+        self._ask_helper(self._leader)
+        self._root = os.open(f"/proc/{self._leader}/root", os.O_PATH)
+        self.callback(os.close, self._root)
+        self._proc = os.open("proc", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self._root)
+        self.callback(os.close, self._proc)
+
+    def mount(self, source: str | None, path: Path, status: os.stat_result) -> None:
+        """Mounts one of the run's sources at the path, or without one makes the path read-only.
+
+        It raises OSError unless the path still leads to the file that has this status.
+        """
+        self._ask_helper([source, str(path), [status.st_dev, status.st_ino]])
+
+    def has_mount(self, path: Path, status: os.stat_result) -> bool:
+        """Tells whether the sandbox sees something else than the host's file at the path."""
+        inner = os.lstat(path.relative_to("/"), dir_fd=self._root)
+        return not os.path.samestat(inner, status) and os.path.samestat(path.lstat(), status)
+
+    def frozen(self) -> AbstractContextManager[None]:
+        return freeze.frozen(self._proc)
+
+    def _ask_helper(self, request: object) -> None:
+        assert self._helper.stdin and self._helper.stdout
+        self._helper.stdin.write(json.dumps(request).encode() + b"\n")
+        if error := json.loads(self._helper.stdout.readline() or '"the mount helper has ended"'):
+            raise OSError(0, error)
 
     def release(self) -> None:
         self._channel.send(b"!")
@@ -146,7 +185,7 @@ class SandboxProcess(ExitStack):
         """Starts to end a sandbox that is ready. Any thread may call it, until `kill` is called."""
         if self._init is not None:
             with suppress(ProcessLookupError):
-                inside.pidfd_kill(self._init)
+                inside.pidfd_send_signal(self._init, signal.SIGKILL)
 
     def kill(self) -> int:
         """Returns the command's exit code, once nothing that it started is left."""

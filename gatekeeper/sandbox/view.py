@@ -19,6 +19,13 @@ class Mode(Enum):
     SCRATCH = auto()  # The path is empty and writable, and is discarded afterwards.
 
 
+class OnReplace(Enum):
+    """What happens when the host replaces a locked path. Without one of these, the run ends."""
+
+    RELOCK = auto()  # The new content is checked elsewhere.
+    RELOCK_IF_UNCHANGED = auto()
+
+
 @cache
 def _above(path: Path) -> Path | None:
     return path.parent if path.name else None
@@ -39,6 +46,15 @@ class FilesystemView:
     redacted: dict[Path, Callable[[bytes], bytes]] = field(default_factory=dict)
     # The command sees this content in place of a hidden file. Other hidden files are empty.
     substitutes: dict[Path, bytes] = field(default_factory=dict)
+    on_replace: dict[Path, OnReplace | None] = field(default_factory=dict)
+    # A stub at one of these paths is of no use to anyone, so it is removed whichever run made it.
+    disposable: set[Path] = field(default_factory=set)
+    # The command gets the writable copy that each of these locked folders maps to.
+    private: dict[Path, Path] = field(default_factory=dict)
+    # A symbolic link is mounted on each of these guards, once bubblewrap has made the sandbox.
+    linked: set[Path] = field(default_factory=set)
+    # These are hidden only because they lie outside the working folder and git does not track them.
+    untracked: set[Path] = field(default_factory=set)
 
     def mode(self, path: Path) -> Mode:
         while not (found := self.mounts.get(path)) and (above := _above(path)):
@@ -62,13 +78,16 @@ class FilesystemView:
         self.mounts.setdefault(resolved.end, mode)
         self.links |= resolved.links
 
-    def lock(self, path: Path, stub: bytes | None = b"") -> None:
+    def lock(
+        self, path: Path, stub: bytes | None = b"", on_replace: OnReplace | None = None
+    ) -> None:
         """Keeps the command from changing or creating the path."""
         end = self.pin(path)
         self._clear(end, (Mode.WRITE,), "read-only")
         self.protected.setdefault(end, Mode.READ)
         if self.writable(end):
             self._guard(end, Mode.READ, stub)
+            self.on_replace[end] = on_replace
 
     def hide(self, path: Path, stub: bytes | None = b"") -> None:
         """Keeps the command from reading, changing or creating the path."""
@@ -90,6 +109,14 @@ class FilesystemView:
                     del self.mounts[mount]
                     self.guards.pop(mount, None)
 
+    def hide_around_shares(self, folder: Path) -> None:
+        """Hides a path in a read-only folder, and keeps every mount below it."""
+        self._guard(folder, Mode.HIDDEN, None)
+
+    def add_writable_stub(self, folder: Path) -> None:
+        """Has the folder made if it is missing, so that paths inside it can be locked."""
+        self._guard(self.pin(folder), Mode.WRITE, None)
+
     def redact(self, file: Path, rewrite: Callable[[bytes], bytes]) -> None:
         """Shows the command a read-only copy of the file, as `rewrite` returns it."""
         self._guard(self.pin(file), Mode.READ, b"")
@@ -107,10 +134,11 @@ class FilesystemView:
         for step in resolved.steps:
             if step == resolved.end or not self.writable(step):
                 continue
-            if os.path.isdir(step):
+            if os.path.isdir(step) or self.mounts.get(step) is Mode.WRITE:
                 self.mounts.setdefault(step, Mode.WRITE)
             else:
                 self._guard(step, Mode.READ, None)
+                self.on_replace[step] = OnReplace.RELOCK_IF_UNCHANGED
         return resolved.end
 
     def _guard(self, path: Path, mode: Mode, stub: bytes | None) -> None:

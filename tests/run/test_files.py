@@ -2,15 +2,13 @@
 
 import json
 import sys
-import threading
 
 import pytest
 import yaml
 
-from gatekeeper.sandbox import monitor
-from tests.run.user import PYTHON, SYSTEM_PATH, UID, python, rename
+from tests.run.user import PYTHON, SYSTEM_PATH, UID, Session, python, rename
 from tests.support.programs import CHECKOUT
-from tests.support.waiting import DEADLINE
+from tests.support.waiting import wait_for
 
 KEYS = """
     mkdir -p ~/.ssh ~/.aws ~/.config/gh
@@ -147,20 +145,33 @@ def test_a_link_left_by_an_earlier_run_widens_nothing(user):
 
 @pytest.mark.parametrize(
     "save",
-    [
-        "echo rotated-value > draft; mv draft token",
-        "mv token token~; echo rotated-value > token",
-        "rm token",
-    ],
-    ids=["renamed over", "moved aside", "deleted"],
+    ["echo rotated-value > draft; mv draft token", "mv token token~; echo rotated-value > token"],
+    ids=["renamed over", "moved aside"],
 )
-def test_replacing_a_guarded_file_from_outside_stops_the_command(user, save):
+def test_a_secrets_file_that_is_replaced_from_outside_is_hidden_again(user, save):
     secret_from(user, user.work / "token")
-    running = user.start("echo started; sleep 600")
+    session = Session(user)
     user.host(save)
-    running.says("token was replaced from outside")
-    assert running.popen.wait() == 137
-    assert "could have read or changed it" in running.stderr
+    session.comes_to("test ! -s token; test ! -w token; test ! -s token~")
+    assert "could have read or changed it" in session.end()
+
+
+def test_a_secrets_file_that_was_deleted_cannot_be_supplied_by_the_command(user):
+    secret_from(user, user.work / "token")
+    running = user.start("echo started; read line; echo own-key > token; sleep 600")
+    user.host("rm token")
+    records = user.home / STATE / "running"
+    # The record is saved while the command is frozen, so the command writes only after that.
+    wait_for(lambda: any(json.loads(f.read_text())["unguarded"] for f in records.glob("*/*.json")))
+    running.popen.stdin.write(b"\n")
+    running.popen.stdin.flush()
+    assert running.says("could have made the new one").popen.wait() == 137
+
+
+def test_moving_the_working_folder_ends_the_command(user):
+    running = user.start("echo started; sleep 600")
+    user.host("mv ~/project ~/moved")
+    assert running.says("project was moved or replaced").popen.wait() == 137
 
 
 def test_a_secrets_missing_file_is_not_mistaken_for_its_stub(user):
@@ -177,20 +188,19 @@ def test_saving_a_guarded_file_in_place_leaves_it_guarded_and_the_command_runnin
     assert (running.popen.returncode, running.stdout) == (0, "started\nhidden\n")
 
 
-@pytest.mark.parametrize("poll", [-1, 1], ids=["told by the kernel", "by looking"])
-def test_the_monitor_notices_a_replacement(tmp_path, monkeypatch, poll):
-    monkeypatch.setattr(monitor, "_POLL_MILLISECONDS", poll)
-    file, draft, stopped = tmp_path / "a/file", tmp_path / "draft", threading.Event()
-    file.parent.mkdir()
-    file.touch()
-    draft.touch()
-    with monitor.MountMonitor() as watching:
-        watching.start({file: file.stat()}, stopped.set)
-        assert not watching.replaced
-        # The file's own watch hears nothing of its folder's move.
-        draft.rename(file) if poll < 0 else file.parent.rename(tmp_path / "b")
-        assert stopped.wait(DEADLINE)
-    assert watching.replaced == [file]
+@pytest.mark.parametrize(
+    "patch",
+    ["monitor._POLL_SECONDS = 3600", "monitor.inotify.open_queue = lambda: None"],
+    ids=["told by the kernel", "by polling"],
+)
+def test_the_monitor_notices_a_replacement(user, patch):
+    start = f"import gatekeeper.sandbox.monitor as monitor; {patch}; import gatekeeper.__main__"
+    user.program = sys.executable, "-c", start
+    secret_from(user, user.work / "token")
+    session = Session(user)
+    user.host("echo rotated-value > draft; mv draft token")
+    session.comes_to("test ! -s token")
+    session.end()
 
 
 def test_a_protected_file_or_a_folder_cannot_be_a_standard_stream(user):

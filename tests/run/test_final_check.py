@@ -177,12 +177,12 @@ def test_the_users_own_settings_cannot_be_borrowed_for_another_folder(user):
     assert STOPPED in failure(user, "git -C a status")
 
 
-def test_a_config_that_lost_its_lock_is_checked_for_every_work_tree(user):
+def test_a_config_that_is_replaced_with_an_unreadable_one_stops_every_work_tree(user):
     user.host(f"{REPOSITORY}; git config alias.old '!true'; git worktree add -q ../tree")
     running = user.start("echo started; sleep 600")
-    user.host("git config alias.new '!true'")
-    assert running.says("config sets alias.new.").popen.wait() == 137
-    assert STOPPED in failure(user, "git new")
+    user.host("cp .git/config ~/config; echo [ >> ~/config; mv ~/config .git")
+    assert running.says("stopped git in").popen.wait() == 137
+    assert STOPPED in failure(user, "git old")
     assert "not a git repository" in failure(user, "git -C ../tree status")
 
 

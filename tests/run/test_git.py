@@ -16,16 +16,26 @@ def _git():
 
 def alterations(folder):
     return [
-        f"echo >> {folder}/config",
         f"touch new; mv new {folder}/config",
         f"rm {folder}/config",
-        f"mkdir -p {folder}/hooks; touch {folder}/hooks/pre-commit",
         f"mv {folder}/hooks {folder}/old",
         f"echo /tmp > {folder}/commondir",
         f"rm {folder}/commondir",
         f"mkdir -p {folder}/modules/planted",
         rename(folder),
     ]
+
+
+def check_locks(user, folders, can=(), cannot=(), **options):
+    """The command can write its own copies of config and hooks, but not the host's."""
+    plants = [
+        f"echo '[core] pager = planted' | tee -a {each}/config {each}/config.worktree"
+        f" {each}/hooks/pre-commit; git config -f {each}/config core.editor planted"
+        for each in folders
+    ]
+    altered = [line for each in folders for line in alterations(each)]
+    user.check(can=[*can, *plants], cannot=[*cannot, *altered], **options)
+    assert user.host("grep -rl planted ~ --exclude-dir=.local || true") == ""
 
 
 def listing(user):
@@ -35,13 +45,14 @@ def listing(user):
 def test_ordinary_work_goes_on_while_hooks_and_config_are_locked(user):
     user.host(REPOSITORY)
     config = (user.work / ".git/config").read_bytes()
-    user.check(
+    check_locks(
+        user,
+        [".git"],
         can=[
             f"git checkout -q -b topic; echo a > a; git add a; {COMMIT} second",
             "git gc -q; git tag v1; git worktree add -q /tmp/other",
             "cd /tmp; git init -q fresh; git -C fresh config a.b c",
         ],
-        cannot=[*alterations(".git"), "git config core.fsmonitor planted"],
     )
     assert user.host("git log --format=%s; git fsck") == "second\nfirst\n"
     assert (user.work / ".git/config").read_bytes() == config
@@ -64,24 +75,22 @@ def test_a_commit_has_the_users_name_and_none_of_their_other_settings(user):
 def test_missing_hooks_and_config_cannot_be_made_and_nothing_is_left_behind(user):
     user.host(f"{REPOSITORY}; rm -r .git/hooks .git/config; touch new")
     before = listing(user)
-    user.check(can=["git log"], cannot=alterations(".git"))
+    check_locks(user, [".git"], can=["git log"])
     assert listing(user) == before
 
 
-def test_a_folder_without_a_repository_cannot_be_given_one(user):
-    user.check(
-        can=["mkdir other"],
-        cannot=["git init", "touch .git/config", "rmdir .git", "mv .git moved"],
-    )
-    assert listing(user) == ".\n./other\n"
+def test_a_folder_without_a_repository_is_left_without_one(user):
+    check_locks(user, [".git"], can=["mkdir other"], cannot=["git status", "rmdir .git"])
+    assert listing(user) == ".\n./new\n./other\n"
 
 
 def test_repositories_deep_in_the_home_are_locked(user):
     user.host(f"mkdir -p a/b; cd a/b; {REPOSITORY}; git config --global a.b c")
-    user.check(
+    check_locks(
+        user,
+        ["project/a/b/.git"],
         can=[f"cd project/a/b; {COMMIT} second"],
         cannot=[
-            *alterations("project/a/b/.git"),
             *(rename(folder) for folder in ("project", "project/a", "project/a/b")),
             "echo >> .gitconfig",
         ],
@@ -97,20 +106,23 @@ def test_submodules_and_worktrees_are_locked(user):
         git -c protocol.file.allow=always submodule -q add ../library deps/library
         git config extensions.worktreeConfig true
         git worktree add -q inner; git worktree add -q ../outer""")
-    user.check(
+    check_locks(
+        user,
+        [".git/modules/deps/library"],
         can=[f"cd deps/library; {COMMIT} second", f"cd inner; {COMMIT} second", "git status"],
         cannot=[
-            *alterations(".git/modules/deps/library"),
             *(f"echo >> {tree}/.git" for tree in ("deps/library", "inner")),
             *(rename(name) for name in ("deps", "inner", ".git/modules", ".git/worktrees")),
             *(f"echo >> .git/worktrees/{name}/commondir" for name in ("inner", "outer")),
-            "echo >> .git/worktrees/outer/config.worktree",
-            "echo >> .git/config.worktree",
+            "rm .git/worktrees/outer/config.worktree",
+            "rm .git/config.worktree",
         ],
     )
-    user.check(
+    check_locks(
+        user,
+        [user.work / ".git"],
         can=[f"{COMMIT} second"],
-        cannot=["echo >> .git", *alterations(user.work / ".git")],
+        cannot=["echo >> .git"],
         cwd=user.home / "outer",
         flags=["--write", user.work / ".git"],
     )

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from tests.support.programs import CHECKOUT, require
+from tests.support.waiting import wait_for
 from tests.verify.lab import GATEKEEPER
 
 UID = 61234  # in no user database
@@ -122,6 +123,30 @@ class User:
         assert (done.returncode, done.stdout) == (2, ""), done.stderr
         assert "Traceback" not in done.stderr and self.secret not in done.stderr
         return done.stderr
+
+
+class Session:
+    """A shell that stays open in a run."""
+
+    def __init__(self, user, **options):
+        loop = (
+            'while read line; do sh -ec "${line#* }" >&2 && r=0 || r=1; echo ${line%% *}=$r.; done'
+        )
+        self.running, self.count = user.start(f"echo started; {loop}", **options), 0
+
+    def works(self, line):
+        self.count += 1
+        self.running.popen.stdin.write(f"line{self.count} {line}\n".encode())
+        self.running.popen.stdin.flush()
+        return f"line{self.count}=0." in self.running.says(f"line{self.count}=").stdout
+
+    def comes_to(self, line):
+        wait_for(lambda: self.works(line), lambda: f"{line}\n{self.running.stderr}")
+
+    def end(self):
+        self.running.popen.communicate()
+        assert self.running.popen.returncode == 0, self.running.stderr
+        return self.running.stderr
 
 
 def python(code):

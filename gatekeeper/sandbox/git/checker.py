@@ -9,10 +9,10 @@ from pathlib import Path
 
 from gatekeeper.sandbox.git import files, harmless
 from gatekeeper.sandbox.git.baseline import Baseline, content_of, hooks_in, is_quarantine, links_in
+from gatekeeper.sandbox.git.remotes import Remote, remotes_in
 from gatekeeper.sandbox.view import FilesystemView
 
 _MOST_PARSED = 500  # Parsing one takes a process.
-_MOST_LISTED = 32 * 1024 * 1024  # Git's listing repeats a section's name for each of its keys.
 
 
 class UnsafeRepository(Exception):
@@ -24,6 +24,7 @@ class RepositoryChecker:
         """`replaced` are the paths that lost their guards during the run."""
         self._view, self._baseline, self._replaced = view, baseline, replaced
         self._parsed: dict[str, list[files.Setting] | None] = {}
+        self.new_remotes: dict[Path, set[Remote]] = {}  # The keys are the paths of configs.
 
     def could_change(self, path: Path) -> bool:
         """Tells whether the command could have changed the path."""
@@ -59,7 +60,10 @@ class RepositoryChecker:
         text, _ = self._change(file, file.parent)
         if text.startswith(files.LINK):
             folder = _follow(file, files.pointer(text).removeprefix(files.LINK))
-            if not (folder in self._baseline.repositories or self.could_change(folder)):
+            known = self._baseline.repositories
+            # Only the host can add to `modules`, as it does for a new submodule.
+            is_module = any(up.name == "modules" and up.parent in known for up in folder.parents)
+            if not (folder in known or is_module or self.could_change(folder)):
                 raise UnsafeRepository(f"{file} leads out of the writable folders")
             if not files.is_repository(folder):
                 return
@@ -78,14 +82,16 @@ class RepositoryChecker:
             return
         if (found := self._parse(text)) is None:
             raise UnsafeRepository(f"git cannot read {file}")
-        unknown = {each for each in found if not self._is_harmless(folder, *each)}
-        if unknown and (unknown := unknown - {*(self._parse(before) or ())}):
+        added = {*found} - {*(self._parse(before) or ())} if before else {*found}
+        self.new_remotes[file] = {r for key, url in added for r in remotes_in({key: [url]})}
+        unknown = {each for each in added if not self._is_harmless(folder, *each)}
+        if unknown:
             raise UnsafeRepository(
                 f"{file} sets {', '.join(sorted({key[:60] for key, _ in unknown})[:5])}"
             )
 
     def _parse(self, text: str) -> list[files.Setting] | None:
-        if len(text) * max(map(len, text.split("\n"))) > _MOST_LISTED:
+        if files.too_large_to_parse(text):
             raise UnsafeRepository("its config is too large to check")
         if text not in self._parsed:
             if len(self._parsed) == _MOST_PARSED:

@@ -12,6 +12,7 @@ from pathlib import Path
 from gatekeeper.sandbox.host import search_path
 
 MOST_BYTES = 1024 * 1024
+_MOST_LISTED = 32 * 1024 * 1024
 _SECONDS = 10
 LINK = "gitdir: "  # A .git file starts with this.
 
@@ -74,22 +75,42 @@ def _setting(item: str) -> Setting:
     return key, value if has_value else None
 
 
+def configure(file: Path, *arguments: str) -> None:
+    """Runs `git config` on the file. The caller must check the result."""
+    _query(Path("/"), ["--file", str(file), *arguments])
+
+
 def tracks(file: Path) -> bool | None:
     """Tells whether git tracks the file. Returns None if git cannot tell."""
+    names = _list_files(file.parent, "--", file.name)
+    return None if names is None else bool(names)
+
+
+def untracked(tree: Path) -> list[str] | None:
+    """Returns the untracked files and folders, ignored or not, or None if git cannot tell."""
+    return _list_files(tree, "--others", "--directory") if program() else None
+
+
+def _list_files(folder: Path, *arguments: str) -> list[str] | None:
     if not (git := program()):
-        return False
+        return []
     # A sandbox may have made this repository. Through it, the command could run a monitor, or
     # expand a sparse index and fetch for that, from the host.
-    query = [git, "-c", "core.fsmonitor=", "--literal-pathspecs", "ls-files", "--sparse", "--"]
+    query = [git, "-c", "core.fsmonitor=", "--literal-pathspecs", "ls-files", "-z", "--sparse"]
     offline = os.environ | {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
     try:
         done = subprocess.run(
-            [*query, file.name], cwd=file.parent, env=offline, capture_output=True, timeout=_SECONDS
+            [*query, *arguments], cwd=folder, env=offline, capture_output=True, timeout=_SECONDS
         )
     except subprocess.TimeoutExpired:  # The index may be a named pipe.
         return None
     outside = done.stderr.startswith(b"fatal: not a git repository (or any")
-    return bool(done.stdout) if outside or not done.returncode else None
+    return os.fsdecode(done.stdout).split("\0")[:-1] if outside or not done.returncode else None
+
+
+def too_large_to_parse(text: str) -> bool:
+    """Git's listing repeats a section's name for each key, so it can far exceed the text."""
+    return len(text) * max(map(len, text.split("\n"))) > _MOST_LISTED
 
 
 def parse(text: str) -> list[Setting] | None:

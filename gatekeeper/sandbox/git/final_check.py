@@ -32,6 +32,7 @@ class FinalCheck:
         """`replaced` are the paths that lost their guards during the run."""
         self._view, self._replaced = view, replaced
         self._checker = RepositoryChecker(view, baseline, replaced)
+        self.new_remotes = self._checker.new_remotes
         self._stopped: list[str] = []
         self._unchecked: list[str] = []
         self._interrupted = self._announced = False

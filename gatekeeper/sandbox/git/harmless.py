@@ -9,7 +9,8 @@ _KEYS = re.compile(
     r"|extensions\.(?:objectformat|refstorage|worktreeconfig|relativeworktrees|preciousobjects)"
     r"|remote\..+\.(?:url|pushurl|fetch|push|tagopt|mirror|promisor|partialclonefilter"
     r"|gh-resolved|lfsurl)|remote\.pushdefault|push\.(?:default|autosetupremote)|fetch\.prune"
-    r"|branch\..+\.(?:remote|pushremote|merge|rebase|description|vscode-merge-base)"
+    r"|branch\..+\.(?:remote|pushremote|merge|rebase|description|(?:vscode|gh|github|gk)-[\w-]+)"
+    r"|remote\..+\.glab-resolved|gui\.(?:wmstate|geometry)|maintenance\.strategy"
     r"|submodule\.(?:active|.+\.(?:url|active|branch))|pull\.(?:rebase|ff)|index\.sparse|gc\.auto"
     r"|lfs\.(?:repositoryformatversion|url|pushurl|(?:.+\.)?(?:access|locksverify))"
     r"|filter\.lfs\.required|receive\.denynonfastforwards|(?:commit|tag)\.gpgsign"
@@ -28,6 +29,8 @@ _PAIRS = {
     *(("filter.lfs.smudge", f"git-lfs smudge{skip} -- %f") for skip in ("", " --skip")),
     *(("filter.lfs.process", f"git-lfs filter-process{skip}") for skip in ("", " --skip")),
 }
+# For a URL of this form, git runs the program git-remote-NAME.
+_REMOTE_HELPER = re.compile(r"[\w+.-]+::")
 # `git lfs install` writes this hook. Its message differs between versions.
 _LFS_HOOK = re.compile(
     r"#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 \|\| \{ (?:echo|printf) >&2"
@@ -44,6 +47,8 @@ COMMANDS_IN_PROGRESS = {
 
 
 def is_harmless(key: str, value: str | None) -> bool:
+    if key.endswith(("url", "remote", "pushdefault")) and _REMOTE_HELPER.match(value or ""):
+        return False
     return bool(_KEYS.fullmatch(key)) or (key, value) in _PAIRS
 
 

@@ -6,6 +6,7 @@ The rest stay outside, because they may hold a login or name a program that the 
 import os
 import re
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 
 from gatekeeper.sandbox.git import files, harmless
@@ -24,8 +25,15 @@ _CARRIED = re.compile(
 _PATTERN_FILES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
 
 
+class CommitSigning(Enum):
+    OFF = auto()
+    KEY_HIDDEN = auto()
+    KEY_SHARED = auto()  # The user has shared their key, so commits are signed inside too.
+
+
 @dataclass
 class UserSettings:
+    signing: CommitSigning
     files: dict[Path, bytes] = field(default_factory=dict)  # These are mounted read-only.
     home_config: bytes = b""  # This becomes ~/.gitconfig, unless that file exists.
     variables: dict[str, str] = field(default_factory=dict)
@@ -33,8 +41,8 @@ class UserSettings:
 
 def user_settings(folder: Path, view: FilesystemView) -> UserSettings:
     """Reads the settings that apply in `folder`, which matters for `includeIf`."""
-    result = UserSettings()
     scoped = files.settings_by_scope(folder) or files.settings_by_scope(Path("/"))
+    result = UserSettings(_signing(dict(setting for _, setting in scoped), view))
     in_global = [setting for scope, setting in scoped if scope == "global"]
     carried = [s for s in in_global if _CARRIED.fullmatch(s[0]) and harmless.is_harmless(*s)]
     identity = [setting for setting in carried if setting[0] in _IDENTITY]
@@ -57,6 +65,18 @@ def user_settings(folder: Path, view: FilesystemView) -> UserSettings:
         # Some programs start git without their variables, and some read only ~/.gitconfig.
         result.home_config = files.render([*identity, ("include.path", str(_CONFIG))])
     return result
+
+
+def _signing(settings: dict[str, str | None], view: FilesystemView) -> CommitSigning:
+    key = Path(os.environ.get("GNUPGHOME") or Path.home() / ".gnupg")
+    if settings.get("gpg.format") == "ssh":
+        key = Path(os.path.expanduser(settings.get("user.signingkey") or os.devnull))
+    # A public key signs through ssh-agent, which the command cannot reach.
+    if key.suffix != ".pub" and os.path.exists(key) and view.shows(resolve_path(key).end):
+        return CommitSigning.KEY_SHARED
+    wanted = settings.get("commit.gpgsign", "false")
+    is_off = wanted is not None and wanted.lower() in ("false", "no", "off", "0", "")
+    return CommitSigning.OFF if is_off else CommitSigning.KEY_HIDDEN
 
 
 def _read_patterns(path: Path, view: FilesystemView) -> bytes | None:
