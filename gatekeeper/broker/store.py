@@ -79,11 +79,13 @@ class SecretStore:
         With `fetch` it raises Pending for one that an origin may have had from someone else.
         """
         values: tuple[bytes, ...] = ()
+        fixed = True  # `value` shares no fixed value between workers, since each has the same.
         for secret in secrets:
+            fixed &= secret.fixed
             source = self._shared.get(secret.source) or self._source(sandbox, secret, fetch)
             known = source.known(fetch)
             values += confidential(known) if secret.signs else known
-        sent = self.sent(sandbox, secrets)
+        sent = () if fixed else self.sent(sandbox, secrets)
         return tuple(dict.fromkeys(values + sent)) if sent else values
 
     def sent(self, sandbox: SecretOwner, secrets: Iterable[Secret]) -> tuple[bytes, ...]:

@@ -61,7 +61,7 @@ class RequestCredentials:
         if keeps_foreign:
             self._injected = [s for s in self._injected if not _is_taken(keyring, headers, s)]
         self._headers: list[tuple[bytes, bytes, Credential]] = []  # Each has its line and name.
-        self._target: tuple[tuple[Span, Credential], ...] = ()
+        self.in_target: tuple[tuple[Span, Credential], ...] = ()
         self._body: tuple[tuple[Span, Credential], ...] = ()
         self._edits: dict[bool, Edits] = {}  # The key says whether cookies are kept.
         # These secrets will go on the wire.
@@ -106,7 +106,7 @@ class RequestCredentials:
         if not found:
             return self
         changed = self._copy()
-        changed._target = changed._take_all(found)
+        changed.in_target = changed._take_all(found)
         return changed
 
     def with_body(self, body: bytes, content_type: bytes, form: list[FormField]) -> Self:
@@ -191,9 +191,7 @@ class RequestCredentials:
         return edits
 
     def swap_target(self, target: bytes, values: SecretValues) -> bytes:
-        if not self._target:
-            return target
-        return splice(target, [(span, found.swap(values)) for span, found in self._target])
+        return splice(target, [(span, found.swap(values)) for span, found in self.in_target])
 
     def swap_body(self, body: bytes, values: SecretValues) -> bytes:
         return splice(body, [(span, _for_body(found, values)) for span, found in self._body])

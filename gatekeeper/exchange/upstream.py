@@ -40,7 +40,8 @@ def build_upstream_request(
     if credentials and site.guarded:
         keep_cookies = verdict.decision.foreign_ok or verdict.waived is not None
         fields = credentials.swap_fields(request.fields, secrets.values, keep_cookies)
-        target = credentials.swap_target(target, secrets.values)
+        if credentials.in_target:
+            target = credentials.swap_target(target, secrets.values)
         body = body and credentials.swap_body(body, secrets.values)
     else:
         fields = verdict.headers.edits.apply(request.fields)
