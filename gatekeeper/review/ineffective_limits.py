@@ -125,7 +125,7 @@ def _unread_bypasses(
 ) -> Iterator[IneffectiveLimit]:
     """Finds rules that undo a limit on actions by allowing the same request without reading it."""
     for other, request in unread_prompts(policy, rule):
-        cause = f"llm: is limit: {other.where} allows any {request}, with any URL or hosted tool"
+        cause = f"llm: is void: {other.where} allows any {request}, with any URL or hosted tool"
         yield IneffectiveLimit(rule, [other], cause)
     scheme, pattern, ports = rule.target
     for (method, path), host, (port, _) in product(

@@ -180,6 +180,13 @@ def test_check_reports_a_rule_that_lets_prompts_through_unread(preset, other, is
     assert any(each.level == "error" and each.code == "void-limit" for each in findings) == is_void
 
 
+def test_check_names_the_rule_and_an_example():
+    [finding] = lint(policy(RULE, "{host: api.test, paths: /v1/messages}"))
+    assert "llm: is void: policy.yaml:1 allows any POST https://api.test/v1/messages" in str(
+        finding.problem
+    )
+
+
 def run(*arguments):
     return subprocess.run([*GATEKEEPER, "policy", *arguments], capture_output=True, text=True)
 

@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from wsproto.frame_protocol import CloseReason, FrameProtocol
-
 from gatekeeper.exchange.refusal import Refusal
 
 
@@ -24,6 +22,9 @@ def explain(api: str, refusal: Refusal) -> None:
 
 def closing_frames(api: str, refusal: Refusal) -> bytes:
     """The same on a WebSocket. Gemini's clients show only the reason in the close frame."""
+    # It is slow to import, and the commands that judge a request without a gate never need it.
+    from wsproto.frame_protocol import CloseReason, FrameProtocol
+
     writer = FrameProtocol(client=False, extensions=[])
     event = json.dumps({**_error(api, refusal), "status": 403})
     frames = b"" if api == "gemini" else bytes(writer.send_data(event))
