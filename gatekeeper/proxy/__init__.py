@@ -17,8 +17,9 @@ The way of one HTTPS request:
 6. The response comes back through the same transaction, which scrubs it, passes it to the
    session, and writes the audit event. The next request on the connection starts at step 4.
 
-Where `addons` cover the host, they are two more steps of the transaction: one before step 5,
-after which the request is judged again, and one after the scrubbing.
+Where `addons` cover the host, they are two more steps of the transaction: one before the secrets
+are fetched, after which the request is judged again, and one after the scrubbing. Both verdicts
+stay in force.
 
 These modules serve all the steps:
 

@@ -86,6 +86,8 @@ def revoke_if_forbidden(activity: Activity) -> None:
 class Activities(set[Activity]):
     """Each activity adds itself when it begins, and discards itself when it ends."""
 
+    __slots__ = ()
+
     def review(self, *sandboxes: Sandbox) -> None:
         """Ends whatever the new policies of these sandboxes forbid."""
         caches.clear()

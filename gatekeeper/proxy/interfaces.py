@@ -1,11 +1,11 @@
 """What the parts of an HTTP transaction call on each other, in any version of HTTP.
 
-                                     OriginSide
-session ────────────> transaction ────────────> HTTP client
-        <────────────   │     ^   <────────────
-         ClientSide     │     │      ResponseSink
-             AddonSteps v     │ AddonTarget
-                        addons
+Each arrow bears the name of the protocol through which it calls:
+
+    session ──────────────────> transaction ───OriginSide───> HTTP client
+            <───ClientSide─────   │     ^   <──ResponseSink──
+                       AddonSteps v     │ AddonTarget
+                                  addons
 """
 
 from typing import Protocol
@@ -16,7 +16,7 @@ from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Site
-from gatekeeper.proxy.transaction_state import State
+from gatekeeper.proxy.transaction_state import TransactionState
 
 
 class ClientSide(Protocol):
@@ -119,7 +119,7 @@ class AddonSteps(Protocol):
 class AddonTarget(Protocol):
     """What the addons' steps call on their transaction."""
 
-    state: State
+    state: TransactionState
     deadline: float
     exchange: Exchange
     request: RequestHead

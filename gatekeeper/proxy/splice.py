@@ -85,7 +85,8 @@ class Burst:
 
 
 class CopyState(Enum):
-    """
+    """What one direction is waiting for.
+
     WRITING <──> READING <──> BATCHING        Any of the three can follow any other.
                     v
                   ENDED                       The source's end has been passed on.

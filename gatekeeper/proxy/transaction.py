@@ -23,7 +23,7 @@ from gatekeeper.proxy.held_body import HeldBody, Progress
 from gatekeeper.proxy.interfaces import AddonSteps, ClientSide, OriginSide, Upstream
 from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.proxy.secrets import fetch_secrets
-from gatekeeper.proxy.transaction_state import State
+from gatekeeper.proxy.transaction_state import TransactionState
 from gatekeeper.reasons import Reason
 
 # This much of a body is taken before there is an origin, and is kept in case of a retry.
@@ -36,10 +36,18 @@ _SECRET_SECONDS = 60
 _ORPHANED_UPLOAD_SECONDS = 30
 # In these states a task runs. The value is the reason for refusing if it takes too long.
 _TASK_TIMEOUTS = {
-    State.PARSING_BODY: Reason.OVERLOADED,
-    State.AWAITING_SECRET: Reason.SECRET_UNAVAILABLE,
-    State.CONNECTING: Reason.CONNECT_TIMEOUT,
+    TransactionState.PARSING_BODY: Reason.OVERLOADED,
+    TransactionState.AWAITING_SECRET: Reason.SECRET_UNAVAILABLE,
+    TransactionState.CONNECTING: Reason.CONNECT_TIMEOUT,
 }
+
+
+# Every request meets these, and a global is found much faster than an enum's member.
+_JUDGING = TransactionState.JUDGING
+_AWAITING_RESPONSE = TransactionState.AWAITING_RESPONSE
+_SENDING_RESPONSE = TransactionState.SENDING_RESPONSE
+_FINISHING_UPLOAD = TransactionState.FINISHING_UPLOAD
+_DONE = TransactionState.DONE
 
 
 class HttpTransaction(AuditedActivity):
@@ -62,7 +70,7 @@ class HttpTransaction(AuditedActivity):
     ) -> None:
         sandbox = self.sandbox = client_info.sandbox
         assert sandbox is not None
-        self.state = State.JUDGING
+        self.state = _JUDGING
         self.deadline = RESTART
         self.open_line_at, self.event_id = monotonic() + OPEN_LINE_SECONDS, None
         self.request = request  # This stays the client's head, even if an addon replaces it.
@@ -93,7 +101,7 @@ class HttpTransaction(AuditedActivity):
 
     def replace_request(self, request: RequestHead, client_info: ClientInfo) -> None:
         """Ends REQUEST_HOOKS. What the addons have made goes the same way as any request."""
-        self.state = State.JUDGING
+        self.state = _JUDGING
         self.exchange.judge_replacement(request, client_info)
         self._head_judged()
 
@@ -108,7 +116,7 @@ class HttpTransaction(AuditedActivity):
         if not exchange.verdict.body_uses:
             self._allowed(None)
             return
-        self.state, self._held = State.HOLDING_BODY, HeldBody(exchange.verdict)
+        self.state, self._held = TransactionState.HOLDING_BODY, HeldBody(exchange.verdict)
         if request.expects_continue:
             self.deliver_continue()
 
@@ -121,7 +129,7 @@ class HttpTransaction(AuditedActivity):
 
     def request_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
         """Takes a piece of the client's body. Only the last can have trailers."""
-        if self._client_ended or self.state is State.DONE:
+        if self._client_ended or self.state is _DONE:
             return
         self.exchange.sent += len(data)
         self.request.expects_continue = False  # The client has stopped waiting for a 100.
@@ -187,7 +195,7 @@ class HttpTransaction(AuditedActivity):
             self._allowed(None)
         elif len(body) > _PARSE_ON_LOOP_BYTES or self.exchange.inflates:
             parse = partial(self._parse_in_thread, body, self.exchange.sandbox.policy)
-            self._wait(State.PARSING_BODY, _PARSE_SECONDS, parse)
+            self._wait(TransactionState.PARSING_BODY, _PARSE_SECONDS, parse)
         else:
             self.exchange.read_body(body)
             self._allowed(body)
@@ -195,7 +203,7 @@ class HttpTransaction(AuditedActivity):
     async def _parse_in_thread(self, body: bytes, policy: Policy) -> None:
         exchange = self.exchange
         await run_in_thread(exchange.sandbox, partial(exchange.read_body, body))
-        self.state, self._task = State.JUDGING, None
+        self.state, self._task = _JUDGING, None
         if exchange.sandbox.policy is not policy:  # `review` passed over it while it was parsed.
             revoke_if_forbidden(self)
         self._allowed(body)
@@ -210,7 +218,7 @@ class HttpTransaction(AuditedActivity):
             secrets = fetch_secrets(gate.secret_store, exchange.verdict)
         except Pending as pending:
             resume = partial(self._await_secret, pending, body)
-            self._wait(State.AWAITING_SECRET, _SECRET_SECONDS, resume)
+            self._wait(TransactionState.AWAITING_SECRET, _SECRET_SECONDS, resume)
             return
         self._upstream_request, body = exchange.build_upstream_request(secrets, body)
         if body:
@@ -218,10 +226,10 @@ class HttpTransaction(AuditedActivity):
         if origin := self._upstream.take(exchange, self._upstream_request.method in _IDEMPOTENT):
             self._send(origin)
         else:
-            self._wait(State.CONNECTING, gate.limits.connect_timeout, self._connect)
+            self._wait(TransactionState.CONNECTING, gate.limits.connect_timeout, self._connect)
 
     def _begin_addons(self, addons: AddonSteps) -> None:
-        self.state, self.deadline, self._addons = State.REQUEST_HOOKS, RESTART, addons
+        self.state, self.deadline, self._addons = TransactionState.REQUEST_HOOKS, RESTART, addons
         addons.pause_response(self._origin_paused)
         if self._queue:
             addons.request_body(b"".join(self._queue), self._client_ended)
@@ -243,7 +251,7 @@ class HttpTransaction(AuditedActivity):
         self._send(origin)
 
     def _send(self, origin: OriginSide) -> None:
-        self.state, self.deadline, self._origin = State.AWAITING_RESPONSE, RESTART, origin
+        self.state, self.deadline, self._origin = _AWAITING_RESPONSE, RESTART, origin
         self.exchange.mark_sent()
         if self.event_id:
             self.log_open()
@@ -269,7 +277,7 @@ class HttpTransaction(AuditedActivity):
         elif self._addons is None:
             self.deliver_head(response)
         else:
-            self.state = State.RESPONSE_HOOKS
+            self.state = TransactionState.RESPONSE_HOOKS
             self._body_ended &= response.status != 101
             self._addons.response_head(response)
 
@@ -299,7 +307,7 @@ class HttpTransaction(AuditedActivity):
         origin = self._origin
         if origin is None:
             return
-        if self.state is State.FINISHING_UPLOAD:
+        if self.state is _FINISHING_UPLOAD:
             self._finish()
             return
         # An idle connection may close just as it is used. Only a request that is safe to
@@ -308,14 +316,16 @@ class HttpTransaction(AuditedActivity):
         if safe and self._queue is not None and not self._retried:
             self._retried, self._origin = True, None
             origin.release()
-            self._wait(State.CONNECTING, self._gate.limits.connect_timeout, self._connect)
+            self._wait(
+                TransactionState.CONNECTING, self._gate.limits.connect_timeout, self._connect
+            )
             return
-        if origin.reused and self.state is State.AWAITING_RESPONSE:
+        if origin.reused and self.state is _AWAITING_RESPONSE:
             self._upstream.distrust(self.exchange.verdict.dialled)
         self.origin_failed(Refusal(Reason.UPSTREAM_CLOSED))
 
     def origin_failed(self, refusal: Refusal) -> None:
-        responding = self.state in (State.RESPONSE_HOOKS, State.SENDING_RESPONSE)
+        responding = self.state in (TransactionState.RESPONSE_HOOKS, _SENDING_RESPONSE)
         if self._addons and responding and refusal.verdict == "error":
             self.release_origin()
             self._addons.response_failed(refusal)
@@ -335,7 +345,7 @@ class HttpTransaction(AuditedActivity):
         self._client.send_interim(ResponseHead(100, b"Continue", "1.1", NO_FIELDS))
 
     def deliver_head(self, response: ResponseHead) -> None:
-        self.state, self.deadline = State.SENDING_RESPONSE, RESTART
+        self.state, self.deadline = _SENDING_RESPONSE, RESTART
         self.exchange.status, self._response_length = response.status, response.length
         if self._charged:
             self._charge(0)
@@ -351,7 +361,7 @@ class HttpTransaction(AuditedActivity):
         elif self._client_ended and self._origin_has_request():
             self._finish()
         elif wants_the_rest(self.request, self.exchange.status or 0):
-            self.state = State.FINISHING_UPLOAD
+            self.state = _FINISHING_UPLOAD
             self._finish_if_uploaded()
         else:
             self._finish()
@@ -393,7 +403,9 @@ class HttpTransaction(AuditedActivity):
 
     # Waiting, deadlines and changes of policy.
 
-    def _wait(self, state: State, seconds: float, step: Callable[[], Awaitable[None]]) -> None:
+    def _wait(
+        self, state: TransactionState, seconds: float, step: Callable[[], Awaitable[None]]
+    ) -> None:
         async def run() -> None:
             try:
                 await step()
@@ -416,7 +428,9 @@ class HttpTransaction(AuditedActivity):
         self.stop(Refusal(_TASK_TIMEOUTS.get(self.state, reason)))
 
     def review(self) -> None:
-        if self.state is not State.PARSING_BODY:  # In that state, a thread is using the verdict.
+        if (
+            self.state is not TransactionState.PARSING_BODY
+        ):  # In that state, a thread is using the verdict.
             self.exchange.review(self._origin.address if self._origin else None)
 
     def log_open(self) -> None:
@@ -431,7 +445,7 @@ class HttpTransaction(AuditedActivity):
         return self._origin is None or (self._body_ended and not self._origin.unsent)
 
     def _finish_if_uploaded(self) -> None:
-        if self.state is State.FINISHING_UPLOAD and self._client_ended:
+        if self.state is _FINISHING_UPLOAD and self._client_ended:
             if self._origin_has_request():
                 self._finish()
             elif self._origin:
@@ -444,14 +458,14 @@ class HttpTransaction(AuditedActivity):
     def stop(self, refusal: Refusal) -> None:
         state, exchange, client = self.state, self.exchange, self._client
         client_left = refusal.reason == Reason.CLIENT_CLOSED
-        if state is State.FINISHING_UPLOAD:
+        if state is _FINISHING_UPLOAD:
             if client_left and self._client_ended:
                 # The client has sent and received everything, so the origin may still finish.
                 self.deadline = monotonic() + min(_ORPHANED_UPLOAD_SECONDS, self.timeout())
                 return
             self._end(None if client_left else refusal)
             client.abort(at_once=False)
-        elif state is State.SENDING_RESPONSE:
+        elif state is _SENDING_RESPONSE:
             # Addons may be halfway through a WebSocket message, which a frame of ours would break.
             if not (client_left or self._addons) and (frames := exchange.closing_frames(refusal)):
                 self._end(refusal)
@@ -464,7 +478,7 @@ class HttpTransaction(AuditedActivity):
             self._end(None if client_left and has_all else refusal)
             stalled = refusal.reason == Reason.IDLE_TIMEOUT
             client.abort(at_once=refusal.verdict == "deny" or client_left or stalled)
-        elif state is State.DONE:
+        elif state is _DONE:
             return
         elif client_left:
             self._end(refusal)
@@ -479,7 +493,7 @@ class HttpTransaction(AuditedActivity):
             send_refusal(client, self.request, refusal)
 
     def _end(self, refusal: Refusal | None) -> None:
-        self.state = State.DONE
+        self.state = _DONE
         self._gate.activities.discard(self)
         if self._charged:
             self._charge(0)

@@ -191,3 +191,20 @@ def test_an_addon_sees_one_spelling_of_a_host(gate, api, script, name):
     wire.authority = f"{name}:{api.port}"
     assert wire.request().status == 200
     assert script.seen == [["api.test", f"{api.url}/"]]
+
+
+@pytest.mark.parametrize("kept", ["asked", "reached"])
+def test_both_verdicts_stay_in_force(gate, api, origins, script, kept):
+    reloaded = threading.Event()
+    pieces = in_two_pieces(b"first\n", reloaded, b"second\n")
+    mirror = origins.https(lambda request: Reply(pieces), name="mirror.test")
+    gate.load(allow=[api.rule(paths=["/asked", "/other"]), mirror.rule()])
+    script(requestheaders=f"flow.request.url = '{mirror.url}/reached'")
+    wire = gate.open(api).send_request("GET", "/asked")
+    body = wire.stream_body(wire.read_head())
+    assert next(body) == b"first\n"
+    opened = gate.event(count=0, host="mirror.test", verdict="allow")
+    gate.load(allow=[api.rule()] if kept == "asked" else [api.rule(paths=["/x"]), mirror.rule()])
+    reloaded.set()
+    assert b"".join(body) == b""
+    assert [(e["reason"], e["id"]) for e in gate.events(1)] == [("revoked", opened["id"])]

@@ -21,7 +21,7 @@ from gatekeeper.proxy.addons.loader import Addon
 from gatekeeper.proxy.addons.thread import AddonThread
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.interfaces import AddonTarget
-from gatekeeper.proxy.transaction_state import State
+from gatekeeper.proxy.transaction_state import TransactionState
 from gatekeeper.reasons import Reason
 
 _UNFILTERED = BodyPlan([], [])
@@ -278,7 +278,7 @@ class FlowSteps:
     @property
     def _is_open(self) -> bool:
         """A task that has ended its own transaction runs on until it next has to wait."""
-        return self._transaction.state is not State.DONE
+        return self._transaction.state is not TransactionState.DONE
 
     def _spawn(self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> None:
         async def run() -> None:

@@ -48,6 +48,13 @@ class ClientState(Enum):
     ANSWERED = auto()
 
 
+# Every request meets these, and a global is found much faster than an enum's member.
+_IDLE = ClientState.IDLE
+_AWAITING_HEAD = ClientState.AWAITING_HEAD
+_READING_BODY = ClientState.READING_BODY
+_ANSWERED = ClientState.ANSWERED
+
+
 class Http1Client(Activity):
     __slots__ = (
         *("_chunked", "_gate", "_idle", "_keep_alive", "_key", "_parser", "_request_sent"),
@@ -67,7 +74,7 @@ class Http1Client(Activity):
         self._idle = idle
         self._key = key
         self._parser = MessageParser(gate.express, gate.limits.head_bytes)
-        self._state = ClientState.IDLE
+        self._state = _IDLE
         self._sink: ResponseSink | None = None  # It is set in every state but IDLE.
         self._chunked = self._keep_alive = self._request_sent = False
         gate.activities.add(self)
@@ -82,7 +89,7 @@ class Http1Client(Activity):
     # A transaction calls these.
 
     def send_head(self, request: RequestHead, sink: ResponseSink) -> None:
-        self._state, self._sink = ClientState.AWAITING_HEAD, sink
+        self._state, self._sink = _AWAITING_HEAD, sink
         self._chunked = request.length is None
         self._keep_alive = not request.close
         self._request_sent = request.length == 0
@@ -103,8 +110,8 @@ class Http1Client(Activity):
         self._stream.pause(paused)
 
     def release(self) -> None:
-        complete = self._request_sent and self._state is ClientState.ANSWERED
-        self._state, self._sink = ClientState.IDLE, None
+        complete = self._request_sent and self._state is _ANSWERED
+        self._state, self._sink = _IDLE, None
         stream, idle = self._stream, self._idle
         if not complete:
             self._unregister()
@@ -126,7 +133,7 @@ class Http1Client(Activity):
 
     def received(self, data: bytes) -> None:
         parser, sink = self._parser, self._sink
-        if sink is None or self._state is ClientState.ANSWERED:
+        if sink is None or self._state is _ANSWERED:
             # Bytes that nobody asked for would be taken for the next response.
             self._keep_alive = False
             if sink is None:
@@ -137,7 +144,7 @@ class Http1Client(Activity):
             return
         data = parser.body() if parser.in_body else b""
         if not parser.in_body:
-            self._state = ClientState.ANSWERED
+            self._state = _ANSWERED
             sink.response_body(data, True, parser.trailers)
         elif data:
             sink.response_body(data, False)
@@ -159,7 +166,7 @@ class Http1Client(Activity):
                 return False
             if response.status >= 200 or response.status == 101:
                 switched = response.status == 101
-                self._state = ClientState.WEBSOCKET if switched else ClientState.READING_BODY
+                self._state = ClientState.WEBSOCKET if switched else _READING_BODY
                 self._keep_alive &= not response.close
                 parser.expect_body(UNTIL_CLOSE if response.until_close else response.length)
                 return True
@@ -170,7 +177,7 @@ class Http1Client(Activity):
         if sink is None or not self._parser.until_close:
             self.lost()
             return
-        websocket, self._state = self._state is ClientState.WEBSOCKET, ClientState.ANSWERED
+        websocket, self._state = self._state is ClientState.WEBSOCKET, _ANSWERED
         if clean or websocket:
             self._request_sent |= websocket
             sink.response_body(b"", True)

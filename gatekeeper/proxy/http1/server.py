@@ -33,7 +33,8 @@ TakeBack = Callable[[RequestHead, bytes], bool]
 
 
 class ServerState(Enum):
-    """
+    """The states of a connection that is served.
+
     IDLE ──> READING_HEAD ──> IN_TRANSACTION ──> IDLE
                                     └──> LAST_RESPONSE ──> (closed)
 
@@ -53,6 +54,14 @@ class Framing(Enum):
     LENGTH = auto()
     CHUNKED = auto()
     UNTIL_CLOSE = auto()
+
+
+# Every request meets these, and a global is found much faster than an enum's member.
+_IDLE = ServerState.IDLE
+_IN_TRANSACTION = ServerState.IN_TRANSACTION
+_LAST_RESPONSE = ServerState.LAST_RESPONSE
+_LENGTH = Framing.LENGTH
+_CHUNKED = Framing.CHUNKED
 
 
 class Http1Server(Session):
@@ -75,7 +84,7 @@ class Http1Server(Session):
         self._upstream = upstream
         self._take_back = take_back
         self._parser = MessageParser(gate.express, gate.limits.head_bytes)
-        self._state, self._framing = ServerState.IDLE, Framing.LENGTH
+        self._state, self._framing = _IDLE, _LENGTH
         self._transaction: HttpTransaction | None = None  # It is set in the last two states.
         self._input_ended = False  # A client may close its half and still read responses.
         self._parsing = False  # `_parse` is on the call stack, and will go on by itself.
@@ -137,7 +146,7 @@ class Http1Server(Session):
             self.stop(refusal_of(error))
             return False
         if request is None:
-            if parser.buffer and self._state is ServerState.IDLE:
+            if parser.buffer and self._state is _IDLE:
                 self._state = ServerState.READING_HEAD
                 self.deadline = monotonic() + self.gate.limits.head_timeout
             return False
@@ -145,7 +154,7 @@ class Http1Server(Session):
             self.unregister()
             parser.buffer, self._input_ended = b"", False
             return False
-        self._state, self._request, self.deadline = ServerState.IN_TRANSACTION, request, NEVER
+        self._state, self._request, self.deadline = _IN_TRANSACTION, request, NEVER
         transaction = HttpTransaction(self.gate, self._upstream, self.client_info, self, request)
         self._transaction = transaction
         transaction.start()
@@ -183,12 +192,12 @@ class Http1Server(Session):
         request, extra = self._request, b""
         closing = request.close or self.gate.admission.draining
         if response.length is not None:
-            self._framing = Framing.LENGTH
+            self._framing = _LENGTH
         elif response.until_close or request.version == "1.0":
             self._framing, closing = Framing.UNTIL_CLOSE, True
             self.stream.reset_unless_closed()
         else:
-            self._framing, extra = Framing.CHUNKED, b"Transfer-Encoding: chunked\r\n"
+            self._framing, extra = _CHUNKED, b"Transfer-Encoding: chunked\r\n"
         if request.length != 0 and (self._parsing or self._parser.in_body):
             # The response comes before the body's end. A client that waits for 100 may never
             # send that body, so it cannot be skipped.
@@ -196,7 +205,7 @@ class Http1Server(Session):
             skipped = short and not request.expects_continue
             closing |= not (skipped or wants_the_rest(request, response.status))
         if closing:
-            self._state = ServerState.LAST_RESPONSE
+            self._state = _LAST_RESPONSE
         if response.status == 101:
             self._parser.expect_body(UNTIL_CLOSE)
             self.call_soon(self._resume)
@@ -205,14 +214,14 @@ class Http1Server(Session):
         self.stream.write(write_head(response, extra))
 
     def send_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
-        chunked = self._framing is Framing.CHUNKED
+        chunked = self._framing is _CHUNKED
         self.stream.write(write_chunk(data, last, trailers) if chunked else data)
         if self._input_ended:
             self.deadline = RESTART
 
     def finish(self) -> None:
-        closing = self._state is ServerState.LAST_RESPONSE or self.gate.admission.draining
-        self._state, self._transaction = ServerState.IDLE, None
+        closing = self._state is _LAST_RESPONSE or self.gate.admission.draining
+        self._state, self._transaction = _IDLE, None
         if closing:
             self.close(linger=True)
             return
@@ -230,7 +239,7 @@ class Http1Server(Session):
         self._cut_off(reset=self.stream.tls is None)  # Without TLS, only a reset casts doubt.
 
     def _cut_off(self, reset: bool) -> None:
-        self._state, self._transaction = ServerState.IDLE, None
+        self._state, self._transaction = _IDLE, None
         self.unregister()
         if reset:
             self.stream.abort()

@@ -22,7 +22,8 @@ _HEAD_EVENTS = (
 
 
 class EndpointState(Enum):
-    """
+    """The states of a connection.
+
     AWAITING_SETTINGS ──> OPEN ──> GOING_AWAY ──> CLOSED
 
     Only a client waits for settings. In GOING_AWAY no stream begins, and the connection closes
