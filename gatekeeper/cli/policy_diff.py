@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from gatekeeper.cli.log import Rotated
-from gatekeeper.cli.options import FORMAT, Exit, bad_input, pairs, print_json, refusing
+from gatekeeper.cli.options import (
+    FORMAT,
+    Exit,
+    bad_input,
+    pairs,
+    print_json,
+    refuse_unused,
+    refusing,
+)
 from gatekeeper.cli.policy_options import Params
 from gatekeeper.cli.policy_shared import counted, read_traffic
 from gatekeeper.policy import PolicyError, Rule
@@ -60,6 +68,8 @@ def diff(
     wanted = 2 if base is None and within is None else 1
     if (base is not None and within) or len(files) < wanted or (len(files) > wanted and not logs):
         bad_input("write OLD NEW, --base GIT_REF FILE, or --within CEILING FILE")
+    if not logs:
+        refuse_unused("without --replay", "--no-rotated")
     given = pairs(params, "--param")
     with refusing(PolicyError), refusing(TooComplex, code=Exit.INCONCLUSIVE):
         before = PolicyVersion(within or files[0], base, may_be_missing=base is not None)

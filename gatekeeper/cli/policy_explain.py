@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gatekeeper.cli.options import Exit, Format, Output, print_json, refusing
+from gatekeeper.cli.options import Exit, Format, Output, print_json, refuse_unused, refusing
 from gatekeeper.cli.policy_options import Params, PolicyOptions
 from gatekeeper.cli.policy_shared import File
 from gatekeeper.policy import Invalid, is_address, parse_request
@@ -38,6 +38,10 @@ def explain(
     policy = PolicyOptions(file, params).load()
     with refusing(Invalid):
         request = parse_request(" ".join(words))
+        if is_address(request.host):
+            refuse_unused("when the URL names an address", "--address")
+        if request.scheme == "tcp":
+            refuse_unused("on tcp://, whose bytes the gate does not read", "--foreign-credential")
         request = request._replace(address=address and parse_address(address), foreign=foreign)
         request, decision, secrets = OfflineJudge(policy).judge(request)
     site = policy.site(request.scheme, request.host, request.port)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from gatekeeper.cli.options import FORMAT, Texts, option, refusing
+from gatekeeper.cli.options import FORMAT, Texts, option, refuse_unused, refusing
 from gatekeeper.cli.policy_options import Params, PolicyFile, PolicyOptions
 from gatekeeper.console import say
 from gatekeeper.verify.options import HELP, TIMEOUT, VerifyOptions
@@ -43,6 +43,8 @@ def verify(
     from gatekeeper.verify.standalone import build
     from gatekeeper.verify.witness_config import InputError
 
+    if not policy:
+        refuse_unused("without --policy", "--param")
     forbidden, controls = derive(PolicyOptions(policy, param).load()) if policy else ([], [])
     forbidden += denied or []
     with refusing(InputError):

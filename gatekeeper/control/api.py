@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gatekeeper.control.messages import Create, Failure, Grant, NamedPolicy, Sandbox, Update
 from gatekeeper.control.records import Rejected
-from gatekeeper.control.registry import Registry
+from gatekeeper.control.registry import SandboxRegistry
 from gatekeeper.limits import MIB
 
 MAX_BODY_BYTES = MIB
@@ -37,7 +37,7 @@ def _failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def _routes(
-    registry: Registry, wait_in_force: WaitInForce, say: Callable[[str], None]
+    registry: SandboxRegistry, wait_in_force: WaitInForce, say: Callable[[str], None]
 ) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=_failures(401, 422, 503))
     one = "/sandboxes/{name}"
@@ -111,7 +111,7 @@ async def _invalid(request: Request, error: Exception) -> Response:
 
 
 def application(
-    registry: Registry,
+    registry: SandboxRegistry,
     wait_in_force: WaitInForce,
     token: str,
     say: Callable[[str], None],

@@ -36,7 +36,7 @@ def _existing(change: StoreTransaction, name: str, uid: str | None) -> SandboxRe
     return record
 
 
-class Registry:
+class SandboxRegistry:
     def __init__(self, store: Store, catalog: Catalog, grants: Grants) -> None:
         self._store, self._catalog, self.grants = store, catalog, grants
 

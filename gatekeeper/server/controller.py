@@ -19,7 +19,7 @@ from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.meters import RowAllocator
 from gatekeeper.control.protected import ProtectedAddresses
 from gatekeeper.control.records import StateDelta, StoreError
-from gatekeeper.control.registry import Registry
+from gatekeeper.control.registry import SandboxRegistry
 from gatekeeper.control.replica import Replica
 from gatekeeper.control.store import Store
 from gatekeeper.net.ca import fingerprint
@@ -92,7 +92,7 @@ class Controller:
         grants = Grants(
             store.key, context.keys.placeholders, self._ca, roots, context.plain, context.tls
         )
-        registry = Registry(store, self._catalog, grants)
+        registry = SandboxRegistry(store, self._catalog, grants)
         files = gateway.tls_files if gateway.control_tls else None
         config = uvicorn.Config(
             application(registry, replica.wait_in_force, gateway.token, say, report),
