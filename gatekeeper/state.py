@@ -11,6 +11,8 @@ _KEY_BYTES = 32
 # A stamp differs whenever a file has changed. It is None for a file that is not there.
 Stamp = tuple[int, int, int] | None
 
+_LAST_RUN = "last-run"
+
 
 class StateError(Exception):
     """The state folder cannot be used."""
@@ -20,6 +22,23 @@ def state_dir(given: Path | None) -> Path:
     if given is not None:
         return given.absolute()
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "gatekeeper"
+
+
+def note_last_run(state: Path, log: Path) -> None:
+    """Points a link at the run's audit log, which may lie anywhere."""
+    draft = state / f"{_LAST_RUN}.{os.urandom(8).hex()}"
+    draft.symlink_to(log)
+    draft.replace(state / _LAST_RUN)
+
+
+def last_run_log(state: Path) -> Path:
+    link = state / _LAST_RUN
+    if link.is_symlink():
+        return link.readlink()
+    # The names of the logs start with the time.
+    if log := max((state / "runs").glob("*.jsonl"), default=None):
+        return log
+    raise StateError(f"{state} holds no log of a run. If you gave `run` a --state-dir, repeat it")
 
 
 def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:

@@ -32,17 +32,21 @@ def env(
 ) -> None:
     """Print a sandbox's variables: proxy, trust and placeholders. Needs no secret's value."""
     from gatekeeper import environment, state
+    from gatekeeper.environment.settings_files import settings_variables
 
     loaded = rules.load()
     with refusing(environment.ExportError, state.StateError):
         folder = state.state_dir(state_dir)
         trust = folder / "trust"
-        found = environment.variables(
+        seen_at = (trust_mount or trust).absolute()
+        found = settings_variables(seen_at) | environment.variables(
             loaded,
             environment.placeholders_for(loaded, folder),
             advertise or listen,
-            (trust_mount or trust).absolute(),
+            seen_at,
         )
         text = environment.render(found, environment.VariableFormat(output))
-        environment.write_trust(trust, state=folder, extra_roots=upstream_ca, policy=loaded)
+        environment.write_trust(
+            trust, state=folder, extra_roots=upstream_ca, policy=loaded, seen_at=seen_at
+        )
     sys.stdout.buffer.write(os.fsencode(text))

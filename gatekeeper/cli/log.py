@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gatekeeper.cli.options import Format, Output, Texts, bad_input, refusing
+from gatekeeper.cli.options import Format, Output, StateDir, Texts, bad_input, refusing
 from gatekeeper.console import say
 
 if TYPE_CHECKING:
@@ -37,12 +37,20 @@ Since = Annotated[
     str | None, typer.Option(metavar="WHEN", help="From then on: 15m, 2d, 2030-01-02T15:04Z.")
 ]
 Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Only before then.")]
+Last = Annotated[bool, typer.Option("--last", help="Read the log of the latest `run`.")]
 
 
-def sources(files: list[Path] | None) -> list[Path]:
+def sources(files: list[Path] | None, last: bool, state_dir: Path | None) -> list[Path]:
+    if last:
+        from gatekeeper import state
+
+        if files:
+            bad_input("give --last or a file, not both")
+        with refusing(state.StateError):
+            return [state.last_run_log(state.state_dir(state_dir))]
     default = os.environ.get("GATEKEEPER_AUDIT_LOG")
     if not files and not default and sys.stdin.isatty():
-        bad_input("name an audit log, set GATEKEEPER_AUDIT_LOG, or pipe a log in")
+        bad_input("name an audit log, add --last, set GATEKEEPER_AUDIT_LOG, or pipe a log in")
     return files or [Path(os.path.expanduser(default or "-"))]
 
 
@@ -77,6 +85,8 @@ def log(
         bool, typer.Option("--follow", "-f", help="Wait for new events, across rotation.")
     ] = False,
     rotated: Rotated = True,
+    last: Last = False,
+    state_dir: StateDir = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Print audit events in time order."""
@@ -94,7 +104,7 @@ def log(
         # It has its own buffer, because under PYTHONUNBUFFERED each line would be a system call.
         open(sys.stdout.fileno(), "wb", _BUFFER_BYTES, closefd=False) as out,
         refusing(AuditError),
-        closing(Logs(sources(files), rotated)) as logs,
+        closing(Logs(sources(files, last, state_dir), rotated)) as logs,
     ):
         for event in wanted.of(logs.follow(say) if follow else logs.in_time_order()):
             out.write(line(event))

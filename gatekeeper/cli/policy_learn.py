@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from gatekeeper.cli.log import Rotated
-from gatekeeper.cli.options import Format, Output, bad_input, pairs, print_json
+from gatekeeper.cli.log import Last, Rotated, sources
+from gatekeeper.cli.options import Format, Output, StateDir, bad_input, pairs, print_json
 from gatekeeper.cli.policy_options import Params, PolicyOptions
 from gatekeeper.cli.policy_shared import read_traffic
 from gatekeeper.policy.render import entry
@@ -15,8 +15,9 @@ from gatekeeper.policy.render import entry
 
 def learn(
     logs: Annotated[
-        list[Path], typer.Argument(metavar="AUDIT...", help="Audit logs; - is standard input.")
-    ],
+        list[Path] | None,
+        typer.Argument(metavar="[AUDIT]...", help="Audit logs; - is standard input."),
+    ] = None,
     policy: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Include this policy, and propose only what it lacks."),
@@ -29,6 +30,8 @@ def learn(
         ),
     ] = 50,
     rotated: Rotated = True,
+    last: Last = False,
+    state_dir: StateDir = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Propose a policy from an audit log or an --observe run."""
@@ -37,8 +40,10 @@ def learn(
 
     if params and not policy:
         bad_input("--param goes with --policy")
+    if not logs and not last:
+        bad_input("name an audit log, or add --last")
     base = PolicyOptions(policy, params).load() if policy else None
-    proposal = learn(read_traffic(logs, rotated), base, max_paths)
+    proposal = learn(read_traffic(sources(logs, last, state_dir), rotated), base, max_paths)
     include = {"file": _as_include(policy), **pairs(params, "--param")} if policy else None
     if output is Format.JSON:
         allow = [entry(rule) for rule, _ in proposal.rules]

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from gatekeeper.cli import log
-from gatekeeper.cli.options import FORMAT, bad_input, refusing
+from gatekeeper.cli.options import FORMAT, StateDir, bad_input, refusing
 
 app = typer.Typer()
 
@@ -32,6 +32,8 @@ def report(
         int, typer.Option(min=1, max=1000, metavar="N", help="Rows in each table.")
     ] = 25,
     rotated: log.Rotated = True,
+    last: log.Last = False,
+    state_dir: StateDir = None,
     format: Annotated[Literal["html", "json"], FORMAT] = "html",
 ) -> None:
     """Draw an audit log as one self-contained HTML page."""
@@ -45,7 +47,8 @@ def report(
     wanted = log.selection(sandbox, since, until)
     if output is None and format == "html" and sys.stdout.isatty():
         bad_input("say where the page goes, as in --output report.html")
-    with refusing(AuditError), closing(Logs(log.sources(files), rotated)) as logs:
+    logs_named = log.sources(files, last, state_dir)
+    with refusing(AuditError), closing(Logs(logs_named, rotated)) as logs:
         if output and logs.includes(output):
             bad_input(f"--output would overwrite the log {output}")
         gc.disable()  # Nothing here makes a cycle, so collecting would only cost time.

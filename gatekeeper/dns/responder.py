@@ -15,6 +15,7 @@ from dns.rcode import Rcode
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.dns import wire
+from gatekeeper.dns.search_list import intended_tcp_name
 from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.synthetic import Family, address_for
@@ -125,7 +126,12 @@ class Responder:
         query.event.rule = decision.rule
         if decision.allowed and query.rdtype in policy.forwarded_types(query.name):
             return self._start_forward(query)
-        if decision.allowed or self._observe:
+        if (decision.allowed or self._observe) and (
+            intended := intended_tcp_name(policy, query.name, self._resolver.search_list)
+        ):
+            query.event.detail = f"taken for a search list's guess at tcp://{intended}"
+            query.finish("allow", Reason.ALLOWED, Rcode.NXDOMAIN)
+        elif decision.allowed or self._observe:
             verdict: Verdict = "allow" if decision.allowed else "would_deny"
             query.finish(verdict, decision.reason, Rcode.NOERROR, _synthetic_records(query, policy))
         else:

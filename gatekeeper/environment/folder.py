@@ -10,6 +10,7 @@ from gatekeeper.broker.placeholders import placeholder
 from gatekeeper.environment.errors import ExportError
 from gatekeeper.environment.formats import VariableFormat, render
 from gatekeeper.environment.logins import login_files
+from gatekeeper.environment.settings_files import settings_files, settings_variables
 from gatekeeper.environment.trust import trust_files
 from gatekeeper.environment.variables import variables
 from gatekeeper.identity import LOCAL
@@ -31,10 +32,16 @@ def placeholders_for(policy: Policy, state: Path, sandbox: str = LOCAL) -> dict[
 
 
 def write_trust(
-    directory: Path, *, state: Path, extra_roots: Path | None = None, policy: Policy | None = None
+    directory: Path,
+    *,
+    state: Path,
+    extra_roots: Path | None = None,
+    policy: Policy | None = None,
+    seen_at: Path | None = None,
 ) -> None:
     """Writes the trust files, and the login files of `policy`, without the variables."""
     files = trust_files(Authority.open(state).trusted, extra_roots)
+    files |= settings_files((seen_at or directory).absolute())
     if policy is not None:
         files |= login_files(policy, placeholders_for(policy, state))
     _publish(directory, files, state)
@@ -52,7 +59,8 @@ def export(
     placeholders = placeholders_for(policy, state)
     found = variables(policy, placeholders, proxy_url, directory.absolute())
     files = trust_files(Authority.open(state).trusted, extra_roots)
-    files |= login_files(policy, placeholders)
+    files |= login_files(policy, placeholders) | settings_files(directory.absolute())
+    found = settings_variables(directory.absolute()) | found
     files |= {name: os.fsencode(render(found, form)) for name, form in VARIABLE_FILES.items()}
     _publish(directory, files, state)
 

@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from cryptography.utils import CryptographyDeprecationWarning
 
 from gatekeeper.environment.errors import ExportError
+from gatekeeper.environment.nss import DATABASE, nss_database
 
 CA = "ca.pem"
 BUNDLE = "bundle.pem"
@@ -32,6 +33,8 @@ def trust_files(
         CA: b"".join(ca.public_bytes(Encoding.PEM) for ca in cas),
         BUNDLE: b"".join(root.public_bytes(Encoding.PEM) for root in roots),
         JAVA_STORE: pkcs12.serialize_java_truststore(entries, NoEncryption()),
+        # Chromium adds these to its own public roots.
+        DATABASE: nss_database(dict.fromkeys([*cas, *extra])),
     }
 
 

@@ -27,7 +27,10 @@ BUNDLE_VARIABLES = (
     "HTTPLIB2_CA_CERTS",
     "NIX_SSL_CERT_FILE",
     "DENO_CERT",
+    "CONDA_SSL_VERIFY",
+    "MAMBA_SSL_VERIFY",
 )
+AWS_REGION_VARIABLES = ("AWS_REGION", "AWS_DEFAULT_REGION")  # boto3 reads only the second.
 
 
 def variables(
@@ -61,7 +64,21 @@ def variables(
                     f"{secret.where}: the sandbox needs the variable {name} for something else. "
                     "Give the secret another name"
                 )
-    return found
+    return found | {name: value for name, value in _aws(policy).items() if name not in found}
+
+
+def _aws(policy: Policy) -> dict[str, str]:
+    """Completes the login that AWS's tools take from the standard variables."""
+    for secret in policy.secrets.values():
+        if secret.signs and "AWS_SECRET_ACCESS_KEY" in (secret.name, *secret.aliases):
+            # A token that is left from another login would be sent as someone else's credential.
+            found = {"AWS_SESSION_TOKEN": "", "AWS_SECURITY_TOKEN": ""}
+            scopes = (position.name.partition("/") for position in secret.positions)
+            regions = {region for region, _, service in scopes if service}
+            if len(regions) == 1:
+                found |= dict.fromkeys(AWS_REGION_VARIABLES, regions.pop())
+            return found
+    return {}
 
 
 def _proxy_variables(proxy: GateAddress) -> dict[str, str]:

@@ -127,8 +127,9 @@ def _hello_refusal(site: Site, hello: ClientHello, observe: bool) -> Refusal | N
         if hello.name is None:
             return Refusal(Reason.SNI_MISSING)
         return Refusal(Reason.HOST_MISMATCH, f"the TLS handshake names {hello.name}")
-    if site.passthrough and hello.encrypted:
-        return Refusal(Reason.ECH_NOT_ALLOWED)
+    if site.passthrough and hello.encrypted and not site.rules.ech:
+        hint = "browsers always send one; to relay it, add `ech: true` to the passthrough rule"
+        return Refusal(Reason.ECH_NOT_ALLOWED, hint)
     return None
 
 

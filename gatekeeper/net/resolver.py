@@ -58,6 +58,11 @@ class Resolver:
             self._made = settings, client
         return self._made[1]
 
+    def search_list(self) -> list[str]:
+        with suppress(dns.resolver.NoResolverConfiguration):
+            return [name.to_text(omit_final_dot=True).lower() for name in self._client.search]
+        return []
+
     async def query(self, name: str, rdtype: str) -> dns.resolver.Answer:
         require_spare()
         # A search list may not turn an allowed name into another; a lone label has no other use.

@@ -22,6 +22,7 @@ class Rule:
     websocket: bool = True  # On a deny of POST, False leaves WebSockets out.
     # Only an allow has these.
     passthrough: bool = False
+    ech: bool = False  # A passthrough also relays an encrypted ClientHello.
     http2: bool = False
     foreign_credentials: bool | None = None  # With None, they are refused only at a secret's hosts.
     private: tuple[HostPattern, ...] = ()

@@ -45,6 +45,7 @@ def entry(rule: Rule, deny: bool = False) -> str | dict[str, Any]:
         "paths": list(rule.paths or ()),
         "forward": rule.forward and str(rule.forward),
         "tls": rule.passthrough and "passthrough",
+        "ech": rule.ech,
         "http2": rule.http2,
         "foreign_credentials": _FOREIGN[rule.foreign_credentials],
         "private": rule.private and list(map(str, rule.private)),

@@ -38,6 +38,7 @@ class Rules:
         self.deny = deny
         self.nearest = nearest  # This allows the same host, perhaps at another port or scheme.
         self.closed_by = next((rule for rule in deny if not rule.limits_requests), None)
+        self.ech = any(rule.ech for rule in self.allow)
         self.http2 = any(rule.http2 for rule in allow)
         self.denies_foreign = any(rule.foreign_credentials is False for rule in self.allow)
         self.allows_foreign = any(rule.foreign_credentials for rule in self.allow)

@@ -23,6 +23,7 @@ KINDS = {
     "position_added": (True, "A secret is sent in a new position"),
     "unwatched": (True, "Someone else's credential is no longer refused in"),
     "uninspected": (True, "No longer inspected"),
+    "ech_added": (True, "An encrypted ClientHello, which can name another host, is newly relayed"),
     "destination_changed": (True, "Requests go to another place"),
     "dns_added": (True, "DNS queries newly sent upstream"),
     "run_widened": (True, "The sandbox is given more"),
@@ -30,6 +31,7 @@ KINDS = {
     "secret_removed": (False, "A secret can no longer go"),
     "position_removed": (False, "A secret is no longer sent in a position"),
     "inspected": (False, "Now inspected"),
+    "ech_removed": (False, "An encrypted ClientHello is no longer relayed"),
     "dns_removed": (False, "DNS queries no longer sent upstream"),
     "run_narrowed": (False, "The sandbox is given less"),
 }
@@ -40,6 +42,7 @@ _CHANGES: dict[str, tuple[str | None, str | None]] = {
     "source": ("source_changed", None),
     "position": ("position_added", "position_removed"),
     "passthrough": ("uninspected", "inspected"),
+    "ech": ("ech_added", "ech_removed"),
     "watched": (None, "unwatched"),
     "destination": ("destination_changed", None),
 }
@@ -66,7 +69,7 @@ class Permission(NamedTuple):
     """One thing that a policy grants a request."""
 
     kind: Literal[
-        "request", "secret", "source", "position", "passthrough", "destination", "watched"
+        "request", "secret", "source", "position", "passthrough", "ech", "destination", "watched"
     ]
     secret: str = ""
     detail: str = ""
@@ -130,6 +133,8 @@ class UrlRules:
         permissions = (
             self._granted | {Permission("passthrough")} if site.passthrough else self._granted
         )
+        if site.passthrough and site.rules.ech:
+            permissions |= {Permission("ech")}
         if self._watched and not any(map(site.admits_foreign, verdict.permits)):
             permissions |= self._watched
         for secret in self.secrets:

@@ -67,6 +67,7 @@ class _OriginTraffic:
     refused: int = 0
     unread: bool = False  # The gate did not see the requests of some connection.
     guessed: bool = False  # It did not even see the first bytes, so the scheme is a guess.
+    only_looked_up: bool = False  # The name was refused, so no connection followed.
     passthrough: bool = False  # The policy told the gate not to look.
     secrets: set[str] = field(default_factory=set)
     # The key is the method, and whether the request opens a WebSocket.
@@ -81,15 +82,15 @@ def learn(
     """Proposes rules for the traffic, or for the part of it that `base` does not allow."""
     uses: dict[Request, _OriginTraffic] = defaultdict(_OriginTraffic)
     left_out: Counter[tuple[str, str]] = Counter()
-    looked_up: Counter[str] = Counter()
+    looked_up: Counter[LoggedEvent] = Counter()
     events = 0
     for event, times, request, is_own in _with_contacts(traffic):
         events += times * is_own
         if request is None:
             if event.protocol != "dns" or not event.name:
                 left_out["events", "they name no valid destination"] += times
-            elif event.verdict != "allow":
-                looked_up[event.name] += times
+            elif event.verdict != "allow" and not event.is_service_binding_query:
+                looked_up[event] += times
             continue
         bare = Request(request.scheme, request.host, request.port)
         decision = base.decide(request) if base else None
@@ -106,9 +107,16 @@ def learn(
             else:
                 _record(uses[bare], event, times, request, rule, max_paths)
     hosts = {place.host for place in uses}
-    for name, times in looked_up.items():
-        if name not in hosts and not (base and base.lookup(name).allowed):
-            left_out[name, "looked up, but no connection says which port it needs"] += times
+    for event, times in looked_up.items():
+        name = event.name or ""
+        if name in hosts or (base and base.lookup(name).allowed):
+            continue
+        if cause := _why_lookup_not_proposed(event, name, base):
+            left_out[name, cause] += times
+        else:
+            use = uses[Request("https", name, 443)]
+            use.times, use.refused = use.times + times, use.refused + times
+            use.unread = use.only_looked_up = True
     ordered = sorted(
         uses, key=lambda place: (place.host.split(".")[::-1], place.scheme, place.port)
     )
@@ -166,6 +174,18 @@ def _why_not_proposed(event: LoggedEvent, request: Request) -> str | None:
     return None
 
 
+def _why_lookup_not_proposed(event: LoggedEvent, name: str, base: Policy | None) -> str | None:
+    if base and (reason := base.lookup(name).reason) not in _UNLISTED:
+        return f"the policy refuses it as {reason}"
+    if event.reason not in _UNLISTED or is_address(name):
+        return f"refused as {event.reason}"
+    if event.verdict != "deny":
+        return "looked up, but nothing connected to it"
+    if event.method not in ("A", "AAAA") or name.startswith("_"):
+        return "looked up, but not for a host's address"
+    return None
+
+
 def _record(
     use: _OriginTraffic,
     event: LoggedEvent,
@@ -204,6 +224,8 @@ def _propose(target: Target, use: _OriginTraffic) -> Iterator[Proposed]:
         comment = ""
     # Once a later run shows the requests, an earlier unread connection no longer widens the rule.
     if use.unread and not (use.paths or use.grants):
+        if use.only_looked_up:
+            comment += " Only its name was looked up, so it is taken for HTTPS on port 443."
         if use.guessed and target.ports != ((443, 443),):
             comment += " Taken for HTTPS: for another protocol, write tcp://."
         if target.scheme != "tcp":

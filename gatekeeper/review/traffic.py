@@ -39,6 +39,14 @@ class LoggedEvent(NamedTuple):
         return _normalised(self.host) if self.host else None
 
     @property
+    def is_service_binding_query(self) -> bool:
+        """Browsers send these beside each address query, as `_PORT._https.NAME` (RFC 9460).
+
+        They do without an answer, so no rule is needed.
+        """
+        return self.protocol == "dns" and self.method in ("HTTPS", "SVCB")
+
+    @property
     def request(self) -> Request | None:
         """This is None for a DNS query, and for an event with no usable destination."""
         host, port = self.name, self.port

@@ -56,7 +56,9 @@ def test_every_format_holds_the_same_variables_and_needs_no_secret(gatekeeper_en
     assert found["NO_PROXY"] == found["no_proxy"] == "localhost,127.0.0.1,::1"
     assert re.fullmatch(r"\w{22,}", found["API_KEY"])
     beside_the_bundle = {file.name for file in Path(found["SSL_CERT_FILE"]).parent.iterdir()}
-    assert beside_the_bundle == {"bundle.pem", "ca.pem", "truststore.p12"}
+    assert beside_the_bundle == {
+        *"bundle.pem ca.pem truststore.p12 cert9.db wgetrc apt.conf".split()
+    }
 
 
 def test_an_odd_folder_name_stays_text_for_the_shell_and_for_java(gatekeeper_env, tmp_path):

@@ -29,6 +29,9 @@ class Silent:
     async def query(self, name, rdtype):
         await asyncio.Event().wait()
 
+    def search_list(self):
+        return []
+
 
 @pytest.mark.parametrize("name", ["api.test", "a.b.wild.test"])
 def test_an_allowed_name_leads_to_the_gate_and_nobody_is_asked(server, resolver, over, name):

@@ -72,6 +72,12 @@ def test_another_way_to_say_the_same_is_no_difference(old, new):
             "uninspected",
             "GET https://a.test/",
         ),
+        (
+            "allow: {host: a.test, tls: passthrough}",
+            "allow: {host: a.test, tls: passthrough, ech: true}",
+            "ech_added",
+            "GET https://a.test/",
+        ),
         ("allow: a.test", "allow: {host: a.test, dns: TXT}", "dns_added", "https://a.test"),
         (with_secret(methods="GET"), with_secret(), "secret_added", "POST https://a.test/"),
         (

@@ -156,3 +156,30 @@ def test_an_install_under_observe_teaches_a_policy_for_it_and_nothing_else(
     assert [rule for rule in yaml.safe_load(second)["allow"] if index.authority in str(rule)] == [
         {"host": index.authority, "methods": ["GET"], "paths": ["/simple/sample/"]}
     ]
+
+
+def looked_up(name, rdtype="A", verdict="deny", reason="host_not_allowed"):
+    return LoggedEvent("dns", verdict, reason, name, None, rdtype)
+
+
+def test_a_host_that_was_refused_at_dns_gets_one_rule():
+    events = looked_up("a.test"), looked_up("a.test", "AAAA"), looked_up("a.test", "HTTPS")
+    assert allowed(*events) == ["a.test"]
+    assert "taken for HTTPS" in proposed(*events)
+    assert allowed(*events, seen("tcp://a.test:22")) == ["tcp://a.test:22"]
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        looked_up("_8443._https.a.test", "HTTPS"),
+        looked_up("_db._tcp.a.test", "SRV"),
+        looked_up("a.test", "TXT"),
+        looked_up("a.test", reason="denied"),
+        looked_up("a.test", verdict="would_deny"),
+        looked_up("10.0.0.1"),
+        looked_up("closed.test"),
+    ],
+)
+def test_other_look_ups_get_no_rule(event):
+    assert not allowed(event, base="{version: 1, deny: [closed.test]}")

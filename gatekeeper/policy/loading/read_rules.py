@@ -31,7 +31,7 @@ from gatekeeper.policy.targets import (
 
 _SHARED_KEYS = ("host", "ports", "methods", "paths", "reason")
 _INSPECTED = ("websocket", "http2", "foreign_credentials", *KEYS, "forward")
-_ALLOW_ONLY = (*_INSPECTED, "tls", "private", "dns")
+_ALLOW_ONLY = (*_INSPECTED, "tls", "ech", "private", "dns")
 ALLOW_KEYS = (*_SHARED_KEYS, *_ALLOW_ONLY)
 DENY_KEYS = (*_SHARED_KEYS, "except", "websocket")
 DNS_TYPES = ("SRV", "TXT", "MX", "CAA", "NAPTR", "SSHFP", "TLSA", "URI")
@@ -87,6 +87,7 @@ def _options(reader: Reader, fields: dict[str, Node]) -> dict[str, Any]:
     options = {
         "websocket": reader.value(fields.get("websocket"), boolean),
         "passthrough": reader.value(fields.get("tls"), _tls) == "passthrough",
+        "ech": reader.value(fields.get("ech"), boolean),
         "http2": reader.value(fields.get("http2"), boolean),
         "foreign_credentials": foreign and foreign == "allow",
         "private": tuple(sorted(set(reader.values(fields.get("private"), parse_private)))),
@@ -114,6 +115,9 @@ def _check_options(
             reader.problem(fields[key], f"{key}: cannot be enforced on opaque traffic", fix)
         if path:
             reader.problem(node, "a URL's path cannot be enforced on opaque traffic", fix)
+    if "ech" in options and not options.get("passthrough"):
+        fix = "Remove it: where the gate ends TLS, browsers work without it."
+        reader.problem(fields["ech"], "ech: goes with tls: passthrough", fix)
     if options.get("forward") and reader.folder is None:
         # A rule from the control API could otherwise lead any name to a secret's host.
         reader.problem(

@@ -81,6 +81,7 @@ def _rule_keys() -> Schema:
         "tls": _about(
             "passthrough relays without decrypting.", {"enum": ["inspect", "passthrough"]}
         ),
+        "ech": _about("With passthrough, also relay an encrypted ClientHello.", _FLAG),
         "http2": _about("Prefer HTTP/2 for this host.", _FLAG),
         "foreign_credentials": _about(
             "Other people's credentials. Default: deny at a secret's hosts, allow elsewhere.",
