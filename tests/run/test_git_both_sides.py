@@ -290,3 +290,28 @@ def test_a_private_copy_that_is_a_link_is_not_followed(user):
     done = user.run("sh", "-ec", f"ln -sf {user.home}/notes $(readlink .git/config)")
     assert done.returncode == 0 and "were not kept" in done.stderr
     assert "made-up" not in (user.work / ".git/config").read_text()
+
+
+def test_a_name_in_the_index_does_not_uncover_an_ignored_file_for_the_next_run(user):
+    user.host(f"{TREE}; printf '.env\\nREADME\\n' > .gitignore")
+    app = user.work / "app"
+    user.sh("git update-index --add --cacheinfo 100644,$(git rev-parse :app/a),.env", cwd=app)
+    user.check(can=["grep a ../README"], cannot=["grep made-up ../.env"], cwd=app)
+
+
+def test_a_change_to_where_the_next_push_goes_is_named(user):
+    user.host(f"{CLONE}; git remote add old https://forge.test/old")
+    script = "git remote remove old; git remote add fork up.git; git push -qu fork main"
+    said = user.run("sh", "-ec", script).stderr
+    assert "removed the remote old (https://forge.test/old)" in said
+    assert "set branch.main.remote to fork" in said
+
+
+def test_the_host_can_add_a_submodule_and_clean_up_during_a_run(user):
+    user.host(f"{CLONE}; git config core.hooksPath .husky/_; echo {user.secret} > .env")
+    session = Session(user)
+    user.host("git -c protocol.file.allow=always submodule -q add $PWD/up.git library")
+    user.host(f"git clean -qfd; {COMMIT} second")
+    session.comes_to("test -L .git/config; git config submodule.library.url")
+    assert "stopped" not in session.end()
+    user.host("git -C library status")

@@ -48,7 +48,7 @@ class ConfigCopy:
 
 
 def copy_back(copy: ConfigCopy) -> Iterator[str]:
-    """Yields warnings that name the new remotes, and the changes that were not copied."""
+    """Yields warnings that name the changes to remotes, and the changes that were not copied."""
     try:
         yield from _copy_back(copy)
     except (OSError, ConfigError) as error:
@@ -74,17 +74,30 @@ def _copy_back(copy: ConfigCopy) -> Iterator[str]:
         if real.get(key) == base.get(key) and _may_copy(key, values, real, private, is_new)
     }
     if kept:
-        added = remotes_in(kept)
-        record_untrusted(copy.folder.state, git_folder, added)
+        record_untrusted(copy.folder.state, git_folder, remotes_in(kept))
         replace_config(path, text, edited(text, kept, copy.folder.path))
         if is_new:
             (git_folder / "hooks").mkdir(exist_ok=True)
-        for name, url in sorted(added)[:_MOST_NAMED]:
-            yield f"the command added the remote {name[:60]} to {path}. It leads to {url[:200]}"
+        yield from _describe_destinations(path, real, real | kept)
     if dropped := sorted(key[:60] for key in changes.keys() - kept.keys()):
         more = f" and {len(dropped) - _MOST_NAMED} more" * (len(dropped) > _MOST_NAMED)
         names = ", ".join(dropped[:_MOST_NAMED]) + more
         yield f"the command's changes to these settings were not copied to {path}: {names}"
+
+
+def _describe_destinations(path: Path, old: Values, new: Values) -> Iterator[str]:
+    """Names each change to where the user's next fetch or push goes."""
+    before, after = remotes_in(old), remotes_in(new)
+    changes = [f"added the remote {name} ({url})" for name, url in sorted(after - before)]
+    changes += [f"removed the remote {name} ({url})" for name, url in sorted(before - after)]
+    for key, values in changes_between(old, new).items():
+        branch, _, name = key.rpartition(".")
+        if values and name in ("remote", "pushremote") and f"{branch}.remote" in old:
+            changes.append(f"set {key} to {values[-1]}")
+    for change in changes[:_MOST_NAMED]:
+        yield f"in {path}, the command {change[:300]}"
+    if len(changes) > _MOST_NAMED:
+        yield f"in {path}, the command made more changes to remotes. Read it before you push"
 
 
 def _may_copy(

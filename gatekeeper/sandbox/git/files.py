@@ -1,11 +1,13 @@
 """Reads and writes git's own files. Git itself parses them, so that both read them alike."""
 
+import hashlib
 import os
 import re
 import shutil
 import stat
 import subprocess
 from collections.abc import Iterable
+from functools import partial
 from itertools import batched
 from pathlib import Path
 
@@ -88,7 +90,25 @@ def tracks(file: Path) -> bool | None:
 
 def untracked(tree: Path) -> list[str] | None:
     """Returns the untracked files and folders, ignored or not, or None if git cannot tell."""
-    return _list_files(tree, "--others", "--directory") if program() else None
+    names = _list_files(tree, "--others", "--directory")
+    ignored = _list_files(tree, "--cached", "--stage", "--ignored", "--exclude-standard")
+    if names is None or ignored is None or not program():
+        return None
+    # A command can put a name in the index, but not the hash of a file that it has never read.
+    for entry in ignored:
+        fields, _, name = entry.partition("\t")
+        if os.path.lexists(tree / name) and not _has_hash(tree / name, fields.split()[1]):
+            names.append(name)
+    return names
+
+
+def _has_hash(file: Path, object_id: str) -> bool:
+    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
+        return False
+    with file.open("rb") as stream:
+        header = b"blob %d\0" % file.stat().st_size
+        start = partial(hashlib.sha1 if len(object_id) == 40 else hashlib.sha256, header)
+        return hashlib.file_digest(stream, start).hexdigest() == object_id
 
 
 def _list_files(folder: Path, *arguments: str) -> list[str] | None:
