@@ -76,7 +76,7 @@ ATTEMPTS = ", N flagged events, each of a new sandbox and host", 20_000
 for title, (sized, size), line, shows, *codes in [
     ("--version", ("", 0), "", "gatekeeper"),
     ("--help", ("", 0), "", "witness"),
-    ("policy init", ("", 0), "", "allow"),
+    ("policy init --offline", ("", 0), "", "allow"),
     ("policy schema", ("", 0), "", "properties"),
     ("policy check", RULES, "policy.yaml", "policy.yaml"),
     ("policy test", RULES, "policy.yaml", "pass"),

@@ -1,4 +1,4 @@
-"""The `gatekeeper policy` commands, which all work offline and need no secret's value."""
+"""The `gatekeeper policy` commands, which need no secret's value. Only `init` goes online."""
 
 import typer
 
@@ -6,8 +6,9 @@ from gatekeeper.cli.options import print_json
 from gatekeeper.cli.policy_check import check, test
 from gatekeeper.cli.policy_diff import diff
 from gatekeeper.cli.policy_explain import explain
+from gatekeeper.cli.policy_init import init
 from gatekeeper.cli.policy_learn import learn
-from gatekeeper.cli.policy_translate import export, import_, init
+from gatekeeper.cli.policy_translate import export, import_
 
 
 def schema() -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from gatekeeper.cli.options import Texts, bad_input, option, pairs, refusing
 from gatekeeper.policy import Policy, PolicyError, compose
+from gatekeeper.policy.loading.loader import Read, read_file
 
 PolicyFile = Annotated[Path | None, option("policy", "FILE", "The policy file.")]
 Params = Annotated[Texts, option("param", "NAME=VALUE", "A parameter of the policy.")]
@@ -20,12 +21,12 @@ class PolicyOptions:
         Texts, option("secret", "NAME@HOST", "Broker the variable NAME at HOST, without a file.")
     ] = None
 
-    def read(self) -> Policy:
+    def read(self, read: Read = read_file) -> Policy:
         """Raises PolicyError instead of exiting, so that a reload can keep the old policy."""
         if self.policy is None and not self.allow and not self.secret:
             bad_input("name a policy with --policy FILE, or hosts with --allow HOST")
         params = pairs(self.param, "--param")
-        return compose(self.policy, params, self.allow or (), self.secret or ())
+        return compose(self.policy, params, self.allow or (), self.secret or (), read)
 
     def load(self) -> Policy:
         with refusing(PolicyError):

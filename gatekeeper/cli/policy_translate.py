@@ -1,6 +1,5 @@
-"""Defines `policy init`, `policy import` and `policy export`."""
+"""Defines `policy import` and `policy export`."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,38 +25,6 @@ _OUTCOMES = {"refused": "Now refused", "widened": "Now allowed", "secret": "With
 Widen = Annotated[
     bool, typer.Option("--widen", help="Write the nearest wider rule instead of leaving one out.")
 ]
-
-
-def init(
-    file: Annotated[
-        Path | None,
-        typer.Argument(metavar="FILE", help="A new file to write. Default: standard output."),
-    ] = None,
-    project: Annotated[
-        Path | None,
-        typer.Option(
-            exists=True,
-            file_okay=False,
-            metavar="DIR",
-            help="Also read this project's own settings.",
-        ),
-    ] = None,
-) -> None:
-    """Write a initial_policy policy for the registries that you use."""
-    from gatekeeper.review.init import initial_policy
-    from gatekeeper.review.registry_settings import Machine
-
-    text, notes = initial_policy(Machine(os.environ, Path.home(), Path("/"), project))
-    if file is None:
-        print(text, end="")
-    else:
-        try:
-            with file.open("x", encoding="utf-8") as out:
-                out.write(text)
-        except OSError as error:
-            bad_input(f"cannot write {file}: {error.strerror}")
-    for note in notes:
-        print(printable(f"note: {note}"), file=sys.stderr)
 
 
 def import_(

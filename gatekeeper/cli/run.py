@@ -3,6 +3,7 @@
 import gc
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,22 +13,39 @@ from gatekeeper.cli.gate_options import GateOptions
 from gatekeeper.cli.options import Format, Texts, bad_input, grouped, option, refusing
 from gatekeeper.cli.policy_options import PolicyOptions
 from gatekeeper.console import say
+from gatekeeper.policy.errors import Invalid, PolicyError, printable
+from gatekeeper.policy.presets import PROFILES, preset_path
+from gatekeeper.policy.run_section import RunSection, parse_published
 
 app = typer.Typer()
 
 Paths = list[Path] | None
 
 
-def _ports(items: Texts) -> dict[int, int]:
-    ports = {}
+def _published(items: Texts) -> tuple[tuple[int, int], ...]:
+    ports: dict[int, int] = {}
     for item in items or ():
-        parts = item.split(":")
-        if len(parts) > 2 or not all(p.isdecimal() and 0 < int(p) < 65536 for p in parts):
+        try:
+            outer, inner = parse_published(item)
+        except Invalid:
             bad_input(f"--publish takes PORT or HOST_PORT:PORT, not {item!r}")
-        if int(parts[0]) in ports:
-            bad_input(f"--publish names the host's port {parts[0]} twice")
-        ports[int(parts[0])] = int(parts[-1])
-    return ports
+        if outer in ports:
+            bad_input(f"--publish names the host's port {outer} twice")
+        ports[outer] = inner
+    return tuple(ports.items())
+
+
+def _texts(paths: Paths) -> tuple[str, ...]:
+    """Options have had their `~` expanded, so one that remains is part of a name."""
+    return tuple(f"./{path}" if str(path).startswith("~") else str(path) for path in paths or ())
+
+
+def _with_profile(rules: PolicyOptions, program: str) -> PolicyOptions:
+    """Without a policy file, a command that has a profile gets it."""
+    profile = PROFILES.get(Path(program).name)
+    if rules.policy or not profile:
+        return rules
+    return replace(rules, policy=preset_path(profile))
 
 
 # Whatever follows the command's name is the command's, even without `--`.
@@ -36,11 +54,18 @@ def _ports(items: Texts) -> dict[int, int]:
 def run(
     *,
     command: Annotated[
-        list[str], typer.Argument(metavar="COMMAND...", help="The command to run, after --.")
+        list[str],
+        typer.Argument(
+            metavar="COMMAND...",
+            help=f"The command to run. These need no policy: {', '.join(PROFILES)}.",
+        ),
     ],
     rules: PolicyOptions,
     read: Annotated[Paths, typer.Option(metavar="PATH", help="Also show this, read-only.")] = None,
     write: Annotated[Paths, typer.Option(metavar="PATH", help="Also show this, writable.")] = None,
+    hide: Annotated[
+        Paths, typer.Option(metavar="PATH", help="Hide this, though it is shared.")
+    ] = None,
     env: Annotated[
         Texts, typer.Option(metavar="NAME[=VALUE]", help="Also pass this variable.")
     ] = None,
@@ -59,6 +84,18 @@ def run(
         Texts,
         typer.Option(metavar="[HOST_PORT:]PORT", help="Reach a port inside from 127.0.0.1."),
     ] = None,
+    host_port: Annotated[
+        list[int] | None,
+        typer.Option(
+            metavar="PORT", min=1, max=65535, help="Reach this port of the host's loopback."
+        ),
+    ] = None,
+    push: Annotated[
+        bool,
+        typer.Option(
+            "--push", help="With a profile, push branches to GitHub, but not the default."
+        ),
+    ] = False,
     audit_log: Annotated[
         Path | None,
         option("audit-log", "FILE", "The audit log. Default: a new file in STATE_DIR/runs."),
@@ -80,7 +117,18 @@ def run(
         bad_input("the command's name is empty")
     if str(audit_log) == "-":
         bad_input("standard output is the command's: give --audit-log a file")
-    ports = _ports(publish)
+    for path in hide or ():
+        if not path.exists():
+            bad_input(f"cannot hide {path}: it does not exist")
+    options = RunSection(
+        home=str(home.absolute()) if home else "",
+        env=tuple(env or ()),
+        read=_texts(read),
+        write=_texts(write),
+        hide=_texts(hide),
+        publish=_published(publish),
+        host_ports=tuple(host_port or ()),
+    )
     try:
         folder = Path.cwd()
     except FileNotFoundError:
@@ -88,22 +136,25 @@ def run(
     # Collection is off until the gate starts. It slows down imports, which leave little garbage.
     gc.disable()
     started = time.time_ns()
-    policy, settings = rules.load(), gate.settings(audit_log)
+    load, settings = _with_profile(rules, command[0]).read, gate.settings(audit_log)
 
     from gatekeeper.environment import ExportError
     from gatekeeper.sandbox.host import SetupError
-    from gatekeeper.sandbox.layout import Shares
     from gatekeeper.sandbox.policy_trust import PolicyReading
+    from gatekeeper.sandbox.profiles.plan import plan_run
     from gatekeeper.sandbox.run import run
     from gatekeeper.server.settings import StartError
     from gatekeeper.state import StateError
 
-    shares = Shares(folder, read or [], write or [], home, repository=not folder_only)
     reading = PolicyReading(started, trust_policy)
     if gate.observe:
         say("observing: what the policy would refuse is let through, and logged as would_deny")
-    with refusing(SetupError, StartError, StateError, ExportError):
-        code, summary = run(command, policy, reading, settings, shares, env or (), ports)
+    with refusing(SetupError, StartError, StateError, ExportError, PolicyError):
+        plan = plan_run(command, load, options, settings, folder, push)
+        plan = replace(plan, shares=replace(plan.shares, repository=not folder_only))
+        for line in plan.overview if output is Format.TEXT else ():
+            say(printable(line))
+        code, summary = run(plan, reading, settings)
     text = summary.as_json() if output is Format.JSON else summary.as_text()
     print(text, end="", file=sys.stderr)
     raise typer.Exit(code)

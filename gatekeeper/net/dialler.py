@@ -61,7 +61,10 @@ class Dialler:
         listeners: Iterable[tuple[str, int]] = (),
         parent: Parent | None = None,
         connect: Connect = open_socket,
+        host_ports: Iterable[int] = (),
     ) -> None:
+        # Through a parent proxy, these would be ports of the parent's machine.
+        self._direct = {("127.0.0.1", port) for port in host_ports}
         self._resolver = resolver
         self._listeners = list(listeners)
         self.protect(())
@@ -83,7 +86,8 @@ class Dialler:
         except ResolveError as error:
             raise DialError(Reason.RESOLVE_FAILED, str(error)) from None
         addresses = self._check(site, decision, answers)
-        connect = self._through_parent if self._parent else self._connect
+        is_direct = not self._parent or (site.host, site.port) in self._direct
+        connect = self._connect if is_direct else self._through_parent
         try:
             return await _race(connect, addresses, site.port)
         except OSError as error:

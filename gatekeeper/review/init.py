@@ -39,11 +39,11 @@ _LAST_TESTS = ("  - deny: GET https://unlisted.example/", "  - deny: GET http://
 
 
 def initial_policy(
-    machine: Machine, find_file_hosts: FindFileHosts = lambda registries: {}
+    machine: Machine, find_file_hosts: FindFileHosts | None = None
 ) -> tuple[str, list[str]]:
     """Returns the policy's text, and notes for the user."""
     registries, left_out, notes = find_registries(machine)
-    file_hosts = find_file_hosts(registries)
+    file_hosts = find_file_hosts(registries) if find_file_hosts else {}
     lines = [_HEAD]
     tests: dict[str, None] = {}
     for manager in MANAGERS:

@@ -45,12 +45,17 @@ _ONLY_IN_FIRST_NAMESPACE = Path("/proc/sys/net/core/netdev_max_backlog")
 
 
 def sidecar(
-    transparent: Endpoint, dns: Endpoint, user: int | None, inbound: Sequence[int] = ()
+    transparent: Endpoint,
+    dns: Endpoint,
+    user: int | None,
+    inbound: Sequence[int] = (),
+    host_ports: Sequence[int] = (),
 ) -> str:
     """Returns rules for a network namespace that the sandbox shares with the gate's listeners.
 
     `user` is the gate's user id. With None nobody is exempt, which suits an empty namespace whose
-    listeners were handed to a gate outside it.
+    listeners were handed to a gate outside it. That gate also gets what is sent to `host_ports`
+    at 127.0.0.1.
     """
     if user is not None and not 0 < user < 2**32 - 1:
         raise SetupError(
@@ -67,6 +72,10 @@ def sidecar(
             *(f"{owner} return" for owner in gate),
             # A local resolver could leak names, so this precedes the exemption for local traffic.
             _capture(_DNS, "captured_dns", dns),
+            *(
+                _capture(f"ip daddr 127.0.0.1 tcp dport {_port(port)}", "captured_tcp", transparent)
+                for port in host_ports
+            ),
             "fib daddr type local return",
             _capture(_TCP, "captured_tcp", transparent),
         ),

@@ -18,7 +18,7 @@ from gatekeeper.sandbox.git.enclosing import share_repository
 from gatekeeper.sandbox.git.locks import RepositoryLocks
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.logins import find_logins
-from gatekeeper.sandbox.paths import RUNTIME, resolve_path
+from gatekeeper.sandbox.paths import PROJECT_HOMES, RUNTIME, resolve_path
 from gatekeeper.sandbox.scan import LIBRARIES, find_repositories, guard_hard_links, links_in
 from gatekeeper.sandbox.toolchains import interpreter_files, share_toolchains
 from gatekeeper.sandbox.view import FilesystemView, Mode, OnReplace
@@ -37,6 +37,8 @@ class Shares:
     read: Sequence[Path] = ()
     write: Sequence[Path] = ()
     home: Path | None = None
+    hide: Sequence[str] = ()  # A folder that does not exist yet is written with a final "/".
+    project_home: Path | None = None  # This home lies in the state folder.
     repository: bool = True  # The rest of the folder's git repository is shared too.
 
 
@@ -82,6 +84,12 @@ def lay_out(shares: Shares, policy: Policy, settings: Settings) -> SandboxLayout
         view.lock(file)
     exposed_policies = _lock_policy(view, policy)
     _hide_private(view, policy, settings)
+    _hide_named(view, shares.hide)
+    if shares.project_home:
+        # This follows the hiding of the state folder. No tool of the user's looks in this home, and
+        # no secret gets there, so it is not among the named folders, which are searched.
+        inner_home = shares.project_home
+        view.mounts[inner_home] = Mode.WRITE
     trees, bare = find_repositories(view, roots)
     repositories = RepositoryLocks(view, home)
     above = {up for root in roots for up in root.parents if os.path.exists(up / ".git")}
@@ -111,6 +119,17 @@ def _share_named(view: FilesystemView, shares: Shares) -> None:
                 f"cannot share {path}: a sandbox can change the symbolic link {printable(link)}."
                 f" If you mean {printable(resolve_path(path).end)}, name that"
             )
+
+
+def _hide_named(view: FilesystemView, names: Sequence[str]) -> None:
+    for name in names:
+        path = resolve_path(Path(name)).end
+        if view.shows(path) and os.path.exists(path) and git.tracks(path):
+            raise SetupError(
+                f"cannot hide {printable(name)}: git tracks it, so its history would show it, and a"
+                " commit inside could delete it. Move it out of the repository"
+            )
+        view.hide(Path(name), None if name.endswith("/") else b"")
 
 
 def _refuse_home(view: FilesystemView, shares: Shares) -> None:
@@ -209,7 +228,8 @@ def _hide_private(view: FilesystemView, policy: Policy, settings: Settings) -> N
     for folder in (*folders, *filter(os.path.isdir, sources)):
         view.hide(folder, None)
         # These may be links into a folder that is shared, as with a repository of dotfiles.
-        files += filter(os.path.exists, links_in(folder))
+        # The links in a project's home are a sandbox's own, and must not hide anything.
+        files += filter(os.path.exists, links_in(folder, settings.state / PROJECT_HOMES))
     for file in files:
         # An empty log must not be taken for a stub, because the lock on a stub would block
         # the gate's writes.

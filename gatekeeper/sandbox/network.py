@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from gatekeeper.sandbox import firewall
@@ -45,10 +46,10 @@ def _no_namespaces(cause: str | None) -> SetupError:
     )
 
 
-def enter() -> list[int]:
+def enter(host_ports: Sequence[int] = ()) -> list[int]:
     """Moves this process behind the firewall. Returns descriptors for `adopt`."""
     isolate(f"addr add {_OWN_ADDRESS}/32 dev lo", f"route add default dev lo src {_OWN_ADDRESS}")
-    firewall.apply(firewall.sidecar(TRANSPARENT, DNS, user=None))
+    firewall.apply(firewall.sidecar(TRANSPARENT, DNS, user=None, host_ports=host_ports))
     (made,) = bind({"proxy": [PROXY], "transparent": [TRANSPARENT], "dns": [DNS]}, workers=1)
     sockets = [sock.detach() for sock in (*made.proxy, *made.transparent, *made.dns[0])]
     return sockets + [os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")]

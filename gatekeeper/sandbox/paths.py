@@ -9,6 +9,7 @@ from gatekeeper.policy.errors import printable
 from gatekeeper.sandbox.host import SetupError
 
 RUNTIME = Path("/run/gatekeeper")  # The files that gatekeeper gives the sandbox are mounted here.
+PROJECT_HOMES = "homes"  # This folder is in the state folder.
 _MOST_LINKS = 40
 
 

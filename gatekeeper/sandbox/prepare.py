@@ -17,6 +17,7 @@ from gatekeeper.net.ca import Authority
 from gatekeeper.policy import Policy
 from gatekeeper.sandbox import network
 from gatekeeper.sandbox.copies import SecretCopies
+from gatekeeper.sandbox.earlier_runs import remember_writable
 from gatekeeper.sandbox.git.baseline import Baseline
 from gatekeeper.sandbox.git.private_files import PrivateGitFiles
 from gatekeeper.sandbox.git.user_settings import user_settings
@@ -24,6 +25,7 @@ from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.journal import Journal
 from gatekeeper.sandbox.layout import Shares, lay_out
 from gatekeeper.sandbox.mounts import Mounts
+from gatekeeper.sandbox.optional_secrets import absent_secrets, without_secrets
 from gatekeeper.sandbox.paths import resolve_path
 from gatekeeper.sandbox.policy_trust import digest_of
 from gatekeeper.sandbox.run_folder import PRIVATE_INSIDE, SOURCES_INSIDE, RunFolder
@@ -77,15 +79,18 @@ def prepare(
 ) -> PreparedSandbox:
     authority = Authority.open(settings.state)
     placeholders = placeholders_for(policy, settings.state)
-    variables = variables_for(policy, placeholders, asked_variables)
-    logins = login_files(policy, placeholders)
+    users_variables = dict(os.environ)
     if shares.home:
         shares.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     view, home, repositories, bare_folders, exposed_policies = lay_out(shares, policy, settings)
+    remember_writable(settings.state, filter(view.writable, view.named))
     digests = {path: digest_of(path) for path in exposed_policies}
 
     # This follows `lay_out`, which takes writable folders off the PATH of a secret's command.
     keys, fetched = _read_sources(policy, settings, view)
+    absent = absent_secrets(policy, fetched)
+    variables = variables_for(policy, placeholders, asked_variables, absent, users_variables)
+    logins = login_files(without_secrets(policy, absent), placeholders)
     copies = SecretCopies(policy, placeholders, fetched)
     copies.refuse(arguments, variables)
     copies.redact(view, repositories.folders)

@@ -36,6 +36,7 @@ class SandboxCommand:
     variables: Mapping[str, str]
     folder: Path
     open_files: tuple[int, int]
+    host_ports: Sequence[int] = ()
 
 
 def _script(name: str) -> list[str]:
@@ -79,7 +80,7 @@ class SandboxProcess(ExitStack):
 
         def enter_network() -> None:
             try:
-                socket.send_fds(far, [b"entered"], network.enter())
+                socket.send_fds(far, [b"entered"], network.enter(command.host_ports))
             except (SetupError, StartError) as error:
                 far.send(str(error).encode())
                 os._exit(1)

@@ -8,7 +8,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,20 +17,20 @@ from pathlib import Path
 import uvloop
 
 from gatekeeper.console import say
-from gatekeeper.policy import Policy
 from gatekeeper.policy.errors import printable
 from gatekeeper.sandbox.guards import Guards
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.journal import finish_earlier_runs, unfinished_journals
-from gatekeeper.sandbox.layout import Shares
 from gatekeeper.sandbox.monitor import MountMonitor
 from gatekeeper.sandbox.mounts import Mounts
 from gatekeeper.sandbox.policy_trust import PolicyReading, refuse_changed
 from gatekeeper.sandbox.prepare import PreparedSandbox, open_keys, prepare
 from gatekeeper.sandbox.process import SandboxCommand, SandboxProcess
+from gatekeeper.sandbox.profiles.plan import RunPlan
 from gatekeeper.sandbox.run_folder import RunFolder
 from gatekeeper.sandbox.summary import Summary
 from gatekeeper.sandbox.terminal import Terminal
+from gatekeeper.sandbox.venv import VenvPrograms
 from gatekeeper.server.settings import Settings
 from gatekeeper.server.tuning import room_for_connections, tune
 from gatekeeper.state import placeholder_key
@@ -39,19 +39,11 @@ _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _INCONCLUSIVE = 3
 
 
-def run(
-    arguments: Sequence[str],
-    policy: Policy,
-    reading: PolicyReading,
-    settings: Settings,
-    shares: Shares,
-    asked_variables: Sequence[str] = (),
-    ports: Mapping[int, int] | None = None,
-) -> tuple[int, Summary]:
+def run(plan: RunPlan, reading: PolicyReading, settings: Settings) -> tuple[int, Summary]:
     """Returns the exit code and the summary. Raises only if the command has not started."""
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     room_for_connections()
-    state = settings.state
+    state, policy, shares = settings.state, plan.live_policy.current, plan.shares
     placeholder_key(state)  # This makes the state folder, or says why it cannot.
     with ExitStack() as stack:
         with _setting_up():
@@ -61,9 +53,10 @@ def run(
                 warnings.append(warning)
             running = [journal.policy_digests for journal in unfinished_journals(state)]
             refuse_changed(policy.files, reading, running, state)
-            settings = replace(settings, audit_log=(log := _create_log(settings)))
+            log = _create_log(settings)
+            settings = replace(settings, audit_log=log, host_ports=tuple(plan.host_ports))
             folder = stack.enter_context(RunFolder.create(state))
-            sandbox = prepare(arguments, asked_variables, policy, settings, shares, folder)
+            sandbox = prepare(plan.arguments, plan.variables, policy, settings, shares, folder)
         view = sandbox.journal.view
         if log.resolve() in view.guards:
             # Rotating it would leave both the old file and the new one unprotected.
@@ -76,23 +69,25 @@ def run(
             " To let it change that file, take the secret out"
             for path in view.redacted
         ]
-        command = SandboxCommand(arguments, sandbox.variables, shares.folder, open_files)
-        code, logged = _run_command(command, sandbox, policy, settings, ports or {}, summary)
+        command = SandboxCommand(
+            plan.arguments, sandbox.variables, shares.folder, open_files, plan.host_ports
+        )
+        venv_programs = VenvPrograms(view)
+        code, logged = _run_command(command, sandbox, plan, settings, summary)
         warnings, check = sandbox.journal.finish()
-        summary.warnings += [*sandbox.git.warnings(), *warnings]
+        summary.warnings += [*sandbox.git.warnings(), *warnings, *venv_programs.warnings()]
     return code or (0 if check.conclusive and logged else _INCONCLUSIVE), summary
 
 
 def _run_command(
     command: SandboxCommand,
     sandbox: PreparedSandbox,
-    policy: Policy,
+    plan: RunPlan,
     settings: Settings,
-    ports: Mapping[int, int],
     summary: Summary,
 ) -> tuple[int, bool]:
     """Returns the command's exit code, and whether every event reached the audit log."""
-    terminal = Terminal()
+    terminal, policy = Terminal(), plan.live_policy.current
     if terminal.keyless:
         command = replace(command, variables={"PAGER": "cat", **command.variables})
     with Mounts() as mounts, SandboxProcess() as process, ExitStack() as stack:
@@ -101,8 +96,8 @@ def _run_command(
             configs = sandbox.git.configs
             guards = stack.enter_context(Guards(sandbox.journal, mounts.mounted, configs, process))
         process.start(command, mounts, terminal)
-        if ports:
-            process.publish(ports)
+        if plan.published:
+            process.publish(plan.published)
         # This import is slow, so it runs while bubblewrap mounts. The command is held back until
         # the gate serves.
         from gatekeeper.server.worker import Worker
@@ -116,7 +111,8 @@ def _run_command(
             worker.recorder.subscribe(summary.add)
             await worker.start()
             try:
-                await _supervise(process, monitor, terminal)
+                async with plan.live_policy.following(sandbox.journal.view, worker, summary):
+                    await _supervise(process, monitor, terminal)
             finally:
                 process.kill()
                 logged = await worker.stop(0)

@@ -45,9 +45,10 @@ def guard_hard_links(view: FilesystemView, roots: list[Path]) -> None:
             (view.hide if match[1] is Mode.HIDDEN else view.lock)(Path(entry.path))
 
 
-def links_in(folder: Path) -> Iterator[Path]:
+def links_in(folder: Path, skipped: Path) -> Iterator[Path]:
     """Yields the symbolic links in a folder, and the files that have another name."""
     for parent, folders, files in os.walk(folder):
+        folders[:] = (name for name in folders if Path(parent, name) != skipped)
         for path in (os.path.join(parent, name) for name in folders + files):
             with suppress(OSError):
                 if os.path.islink(path) or (os.path.isfile(path) and os.stat(path).st_nlink > 1):

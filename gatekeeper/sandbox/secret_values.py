@@ -33,18 +33,20 @@ def sources_to_fetch(policy: Policy) -> list[Secret]:
 async def fetch_values(store: SecretStore, sandbox: Sandbox) -> FetchedValues:
     """The store keeps what it fetches, so the gate does not ask for it again."""
 
-    async def fetch(secret: Secret) -> tuple[Origin, bytes]:
+    async def fetch(secret: Secret) -> tuple[Origin, bytes] | None:
         while True:
             try:
                 return secret.origin, store.value(sandbox, secret)
             except Pending as pending:
                 await asyncio.wait([pending.done])
             except Unavailable as error:
+                if secret.optional:
+                    return None
                 raise SetupError(
                     f"{secret.where}: secret {secret.name} has no value: {error}"
                 ) from None
 
-    return dict(await asyncio.gather(*map(fetch, sources_to_fetch(sandbox.policy))))
+    return dict(filter(None, await asyncio.gather(*map(fetch, sources_to_fetch(sandbox.policy)))))
 
 
 def real_values(secret: Secret, fetched: FetchedValues) -> list[bytes]:

@@ -35,7 +35,7 @@ class Entry:
 
 class Summary:
     def __init__(self, policy: Policy, log: Path) -> None:
-        self._policy, self._log = policy, log
+        self.policy, self._log = policy, log
         self._entries: dict[tuple[str, str], Entry] = {}
         self._unlisted = 0
         self.warnings: list[str] = []
@@ -75,8 +75,8 @@ class Summary:
         """The log holds no fix, so the policy is asked again."""
         what = logged_event(event)
         if request := what.request:
-            return self._policy.decide(request)
-        return self._policy.lookup(what.name) if what.name else None
+            return self.policy.decide(request)
+        return self.policy.lookup(what.name) if what.name else None
 
     def as_text(self) -> str:
         """Empty when there is nothing to tell."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gatekeeper.sandbox.paths import resolve_path
+from gatekeeper.sandbox.venv import active_venv
 from gatekeeper.sandbox.view import FilesystemView, Mode
 
 # A folder with one of these is a toolchain as a whole: a venv, conda, pyenv and its kin, Node,
@@ -33,12 +34,15 @@ def interpreter_files() -> list[Path]:
 
 
 def share_toolchains(view: FilesystemView, home: Path) -> None:
+    venv = active_venv()
+
     def share(path: Path) -> bool:
         resolved = resolve_path(path)
         too_wide = home.is_relative_to(resolved.end) or resolved.end == home / ".local"
         if too_wide or not os.path.exists(resolved.end) or view.replaceable_link(resolved):
             return False
-        if view.mode(resolved.end) is Mode.READ:
+        is_projects_venv = venv and resolved.end.is_relative_to(venv) and view.writable(venv)
+        if is_projects_venv or view.mode(resolved.end) is Mode.READ:
             view.links |= resolved.links
         else:
             view.share(resolved, Mode.READ)

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from gatekeeper import environment
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.sandbox import network
+from gatekeeper.sandbox.client_settings import mirror_variables, with_ssh_over_https
 from gatekeeper.sandbox.host import SetupError
+from gatekeeper.sandbox.optional_secrets import without_secrets
 from gatekeeper.sandbox.paths import RUNTIME
 from gatekeeper.sandbox.toolchains import rustup_home
 
@@ -23,15 +25,23 @@ _THE_GATES = ("GATEKEEPER_CONTROL_TOKEN", "GATEKEEPER_STORE", "GATEKEEPER_UPSTRE
 
 
 def variables_for(
-    policy: Policy, placeholders: Mapping[str, str], asked: Sequence[str]
+    policy: Policy,
+    placeholders: Mapping[str, str],
+    asked: Sequence[str],
+    absent: Collection[str],
+    users: Mapping[str, str],
 ) -> dict[str, str]:
+    """`users` are the user's variables. `absent` names the secrets that get no placeholder."""
     withheld = {name for secret in policy.secrets.values() for name in secret.source_variables}
     withheld.update(_THE_GATES)
-    found = {k: v for k, v in os.environ.items() if _KEPT.fullmatch(k) and k not in withheld}
+    found = {k: v for k, v in users.items() if _KEPT.fullmatch(k) and k not in withheld}
     found["GATEKEEPER_PROXY"] = f"http://{format_authority(*network.PROXY)}"
     if os.path.isdir(rustup := rustup_home(Path.home())):
         found["RUSTUP_HOME"] = str(rustup)
-    own = environment.variables(policy, placeholders, None, TRUST)
+    found |= mirror_variables(policy)
+    own = with_ssh_over_https(
+        policy, environment.variables(without_secrets(policy, absent), placeholders, None, TRUST)
+    )
     given: dict[str, str] = {}
     for item in asked:
         name, equals, value = item.partition("=")
@@ -41,9 +51,9 @@ def variables_for(
             raise SetupError(
                 f"--env {name}: the gate sets or withholds that variable. Leave it out"
             )
-        if not equals and name not in os.environ:
+        if not equals and name not in users:
             raise SetupError(f"--env {name}: it is not set. Export it, or write {name}=VALUE")
-        value = value if equals else os.environ[name]
+        value = value if equals else users[name]
         if given.setdefault(name, value) != value:
             raise SetupError(f"--env {name}: it is given two values. Keep one")
     return found | given | own

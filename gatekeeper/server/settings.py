@@ -29,6 +29,7 @@ class Settings:
     clients: tuple[Network, ...] = ()
     limits: Limits = field(default_factory=Limits)
     omit_paths: PathFilter | None = None
+    host_ports: tuple[int, ...] = ()  # These ports of 127.0.0.1 are dialled without the parent.
     addons: tuple[str, ...] = ()
     addon_options: tuple[str, ...] = field(default=(), repr=False)
 

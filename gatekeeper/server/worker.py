@@ -100,7 +100,7 @@ class Worker:
             limits,
             self.recorder,
             keys.vault,
-            Dialler(self._resolver, own, settings.parent),
+            Dialler(self._resolver, own, settings.parent, host_ports=settings.host_ports),
             Leaves(keys.authority),
             keys.origin_tls,
             express=settings.engine == "express",

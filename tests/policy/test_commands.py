@@ -224,7 +224,7 @@ def test_a_tilde_is_the_home_folder_in_options_variables_and_arguments(tmp_path,
     whole = application(["policy", "env", "report"])
     write_log("a.jsonl", {})
     assert gatekeeper("policy check ~/p.yaml") == 0
-    assert gatekeeper("policy init ~/new.yaml --project=~", PATH="") == 0
+    assert gatekeeper("policy init ~/new.yaml --project=~ --offline", PATH="") == 0
     assert gatekeeper("env --state-dir=~/state", GATEKEEPER_POLICY="~/p.yaml") == 0
     assert gatekeeper("report --output=~/r.html", GATEKEEPER_AUDIT_LOG="~/a.jsonl") == 0
     assert {"new.yaml", "state", "r.html"} < set(os.listdir()) and not Path("~").exists()

@@ -159,8 +159,12 @@ def test_a_broken_file_is_named_and_the_rest_is_read(init):
 def test_init_writes_a_new_file_and_never_replaces_one(tmp_path):
     file = tmp_path / "gatekeeper.yaml"
     env = {"HOME": str(tmp_path), "PATH": "", "PIP_INDEX_URL": "https://py.example/simple"}
-    assert CliRunner().invoke(app, ["policy", "init", str(file)], env=env).exit_code == 0
+    assert (
+        CliRunner().invoke(app, ["policy", "init", "--offline", str(file)], env=env).exit_code == 0
+    )
     assert load(file).lookup("py.example").allowed
     file.write_text("mine")
-    assert CliRunner().invoke(app, ["policy", "init", str(file)], env=env).exit_code == 2
+    assert (
+        CliRunner().invoke(app, ["policy", "init", "--offline", str(file)], env=env).exit_code == 2
+    )
     assert file.read_text() == "mine"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.run.developer import Developer
 from tests.run.user import PYTHON, User, open_the_way
 from tests.support.programs import CHECKOUT, require
 from tests.verify.lab import Lab
@@ -43,4 +44,10 @@ def warm(witnessed_lab):
 @pytest.fixture
 def user(witnessed_lab, warm):
     with new_user(witnessed_lab, warm) as made:
+        yield made
+
+
+@pytest.fixture
+def developer(user, pki, tmp_path):
+    with Developer(user, pki, tmp_path) as made:
         yield made

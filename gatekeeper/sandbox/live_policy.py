@@ -1,0 +1,144 @@
+"""Keeps a run's policy in step with those of its files that lie outside the shared folders.
+
+A file inside them keeps the text that it had at the start, whoever changes it.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from gatekeeper.console import say
+from gatekeeper.policy import Policy, PolicyError, Problem
+from gatekeeper.policy.loading.loader import Read, read_file
+from gatekeeper.sandbox.paths import resolve_path
+from gatekeeper.sandbox.summary import Summary
+from gatekeeper.sandbox.view import FilesystemView
+
+if TYPE_CHECKING:
+    from gatekeeper.server.worker import Worker
+
+_AGAIN = "Start the run again."
+_CONFIRM = "If it is complete, end it with a line that has only `...`, or rename it into place."
+
+
+class _Version(NamedTuple):
+    policy: Policy
+    files: list[Path]  # Only these are watched.
+
+
+class LivePolicy:
+    def __init__(self, load: Callable[[Read], Policy]) -> None:
+        """Raises PolicyError."""
+        self._load = load
+        self._first_texts: dict[Path, bytes] = {}
+        self._complete: Callable[[Policy], Policy] = lambda policy: policy
+        self._shared: set[Path] = set()
+        self._frozen: set[Path] = set()
+        self.current = self._first = load(self._read_first)
+
+    def complete_with(self, complete: Callable[[Policy], Policy]) -> None:
+        """`complete` adds what the options and discovery bring, now and after each reload."""
+        self._complete = complete
+        self.current = self._first = complete(self.current)
+
+    @asynccontextmanager
+    async def following(
+        self, view: FilesystemView, worker: "Worker", summary: Summary
+    ) -> AsyncIterator[None]:
+        """If following fails, the body is cancelled: it must not go on under a stale policy."""
+        self._shared = {*view.named, *filter(view.writable, view.mounts)}
+        self._frozen = {f for f in self._first_texts if self._is_shared(f) or not os.path.isfile(f)}
+        async with asyncio.TaskGroup() as tasks:
+            task = tasks.create_task(self._follow(worker, summary))
+            yield
+            task.cancel()
+
+    async def _follow(self, worker: "Worker", summary: Summary) -> None:
+        from gatekeeper.server.messages import NewPolicy
+        from gatekeeper.server.watch import PolicyWatcher, follow
+
+        live_files = self._first_texts.keys() - self._frozen
+        if not live_files:
+            return
+        watcher, reload_now = PolicyWatcher(self._read_version), asyncio.Event()
+        if any(map(self._changed_since_start, live_files)):
+            reload_now.set()
+        async for _, problem in follow(watcher, reload_now, asyncio.to_thread):
+            if problem:
+                _tell(f"the policy was not reloaded, so the last one stays:\n{problem}")
+                continue
+            before, self.current = self.current, watcher.current.policy
+            worker.apply(NewPolicy(self.current))
+            summary.policy = self.current
+            later = "" if self.current.run == before.run else ", but run: waits for the next start"
+            if self.current.digest != before.digest:
+                _tell(f"reloaded the policy{later}")
+
+    def _read_first(self, file: Path) -> bytes:
+        return self._first_texts.setdefault(file, read_file(file))
+
+    def _changed_since_start(self, file: Path) -> bool:
+        with suppress(OSError):
+            return read_file(file) != self._first_texts[file]
+        return True
+
+    def _is_shared(self, file: Path) -> bool:
+        # Paths are resolved afresh here, as a link may have changed since the start.
+        steps = {*resolve_path(file).steps, *(real := file.resolve()).parents, real}
+        return not self._shared.isdisjoint(steps)
+
+    def _read_again(self, file: Path) -> bytes:
+        return self._first_texts[file] if file in self._frozen else read_file(file)
+
+    def _read_version(
+        self, in_force: _Version | None, may_be_cut_short: Callable[[Path], bool]
+    ) -> _Version:
+        from gatekeeper.server.policy_files import read_policy
+
+        policy = self.current
+        if in_force:
+            try:
+                policy = read_policy(
+                    self._reload,
+                    in_force.policy,
+                    lambda file: file not in self._frozen and may_be_cut_short(file),
+                )
+            except PolicyError as error:
+                # Here SIGHUP goes to the command, and would end it.
+                problems = [
+                    Problem(each.where, each.cause, _CONFIRM) if "SIGHUP" in each.fix else each
+                    for each in error.problems
+                ]
+                raise PolicyError(problems, self._outside(error.files)) from None
+        return _Version(policy, self._outside(policy.files))
+
+    def _outside(self, files: Iterable[Path]) -> list[Path]:
+        return [file for file in files if file not in self._frozen and not self._is_shared(file)]
+
+    def _reload(self) -> Policy:
+        policy = self._complete(self._load(self._read_again))
+        problems = [
+            Problem(
+                str(file), "it lies in a shared folder, so it is read only at the start", _AGAIN
+            )
+            for file in policy.files
+            if file not in self._frozen and self._is_shared(file)
+        ]
+        # The start hides each secret's source and its copies, and hands out its placeholder.
+        sources = {name: secret.source for name, secret in self._first.secrets.items()}
+        problems += [
+            Problem(secret.where, f"the secret {name} is new, or has a new source", _AGAIN)
+            for name, secret in policy.secrets.items()
+            if sources.get(name) != secret.source
+        ]
+        if problems:
+            raise PolicyError(problems, policy.files)
+        return policy
+
+
+def _tell(message: str) -> None:
+    """The terminal may be in raw mode, where a line feed does not return the cursor."""
+    say(message.replace("\n", "\r\n") + "\r" if os.isatty(2) else message)

@@ -1,0 +1,10 @@
+"""Acts on a policy's `run:` section, which is what makes `gatekeeper run claude` one command.
+
+plan         joins the policy, the options and what is discovered into one RunPlan
+discovery    what `discover:` adds to a policy, and the file that `policy init --profile` writes
+registries   the user's package registries, with file_hosts and the remembered answers
+git_host     the project's git host, and GitHub's token
+home         the home that lasts for each project
+agents       each agent's settings, with carried_settings, which leaves logins out
+overview     the lines that are printed at the start
+"""

@@ -1,0 +1,16 @@
+"""What one kind of discovery adds to a policy."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+# These are for a host that the user has named. They leave out loopback and link-local addresses.
+PRIVATE_RANGES = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7"]
+
+type Sections = dict[str, Any]  # This is a policy as plain data.
+
+
+@dataclass(frozen=True)
+class Finding:
+    sections: Sections = field(default_factory=dict)
+    description: str = ""  # It completes the sentence "It allows ...".
+    notes: list[str] = field(default_factory=list)
