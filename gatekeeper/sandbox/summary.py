@@ -13,18 +13,18 @@ from gatekeeper.reasons import POLICY_REASONS, Reason
 from gatekeeper.review.traffic import logged_event
 
 _KEPT, _SHOWN, _WIDEST = 200, 8, 160
-# Errors that mean only that one side had had enough.
 # For the other reasons, the policy or the event's detail says more than the reason's sentence.
 _SELF_EXPLANATORY = {*Reason} - {*POLICY_REASONS, Reason.BAD_QUERY, Reason.BAD_NAME} | {
     Reason.FORBIDDEN_ADDRESS,
     Reason.SECRET_OUT_OF_SCOPE,
 }
+# These errors mean only that one side ended the connection.
 _ROUTINE = (Reason.CLIENT_CLOSED, Reason.SHUTDOWN, Reason.IDLE_TIMEOUT)
 _VERBS = {"deny": "refused", "would_deny": "would refuse", "error": "failed"}
 
 
 @dataclass
-class Entry:
+class SummaryEntry:
     verdict: str
     what: str
     reason: str
@@ -36,7 +36,7 @@ class Entry:
 class Summary:
     def __init__(self, policy: Policy, log: Path) -> None:
         self.policy, self._log = policy, log
-        self._entries: dict[tuple[str, str], Entry] = {}
+        self._entries: dict[tuple[str, str], SummaryEntry] = {}
         self._unlisted = 0
         self.warnings: list[str] = []
 
@@ -51,11 +51,11 @@ class Summary:
             if len(self._entries) == _KEPT:
                 self._unlisted += event.count
                 return
-            self._entries[key] = Entry(event.verdict, *key, *self._explain(event))
+            self._entries[key] = SummaryEntry(event.verdict, *key, *self._explain(event))
         self._entries[key].count += event.count
 
     def _explain(self, event: Event) -> tuple[str, str | None]:
-        """A message, and a rule where one would help."""
+        """Returns a message, and a rule where one would help."""
         if event.protocol == "tcp" and _is_synthetic(event.host):
             # All names that lack a tcp:// rule share this address, so the gate cannot tell which.
             rule = f"tcp://NAME:{event.port}"
@@ -64,7 +64,7 @@ class Summary:
             return Reason(event.reason).sentence + ".", None
         decision = self._decide(event)
         if decision and decision.reason == event.reason:
-            # Letting someone else's credential through is no advice to give in passing.
+            # No rule is offered that would let someone else's credential through.
             return decision.message, None if event.flagged else decision.fix
         if event.reason == Reason.PRIVATE_ADDRESS and event.host and event.port:
             message = "It resolves to an address that is not public."
@@ -79,7 +79,7 @@ class Summary:
         return self.policy.lookup(what.name) if what.name else None
 
     def as_text(self) -> str:
-        """Empty when there is nothing to tell."""
+        """The text is empty when there is nothing to tell."""
         entries, lines = list(self._entries.values()), []
         for entry in entries[:_SHOWN]:
             what = entry.what if len(entry.what) <= _WIDEST else entry.what[:_WIDEST] + "..."
