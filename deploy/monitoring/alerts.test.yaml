@@ -21,6 +21,51 @@ tests:
             exp_annotations:
               summary: a does not answer.
 
+  - name: the store is down behind a balancer, so no request arrives, and then the gate vanishes
+    interval: 1m
+    input_series:
+      - series: gatekeeper_ready{job="gate", instance="a"}
+        values: 1 1 0x120 stale
+    alert_rule_test:
+      - {alertname: GatekeeperNotReady, eval_time: 2m}
+      - {alertname: GatekeeperNothingServed, eval_time: 3m}
+      - alertname: GatekeeperNotReady
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {job: gate, instance: a, severity: critical}
+            exp_annotations:
+              summary: a is not ready. Its /readyz says why.
+      - alertname: GatekeeperNothingServed
+        eval_time: 2h
+        exp_alerts: &nothing
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No gate is ready.
+      - {alertname: GatekeeperNothingServed, eval_time: 2d, exp_alerts: *nothing}
+
+  - name: a worker is replaced, and messages are dropped
+    interval: 1m
+    input_series:
+      - series: gatekeeper_restarts_total{job="gate", instance="a"}
+        values: 0 0 1 1
+      - series: gatekeeper_messages_dropped_total{job="gate", instance="a"}
+        values: 0 0 7 7
+    alert_rule_test:
+      - {alertname: GatekeeperRestarting, eval_time: 1m}
+      - {alertname: GatekeeperMessagesDropped, eval_time: 1m}
+      - alertname: GatekeeperRestarting
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: gate, instance: a, severity: warning}
+            exp_annotations:
+              summary: A process of a died or hung, and was replaced.
+      - alertname: GatekeeperMessagesDropped
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: gate, instance: a, severity: warning}
+            exp_annotations:
+              summary: Nobody reads the standard error of a.
+
   - name: the log fails for a moment, then for good
     interval: 1m
     input_series:

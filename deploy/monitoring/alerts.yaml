@@ -10,6 +10,34 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
 
+      # These two need no traffic, which a balancer withholds from a gate that is not ready.
+      - alert: GatekeeperNotReady
+        expr: gatekeeper_ready == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is not ready. Its /readyz says why."
+
+      # This one also outlasts gates that cannot start, and targets that have vanished.
+      - alert: GatekeeperNothingServed
+        expr: absent(gatekeeper_ready == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No gate is ready.
+
+      - alert: GatekeeperRestarting
+        expr: increase(gatekeeper_restarts_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A process of {{ $labels.instance }} died or hung, and was replaced.
+
+      - alert: GatekeeperMessagesDropped
+        expr: increase(gatekeeper_messages_dropped_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Nobody reads the standard error of {{ $labels.instance }}.
+
       - alert: GatekeeperAuditLogUnwritable
         expr: gatekeeper_audit_healthy == 0
         for: 1m

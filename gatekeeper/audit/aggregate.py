@@ -26,7 +26,11 @@ class MetricsAggregator[Worker]:
                 counters.update(earlier.counters)
             self._retired = [replace(last, counters=dict(counters), running=False)]
 
-    def snapshots(self) -> list[MetricsSnapshot]:
+    def snapshots(self, restarts: int = 0) -> list[MetricsSnapshot]:
         recently = time.monotonic() - SILENT_SECONDS
-        latest = [replace(each, running=at > recently) for each, at in self._latest.values()]
-        return self._retired + latest
+        latest = [
+            replace(each, running=at > recently, silent=at <= recently)
+            for each, at in self._latest.values()
+        ]
+        own = MetricsSnapshot({("restarts",): restarts}, 0, True, True, None, 0, running=False)
+        return [*self._retired, *latest, own]

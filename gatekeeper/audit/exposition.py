@@ -1,5 +1,6 @@
 """Adds up the workers' metrics, and prints them in Prometheus's text format."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -13,7 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from gatekeeper.audit.metrics import BUCKETS_MS, MetricsSnapshot, Series
+from gatekeeper.audit.metrics import BUCKETS_MS, MetricsSnapshot, Series, why_not_ready
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -24,6 +25,8 @@ _COUNTERS: dict[str, tuple[str, str, list[str]]] = {
     "flagged": ("flagged", "Apparent attempts to misuse a credential.", []),
     "scrubbed": ("scrubbed", "Responses that held a secret.", []),
     "summed": ("audit_summed", "Events logged in a summary, not on a line of their own.", []),
+    "restarts": ("restarts", "Processes that died or hung, and were replaced.", []),
+    "dropped": ("messages_dropped", "Messages that standard error did not take.", []),
     "reloads": ("policy_reloads", "Policy reloads, counted by each worker.", ["result"]),
 }
 _BOUNDS = [*(str(bound / 1000) for bound in BUCKETS_MS), "+Inf"]
@@ -35,6 +38,7 @@ def render(workers: Sequence[MetricsSnapshot]) -> bytes:
 
 class _WorkersCollector(Collector):
     def __init__(self, workers: Sequence[MetricsSnapshot]) -> None:
+        self._ready = why_not_ready(workers) is None
         self._running = [worker for worker in workers if worker.running]
         self._totals: defaultdict[str, defaultdict[Series, float]] = defaultdict(
             lambda: defaultdict(float)
@@ -42,6 +46,7 @@ class _WorkersCollector(Collector):
         for worker in workers:
             for series, value in worker.counters.items():
                 self._totals[series[0]][series[1:]] += value
+        self._totals["dropped"][()] = max((w.messages_dropped for w in workers), default=0)
 
     def collect(self) -> Iterator[Metric]:
         for key, (name, text, labels) in _COUNTERS.items():
@@ -70,6 +75,10 @@ class _WorkersCollector(Collector):
             return GaugeMetricFamily(f"gatekeeper_{name}", text, value)
 
         running = self._running
+        yield gauge("ready", "1 if /readyz passes.", self._ready)
+        if reads := [w.store_read_at for w in running if w.store_read_at is not None]:
+            age = time.monotonic() - min(reads)
+            yield gauge("store_age_seconds", "Time since the store was last read.", age)
         yield gauge("workers", "Workers that are running.", len(running))
         yield gauge("connections", "Open client connections.", sum(w.connections for w in running))
         yield gauge(

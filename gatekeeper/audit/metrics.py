@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -22,6 +23,10 @@ class MetricsSnapshot(msgspec.Struct):
     reload_ok: bool
     policy: str | None
     ca_expiry: float
+    refusing: str | None = None  # If set, this says why the worker takes no new traffic.
+    store_read_at: float | None = None  # This is by the monotonic clock.
+    messages_dropped: int = 0  # The whole gate has dropped so many from standard error.
+    silent: bool = False  # It has not ended, but has stopped reporting.
     running: bool = True  # For a worker that is not running, only the counters mean anything.
 
 
@@ -38,6 +43,7 @@ class Metrics:
     def __init__(self) -> None:
         self.connections = 0
         self.ca_expiry = 0.0  # This is in seconds since the epoch.
+        self.store_read_at: float | None = None
         self._policy: str | None = None
         self._reload_ok = True
         self._tallies: defaultdict[tuple[str, str, str], _Tally] = defaultdict(_Tally)
@@ -48,6 +54,7 @@ class Metrics:
             ("flagged",),
             ("scrubbed",),
             ("summed",),
+            ("restarts",),
             ("reloads", "ok"),
             ("reloads", "failed"),
         ):
@@ -101,6 +108,7 @@ class Metrics:
             self._reload_ok,
             self._policy,
             self.ca_expiry,
+            store_read_at=self.store_read_at,
         )
 
     def _admit(self, name: str) -> str:
@@ -108,3 +116,13 @@ class Metrics:
             return "(other)"
         self._secret_names.add(name)
         return name
+
+
+def why_not_ready(workers: Sequence[MetricsSnapshot]) -> str | None:
+    """Both /readyz and the gauge `ready` go by this."""
+    running = [worker for worker in workers if worker.running]
+    if any(worker.silent for worker in workers):
+        return "a worker does not answer"
+    if not all(worker.audit_healthy for worker in running):
+        return "the audit log cannot be written"
+    return next((worker.refusing for worker in running if worker.refusing), None)

@@ -9,26 +9,25 @@ from http import HTTPStatus
 import h11
 
 from gatekeeper.audit import exposition
-from gatekeeper.audit.metrics import MetricsSnapshot
+from gatekeeper.audit.metrics import MetricsSnapshot, why_not_ready
 from gatekeeper.limits import KIB
 
 CONNECTIONS = 64
 DEADLINE_SECONDS = 10.0
+SNAPSHOT_SECONDS = 3.0
 HEAD_BYTES = 16 * KIB
 
 type GetSnapshots = Callable[[], Awaitable[list[MetricsSnapshot]]]
 
 
-async def serve_status(
-    sock: socket.socket, is_ready: Callable[[], bool], snapshots: GetSnapshots
-) -> asyncio.Server:
-    pages = _StatusPages(is_ready, snapshots)
+async def serve_status(sock: socket.socket, snapshots: GetSnapshots) -> asyncio.Server:
+    pages = _StatusPages(snapshots)
     return await asyncio.start_server(pages.serve, sock=sock, limit=HEAD_BYTES)
 
 
 class _StatusPages:
-    def __init__(self, is_ready: Callable[[], bool], snapshots: GetSnapshots) -> None:
-        self._is_ready, self._snapshots = is_ready, snapshots
+    def __init__(self, snapshots: GetSnapshots) -> None:
+        self._snapshots = snapshots
         self._clients: list[asyncio.StreamWriter] = []
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -65,18 +64,19 @@ class _StatusPages:
         return _response(http, status, body, head_only=request.method == b"HEAD")
 
     async def _page(self, path: bytes) -> tuple[int, bytes]:
-        if path == b"/metrics":
-            return 200, exposition.render(await self._snapshots())
-        if path == b"/healthz":
-            return 200, b"ok\n"
-        if path != b"/readyz":
+        if path not in (b"/metrics", b"/healthz", b"/readyz"):
             return 404, b"try /metrics, /healthz or /readyz\n"
-        if not self._is_ready():
-            return 503, b"starting or shutting down\n"
-        workers = await self._snapshots()
-        if not all(worker.audit_healthy for worker in workers if worker.running):
-            return 503, b"the audit log cannot be written\n"
-        return 200, b"ready\n"
+        try:
+            workers = await asyncio.wait_for(self._snapshots(), SNAPSHOT_SECONDS)
+        except TimeoutError:
+            return 503, b"the supervisor does not answer\n"
+        if path == b"/metrics":
+            return 200, exposition.render(workers)
+        # A restart would not bring back the store or the log, so they do not fail /healthz.
+        if path == b"/healthz" and not any(worker.silent for worker in workers):
+            return 200, b"ok\n"
+        problem = why_not_ready(workers)
+        return (503, f"{problem}\n".encode()) if problem else (200, b"ready\n")
 
 
 def _response(http: h11.Connection, status: int, body: bytes, head_only: bool = False) -> bytes:

@@ -15,6 +15,7 @@ keys       derives tokens, and encrypts handed-over values
 meters     counts against quotas, across the workers of a replica
 protected  lists the addresses that no sandbox may reach
 database   holds what differs between SQLite and PostgreSQL, beside `tables` and migrations/
+sessions   gives up on a silent PostgreSQL; `reserve` keeps room in SQLite for revocations
 
 Workers import neither the web framework nor the database library.
 """

@@ -1,7 +1,7 @@
 """The control API. A change is acknowledged once it is durable and in force everywhere."""
 
+import asyncio
 import hmac
-from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Annotated, Any, Literal
@@ -12,12 +12,13 @@ from fastapi.exceptions import RequestValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gatekeeper.control.messages import Create, Failure, Grant, NamedPolicy, Sandbox, Update
-from gatekeeper.control.records import Rejected
+from gatekeeper.control.records import NoSuchSandbox, Rejected, StoreError
 from gatekeeper.control.registry import SandboxRegistry
 from gatekeeper.limits import MIB
 
 MAX_BODY_BYTES = MIB
 _SHOWN_PROBLEMS = 10
+_STORE_SECONDS = 15.0
 
 Uid = Annotated[str | None, Query(description="Only if the name still means this sandbox.")]
 WaitInForce = Callable[[int], Awaitable[None]]
@@ -34,6 +35,14 @@ def _failure(status: int, detail: str) -> Response:
 
 def _failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Failure} for status in statuses}
+
+
+async def _in_store[*A, T](function: Callable[[*A], T], *args: *A) -> T:
+    """A disk that hangs gives no error, so the caller's wait has a deadline of its own."""
+    try:
+        return await asyncio.wait_for(asyncio.to_thread(function, *args), _STORE_SECONDS)
+    except TimeoutError:
+        raise StoreError("the store does not answer; a change may still be made") from None
 
 
 def _routes(
@@ -54,36 +63,42 @@ def _routes(
     @router.put(one, response_model=Grant, responses={201: {"model": Grant}} | _failures(409))
     async def create(name: str, call: Create) -> Response:
         """Registers a sandbox (201). Repeating the call returns the same one (200)."""
-        revision, grant, new = await to_thread(registry.create, name, call)
+        revision, grant, new = await _in_store(registry.create, name, call)
         await confirm(revision, name, f"created, with the policy {grant.policy}" if new else None)
         return _json(grant, 201 if new else 200)
 
     @router.patch(one, response_model=Grant, responses=_failures(404))
     async def update(name: str, call: Update, uid: Uid = None) -> Response:
         """Changes a sandbox, and ends what it no longer allows. Token and placeholders stay."""
-        revision, grant = await to_thread(registry.update, name, uid, call)
+        revision, grant = await _in_store(registry.update, name, uid, call)
         await confirm(revision, name, f"updated, with the policy {grant.policy}")
         return _json(grant)
 
     @router.delete(one, response_model=Sandbox, responses=_failures(404))
     async def revoke(name: str, uid: Uid = None) -> Response:
         """Ends a sandbox and its connections."""
-        revision, sandbox = await to_thread(registry.revoke, name, uid)
+        try:
+            revision, sandbox = await _in_store(registry.revoke, name, uid)
+        except NoSuchSandbox as error:
+            # This may repeat a call that was not confirmed, and its caller takes a 404 as done.
+            await confirm(error.revision, name, None)
+            raise
         await confirm(revision, name, "revoked")
         return _json(sandbox)
 
     @router.get(one, response_model=Sandbox, responses=_failures(404))
-    def show(name: str) -> Response:
+    async def show(name: str) -> Response:
         """A live sandbox, without its credentials."""
-        return _json(registry.show(name))
+        return _json(await _in_store(registry.show, name))
 
     @router.get("/sandboxes", response_model=list[Sandbox])
-    def sandboxes(label: Annotated[list[str] | None, Query()] = None) -> Response:
+    async def sandboxes(label: Annotated[list[str] | None, Query()] = None) -> Response:
         """The live sandboxes that have each `label`, written NAME=VALUE."""
         pairs = [text.partition("=") for text in label or ()]
         if not all(equals for _, equals, _ in pairs):
             raise Rejected("a label is written NAME=VALUE")
-        return _json(registry.labelled({name: value for name, _, value in pairs}))
+        labels = {name: value for name, _, value in pairs}
+        return _json(await _in_store(registry.labelled, labels))
 
     @router.get("/policies", response_model=list[NamedPolicy])
     def policies() -> Response:

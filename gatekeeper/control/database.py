@@ -10,15 +10,31 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url, text
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    Engine,
+    create_engine,
+    event,
+    literal_column,
+    make_url,
+    text,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from gatekeeper.control.records import Address, StoreError
+from gatekeeper.control.reserve import CHECKPOINT_PAGES, keep_reserve
 
 _CHANNEL = "gatekeeper"
 _NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', :text)")
 _MIGRATION_LOCK = int.from_bytes(b"gatekeep")
 _RELISTEN_SECONDS = 0.2
+_LISTEN_CHECK_SECONDS = 2.0
+# A change may wait for a lock, until the server's own statement_timeout ends it.
+_CHANGE_SILENCE_SECONDS = 11.0
+_SQLITE_CLOCK = "(julianday('now') - 2440587.5) * 86400"
+_POSTGRESQL_CLOCK = "extract(epoch FROM clock_timestamp())::float8"
 
 # A server that has vanished must show as an error within seconds.
 _POSTGRESQL_OPTIONS = {
@@ -63,6 +79,8 @@ class Database:
             else URL.create("sqlite", database=str(location))
         )
         self._sqlite = url.drivername == "sqlite"
+        # This is the store's own time, in seconds since the epoch.
+        self.clock = literal_column(_SQLITE_CLOCK if self._sqlite else _POSTGRESQL_CLOCK, Double)
         # This has the server's names, and every address at which it has answered.
         self.addresses: frozenset[Address] = frozenset()
         if self._sqlite:
@@ -80,11 +98,14 @@ class Database:
                 f"cannot use {path}: {error.strerror}. Name another store with --store."
             ) from None
         engine = create_engine(url, connect_args={"timeout": 10})
-        event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA journal_mode = WAL"))
+        setup = f"PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}"
+        event.listen(engine, "connect", lambda raw, _: raw.executescript(setup))
         return engine
 
     def _open_postgresql(self, url: URL, **engine_options: Any) -> Engine:
         try:
+            from gatekeeper.control.sessions import Session
+
             engine = create_engine(url, pool_timeout=10, **engine_options)
         except ImportError:
             raise StoreError(
@@ -105,6 +126,7 @@ class Database:
             # A server behind a Unix socket may have this port on loopback as well.
             self.addresses |= {(raw.info.hostaddr or "127.0.0.1", raw.info.port)}
 
+        event.listen(engine, "do_connect", lambda _, __, args, kw: Session.connect(*args, **kw))
         event.listen(engine, "connect", connected)
         return engine
 
@@ -122,7 +144,7 @@ class Database:
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[Connection]:
         """A durable transaction is on disk when it ends."""
-        with self.connect() as connection:
+        with self.connect() as connection, self._long_timeout(connection, durable):
             if self._sqlite:
                 level = "FULL" if durable else "NORMAL"
                 connection.exec_driver_sql(f"PRAGMA synchronous = {level}")
@@ -130,6 +152,24 @@ class Database:
                 connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
             yield connection
             connection.commit()
+
+    @contextmanager
+    def _long_timeout(self, connection: Connection, wanted: bool) -> Iterator[None]:
+        if self._sqlite or not wanted:
+            yield
+            return
+        session: Any = connection.connection.driver_connection
+        session.silence_seconds = _CHANGE_SILENCE_SECONDS
+        try:
+            yield
+        finally:
+            del session.silence_seconds
+
+    def keep_reserve(self) -> None:
+        """Raises StoreError if more data would leave no room for revocations."""
+        if self._sqlite:
+            with self.connect() as connection:
+                keep_reserve(connection, Path(str(self._engine.url.database)))
 
     def notify(self, payload: str) -> None:
         """Notify every replica. A notification may be lost, so replicas also poll."""
@@ -144,9 +184,10 @@ class Database:
             with suppress(*failures), self.connect(quick=True) as connection:
                 raw: Any = connection.connection.driver_connection
                 try:
-                    raw.execute(f"LISTEN {_CHANNEL}")
-                    for notice in raw.notifies():
-                        on_notification(notice.payload)
+                    while True:  # Repeating the statement finds out whether the session is silent.
+                        raw.execute(f"LISTEN {_CHANNEL}")
+                        for notice in raw.notifies(timeout=_LISTEN_CHECK_SECONDS):
+                            on_notification(notice.payload)
                 finally:
                     connection.invalidate()
             time.sleep(_RELISTEN_SECONDS)

@@ -38,7 +38,7 @@ class ReplicaState:
 
     def __init__(self) -> None:
         self._records: dict[str, SandboxRecord] = {}
-        self._unload_idle = StateDelta(is_snapshot=True)
+        self._latest = StateDelta(is_snapshot=True)
 
     def apply(self, delta: StateDelta) -> None:
         if delta.is_snapshot:
@@ -46,9 +46,9 @@ class ReplicaState:
         for uid in delta.ended:
             self._records.pop(uid, None)
         self._records.update((record.uid, record) for record in delta.records)
-        for name in ("read_at", "policies", "protected"):
+        for name in ("read_at", "clock_offset", "policies", "protected"):
             if (value := getattr(delta, name)) is not None:
-                setattr(self._unload_idle, name, value)
+                setattr(self._latest, name, value)
 
     def snapshot(self) -> StateDelta:
-        return replace(self._unload_idle, records=list(self._records.values()))
+        return replace(self._latest, records=list(self._records.values()))

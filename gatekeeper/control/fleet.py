@@ -54,6 +54,12 @@ class Fleet:
         self._to_refresh: set[_FleetEntry] = set()  # These are stale, and have connections open.
         self._checked_idle = time.monotonic()
         self.read_at = -math.inf
+        self._clock_offset = time.time() - time.monotonic()
+        self._ticked = time.monotonic()
+
+    def _now(self) -> float:
+        """Return the store's time, by which sandboxes expire."""
+        return time.monotonic() + self._clock_offset
 
     def by_address(self, client_ip: str) -> Sandbox | None:
         return self._admit(self._by_source.get(client_ip.removeprefix("::ffff:").partition("%")[0]))
@@ -63,7 +69,7 @@ class Fleet:
         return self._admit(entry) if entry and entry.record.name == user else None
 
     def _admit(self, entry: _FleetEntry | None) -> Sandbox | None:
-        if entry is None or entry.record.expires <= time.time():
+        if entry is None or entry.record.expires <= self._now():
             return None
         entry.used = True
         return self._refresh(entry) if entry.stale else entry.sandbox
@@ -103,7 +109,11 @@ class Fleet:
             self._gate.secret_store.keep(each.sample for each in self._catalog.entries.values())
         if delta.read_at is not None:
             self.read_at = delta.read_at
-        self.tick()
+            if time.monotonic() - self.read_at <= self._grace:
+                self._gate.admission.unavailable = None
+        if delta.clock_offset is not None:
+            self._clock_offset = delta.clock_offset
+        self._end_expired()
 
     async def caught_up(self) -> None:
         """Return once every connected sandbox is under the latest version of its policy."""
@@ -177,9 +187,8 @@ class Fleet:
                 sandbox.adopt(_CLOSED)
                 entry.stale = True
 
-    def tick(self) -> None:
-        """End what has expired. End everything once a revocation could have been missed."""
-        now, expired = time.time(), {}
+    def _end_expired(self) -> None:
+        now, expired = self._now(), {}
         while self._expiries and self._expiries[0][0] <= now:
             uid = heapq.heappop(self._expiries)[1]
             if uid in self._entries and self._entries[uid].record.expires <= now:
@@ -190,12 +199,16 @@ class Fleet:
             self._expiries = sorted(
                 (each.record.expires, uid) for uid, each in self._entries.items()
             )
+
+    def tick(self) -> None:
+        """End what has expired. End everything once a revocation could have been missed."""
+        self._end_expired()
         if time.monotonic() > self._checked_idle + IDLE_SECONDS:
             self._unload_idle()
-        gate = self._gate
-        if time.monotonic() - self.read_at <= self._grace:
-            gate.admission.unavailable = None
-        elif gate.admission.unavailable is None:
+        # After a stall, the news of the store still waits on the channel. So this judges the
+        # previous tick, since which the channel has been read.
+        gate, previous, self._ticked = self._gate, self._ticked, time.monotonic()
+        if previous - self.read_at > self._grace and gate.admission.unavailable is None:
             gate.admission.unavailable = Reason.STORE_UNAVAILABLE
             gate.activities.end(
                 [each.sandbox for each in self._entries.values() if each.sandbox],

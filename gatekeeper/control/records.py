@@ -19,6 +19,7 @@ class Rejected(Exception):
 
 class NoSuchSandbox(Rejected):
     status = 404
+    revision = 0  # If set, the store had no such sandbox at this revision.
 
 
 class Conflict(Rejected):
@@ -88,6 +89,7 @@ class StateDelta(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     # At this time, by the monotonic clock, the store held no later change.
     read_at: float | None = None
+    clock_offset: float | None = None  # The store's clock is the monotonic clock plus this.
     is_snapshot: bool = False  # In a snapshot, `records` has every live sandbox.
     records: list[SandboxRecord] = []
     ended: dict[str, Reason] = {}  # The key is a uid.

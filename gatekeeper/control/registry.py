@@ -1,7 +1,6 @@
 """Carries out the API's calls. Each blocks, and a change returns the revision that holds it."""
 
 import secrets
-import time
 
 import msgspec
 from msgspec.structs import replace
@@ -32,7 +31,9 @@ def _not_found(name: str) -> NoSuchSandbox:
 def _existing(change: StoreTransaction, name: str, uid: str | None) -> SandboxRecord:
     record = change.find(checks.name(name))
     if record is None or uid not in (None, record.uid):
-        raise _not_found(name)
+        error = _not_found(name)
+        error.revision = change.revision - 1  # This transaction's own revision is rolled back.
+        raise error
     return record
 
 
@@ -61,7 +62,7 @@ class SandboxRegistry:
         labels, sources = checks.labels(call.labels), checks.sources(call.sources)
         quota, ttl = checks.quota(call.quota, DEFAULT_QUOTA), checks.ttl(call.ttl)
         values = checks.values(call.values, entry.handed_over)
-        key, uid, now = self._store.key, secrets.token_hex(16), time.time()
+        key, uid, now = self._store.key, secrets.token_hex(16), self._store.now()
         request = key.digest(msgspec.json.encode([terms, labels, sources, quota, ttl, values]))
         spec = SandboxSpec(terms, labels, sources, quota, now, request)
         return SandboxRecord(uid, name, token_hash(key.token(uid)), now + ttl, spec, values)
@@ -92,11 +93,13 @@ class SandboxRegistry:
             record,
             spec=replace(spec, terms=terms, labels=labels, quota=quota),
             values=record.values | checks.values(call.values, entry.handed_over),
-            expires=record.expires if call.ttl is None else time.time() + checks.ttl(call.ttl),
+            expires=record.expires
+            if call.ttl is None
+            else self._store.now() + checks.ttl(call.ttl),
         )
 
     def revoke(self, name: str, uid: str | None) -> tuple[int, Sandbox]:
-        with self._store.change() as change:
+        with self._store.change(adds_data=False) as change:
             record = _existing(change, name, uid)
             change.revoke(record)
         return change.revision, describe(record)

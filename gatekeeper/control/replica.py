@@ -20,6 +20,7 @@ HEARTBEAT_SECONDS = 0.5
 SILENT_SECONDS = 3.0
 CONFIRM_SECONDS = 10.0
 PURGE_SECONDS = 60.0
+STORE_SECONDS = 15.0
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
@@ -52,10 +53,15 @@ class Replica:
         self._threads = ThreadPoolExecutor(4)
 
     async def _call[*A, T](self, function: Callable[[*A], T], *args: *A) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *args)
+        call = asyncio.get_running_loop().run_in_executor(self._threads, function, *args)
+        try:
+            return await asyncio.wait_for(call, STORE_SECONDS)
+        except TimeoutError:
+            raise StoreError(f"the store has not answered for {STORE_SECONDS:g} s") from None
 
     def _describe(self, revision: int) -> ReplicaInfo:
-        return ReplicaInfo(self._id, revision, time.time(), self._protected.own, self._trusted())
+        now = self._store.now()
+        return ReplicaInfo(self._id, revision, now, self._protected.own, self._trusted())
 
     async def join(self) -> None:
         """Register before the first read, so that each change is read here or waits for us."""
@@ -132,7 +138,7 @@ class Replica:
         for peer in peers:
             last, reported = before.get(peer.id, (None, -math.inf))
             if last is None:
-                if peer.seen > time.time() - RUNNING_SECONDS or not read_all:
+                if peer.seen > self._store.now() - RUNNING_SECONDS or not read_all:
                     reported = now
             # After an outage, the others get time to find the store as well.
             elif peer.seen != last.seen or read_all:
@@ -154,7 +160,8 @@ class Replica:
             await self._publisher.confirmed()
             self._confirmed = revision
             if self._peers:
-                await self._call(self._store.database.notify, f"{self._id} {revision}")
+                with suppress(StoreError):
+                    await self._call(self._store.database.notify, f"{self._id} {revision}")
 
     def _on_notification(self, payload: str) -> None:
         sender, _, number = payload.partition(" ")
@@ -180,7 +187,7 @@ class Replica:
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
     async def _purge(self) -> None:
-        """Delete old rows. Workers end expired sandboxes themselves, by their own clocks."""
+        """Delete old rows. Workers end expired sandboxes themselves."""
         while True:
             await asyncio.sleep(PURGE_SECONDS)
             with suppress(StoreError):

@@ -1,9 +1,12 @@
-"""Sandboxes and replicas in the database. Every call blocks, and may raise StoreError."""
+"""Sandboxes and replicas in the database. Every call blocks, and may raise StoreError.
+
+Every stored time is by the store's clock, so that a replica's wrong clock ends no sandbox.
+"""
 
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,8 +26,8 @@ from gatekeeper.control.tables import endings, head, replicas, sandboxes, source
 from gatekeeper.reasons import Reason
 
 REMEMBER_SECONDS = 600  # Endings, and replicas that have fallen silent, are kept this long.
-# This is judged by another machine's clock, so it leaves room for a difference.
-RUNNING_SECONDS = 30
+RUNNING_SECONDS = 30  # A replica that has reported this recently counts as running.
+MAX_SKEW_SECONDS = 60
 
 _OTHER_KEYS = (
     "the store is in use with other keys. Give every replica the same store.key and "
@@ -68,18 +71,27 @@ def _record(row: Any, key: StoreKey) -> SandboxRecord:
     )
 
 
+def _require_same_time(store_time: float) -> None:
+    """A replica's clock still dates its certificates, its signatures and its log."""
+    if abs(skew := time.time() - store_time) > MAX_SKEW_SECONDS:
+        side = "ahead of" if skew > 0 else "behind"
+        raise StoreError(
+            f"this machine's clock is {abs(skew):.0f} s {side} the store's, so this replica does "
+            f"not join. Set both clocks to within {MAX_SKEW_SECONDS} s."
+        )
+
+
 class StoreTransaction:
     """One transaction. No other runs meanwhile, on any replica."""
 
-    def __init__(self, connection: Connection, key: StoreKey) -> None:
-        self.connection = connection
-        self._key = key
-        self.revision: int = connection.execute(_ADVANCE).scalar_one()
+    def __init__(self, connection: Connection, key: StoreKey, revision: int, now: float) -> None:
+        self.connection, self._key = connection, key
+        self.revision, self.now = revision, now
 
     def find(self, name: str) -> SandboxRecord | None:
         """Return the live sandbox of this name."""
         row = self.connection.execute(_NAMED, {"name": name}).first()
-        if row and row.expires <= time.time():
+        if row and row.expires <= self.now:
             self.end_expired()
             return None
         return _record(row, self._key) if row else None
@@ -104,11 +116,11 @@ class StoreTransaction:
         self._end(sandboxes.c.uid == record.uid, Reason.REVOKED)
 
     def end_expired(self) -> None:
-        self._end(sandboxes.c.expires <= time.time(), Reason.EXPIRED)
+        self._end(sandboxes.c.expires <= self.now, Reason.EXPIRED)
 
     def _end(self, which: ColumnElement[bool], reason: Reason) -> None:
         execute, uids = self.connection.execute, select(sandboxes.c.uid).where(which)
-        rows = uids.add_columns(literal(self.revision), literal(reason.value), literal(time.time()))
+        rows = uids.add_columns(literal(self.revision), literal(reason.value), literal(self.now))
         execute(insert(endings).from_select(["uid", "revision", "reason", "time"], rows))
         execute(delete(sources).where(sources.c.uid.in_(uids)))
         execute(delete(sandboxes).where(which))
@@ -132,19 +144,30 @@ class Store:
         self._key_check = key.digest(placeholder_key)
         # Our own writers queue on this lock, because SQLite would have them sleep and retry.
         self._write_lock = threading.Lock()
+        self._advance = _ADVANCE.returning(database.clock)
+        self._state = _STATE.add_columns(database.clock.label("now"))
+        self._clock_offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        """Return the store's time, as carried on from the last read."""
+        return time.monotonic() + self._clock_offset
 
     @contextmanager
-    def change(self) -> Iterator[StoreTransaction]:
+    def change(self, *, adds_data: bool = True) -> Iterator[StoreTransaction]:
+        """A change that adds no data may use the room that is kept for a full disk."""
         if not self._write_lock.acquire(timeout=10):
             raise StoreError("the store is not keeping up")
         try:
+            if adds_data:
+                self.database.keep_reserve()
             with self.database.transaction() as connection:
-                yield StoreTransaction(connection, self.key)
+                revision, now = connection.execute(self._advance).one()
+                yield StoreTransaction(connection, self.key, revision, now)
         finally:
             self._write_lock.release()
 
     def live(self, name: str | None = None) -> list[SandboxRecord]:
-        query = select(sandboxes).where(sandboxes.c.expires > time.time())
+        query = select(sandboxes).where(sandboxes.c.expires > self.database.clock)
         if name is not None:
             query = query.where(sandboxes.c.name == name)
         with self.database.connect() as connection:
@@ -155,7 +178,8 @@ class Store:
         """Return the present revision, at least what has changed up to it, and the replicas."""
         delta = StateDelta(read_at=time.monotonic())
         with self.database.connect(quick=True) as connection:
-            state = connection.execute(_STATE).all()
+            state = connection.execute(self._state).all()
+            self._clock_offset = delta.clock_offset = state[0].now - time.monotonic()
             if state[0].key_check != self._key_check:
                 raise StoreError(_OTHER_KEYS)
             present = state[0].head
@@ -172,18 +196,21 @@ class Store:
         return present, delta, [_replica_info(row) for row in state if row.id is not None]
 
     def purge(self) -> None:
-        cutoff = time.time() - REMEMBER_SECONDS
-        with self.change() as change:
+        with self.change(adds_data=False) as change:
+            cutoff = change.now - REMEMBER_SECONDS
             change.end_expired()
             change.connection.execute(delete(endings).where(endings.c.time < cutoff))
             change.connection.execute(delete(replicas).where(replicas.c.seen < cutoff))
 
     def join(self, own: ReplicaInfo) -> None:
         """Refuses a replica whose keys would not work for the sandboxes of the others."""
-        with self.change() as change:
+        with suppress(StoreError):  # On a full disk it still starts, so that it can revoke.
+            self.database.keep_reserve()
+        with self.change(adds_data=False) as change:
+            _require_same_time(change.now)
             execute = change.connection.execute
             change.end_expired()
-            recent = replicas.c.seen > time.time() - RUNNING_SECONDS
+            recent = replicas.c.seen > change.now - RUNNING_SECONDS
             running = [_replica_info(row) for row in execute(select(replicas).where(recent))]
             if execute(select(head.c.key_check)).scalar_one() != self._key_check:
                 if running or execute(select(sandboxes.c.uid).limit(1)).first():
@@ -191,7 +218,7 @@ class Store:
                 execute(update(head).values(key_check=self._key_check))
             if any(set(own.trusted).isdisjoint(peer.trusted) for peer in running):
                 raise StoreError("a running replica has another CA. Give all the same ca-key.pem.")
-            execute(insert(replicas), own.row())
+            execute(insert(replicas), own._replace(seen=change.now).row())
 
     def heartbeat(self, own: ReplicaInfo) -> None:
         with self.database.transaction(durable=False) as connection:

@@ -9,6 +9,7 @@ settings      says how a gate is set up; `context` adds what a gateway settles b
 listeners     binds every socket before anything starts
 children      forks a child and opens its `channel`; `messages` lists what travels on it
 signals       turns SIGTERM and SIGINT into a drain
+stderr        keeps a standard error that nobody reads from blocking the gate
 tuning        sets the process's allocator, garbage collector and descriptor limit
 watch         notices when a policy's files change
 writers       tells, through `inotify`, whether such a file may be cut short

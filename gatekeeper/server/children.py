@@ -13,14 +13,20 @@ from typing import Any, NamedTuple
 
 import uvloop
 
+from gatekeeper.console import say
 from gatekeeper.proxy.errors import report
+from gatekeeper.server import stderr
 from gatekeeper.server.channel import Channel, Handler, send_last
-from gatekeeper.server.messages import Started, StartFailed
+from gatekeeper.server.messages import Ping, Started, StartFailed
 from gatekeeper.server.settings import StartError
 from gatekeeper.server.signals import StopSignals
 
 # A child that has not answered by then is killed, because it may be enforcing an old policy.
 ANSWER_SECONDS = 30.0
+# A ping needs no work, so it gets less time. That is less than a call of the API waits, so a
+# revocation is still confirmed when a worker hangs.
+PING_SECONDS = 0.5
+MISSED_PINGS = 16
 
 
 class ChildSpec(NamedTuple):
@@ -72,11 +78,26 @@ class Child:
         """Send it now. Awaiting the result ends when it is in force there, or the child is dead."""
         return self._answer_or_exit(self._channel.call(message))
 
+    async def keep_pinging(self, is_stopping: Callable[[], bool]) -> None:
+        """Kill it if it hangs. Counting pings, not seconds, excuses a pause of the whole gate."""
+        answer, missed = self._channel.call(Ping()), 0
+        while not (self.exited.done() or is_stopping()):
+            if answer.done():
+                answer, missed = self._channel.call(Ping()), 0
+            elif (missed := missed + 1) > MISSED_PINGS:
+                self._kill_unanswering()
+                return
+            await asyncio.sleep(PING_SECONDS)
+
+    def _kill_unanswering(self) -> None:
+        self.process.kill()
+        say(f"{self} does not answer; killing it")
+
     async def _answer_or_exit(self, answer: asyncio.Future[Any]) -> None:
         either = (answer, self.exited)
         await asyncio.wait(either, timeout=ANSWER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not (answer.done() or self.exited.done()):
-            self.process.kill()
+            self._kill_unanswering()
             await asyncio.wait([self.exited])
 
     def _on_message(self, message: object) -> object:
@@ -117,12 +138,17 @@ def _run_child(spec: ChildSpec, sock: socket, not_its_own: list[socket]) -> None
     except Exception as error:  # A traceback's text could quote a secret.
         report(error)
         clean = False
+    stderr.finish()
     raise SystemExit(0 if clean else 1)
 
 
 def connect_to_supervisor(sock: socket, handle: Handler, signals: StopSignals) -> Channel:
     """Open the child's end of the channel."""
-    return Channel(asyncio.get_running_loop(), sock, handle, partial(_on_cut_off, signals))
+
+    def on_message(message: object) -> object:
+        return None if isinstance(message, Ping) else handle(message)
+
+    return Channel(asyncio.get_running_loop(), sock, on_message, partial(_on_cut_off, signals))
 
 
 def _on_cut_off(signals: StopSignals, error: BaseException | None) -> None:

@@ -26,6 +26,7 @@ from gatekeeper.server.messages import ReopenLog
 from gatekeeper.server.policy_files import LoadedFolder, read_folder
 from gatekeeper.server.serve import announce_ready
 from gatekeeper.server.settings import Address, GatewaySettings, Settings, StartError
+from gatekeeper.server.stderr import never_block
 from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
 from gatekeeper.server.watch import PolicyWatcher, follow
@@ -72,6 +73,7 @@ def serve_gateway(
     )
     preload()  # The workers share what is loaded before they fork.
     tune()
+    never_block()
     running = _Gateway(context, watcher, catalog, listeners, api_sockets)
     on_ready = partial(announce_ready, settings, keys, everything, admits=True)
     return running.supervisor.run(on_ready, running.follow_policies)

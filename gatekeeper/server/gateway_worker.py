@@ -43,6 +43,7 @@ class GatewayWorker(Worker):
         key, grace = context.keys.placeholders, context.gateway.store_grace
         self._fleet = Fleet(self._gate, key, grace, say, context.quota_table, number)
         self._apply_delta(context.state.snapshot())
+        self._fleet.tick()  # Before it serves, it must know whether the store is lost.
 
     async def start(self, all_metrics: GetSnapshots | None = None) -> None:
         self._tasks.append(self._gate.spawn(self._keep_ticking()))
@@ -58,6 +59,7 @@ class GatewayWorker(Worker):
         if delta.protected is not None:
             self._gate.dialler.protect(delta.protected)
         self._fleet.apply(delta)
+        self.recorder.metrics.store_read_at = self._fleet.read_at
         if (policies := delta.policies) is not None:
             if delta.is_snapshot and policies.all_loaded:
                 self.recorder.metrics.set_policy(policies.digest)

@@ -2,7 +2,7 @@
 
     Down, each acknowledged once it is in force    Up
     NewPolicy, ReloadFailed, ReopenLog             Started, StartFailed
-    Subscribe                                      Events, while somebody subscribes
+    Subscribe, Ping                                Events, while somebody subscribes
     StateDelta (on a gateway)                      MetricsReport, GetMetrics
                                                    StateDelta (from a gateway's control process)
 
@@ -42,6 +42,10 @@ class ReopenLog:
 @dataclass(frozen=True)
 class Subscribe:
     wanted: bool
+
+
+class Ping:
+    """A child that leaves this unanswered for long is killed."""
 
 
 class Started:

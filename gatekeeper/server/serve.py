@@ -20,6 +20,7 @@ from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
 from gatekeeper.server.policy_files import read_policy
 from gatekeeper.server.settings import Address, Settings, StartError
 from gatekeeper.server.single import run_single
+from gatekeeper.server.stderr import never_block
 from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
 from gatekeeper.server.watch import PolicyWatcher, follow
@@ -91,6 +92,7 @@ def serve(
     if workers > 1 or settings.engine == "mitmproxy":
         preload()  # Workers share what is loaded before they fork, and that engine needs it.
     tune()
+    never_block()
     if workers == 1:
         return uvloop.run(run_alone())
     supervisor = Supervisor(worker_specs(make_worker, listeners, drain_timeout), drain_timeout)

@@ -1,7 +1,7 @@
 """A gate in several processes.
 
-The supervisor serves no client. It starts the children and replaces those that die, and it is the
-hub of their channels: it passes orders down, and gathers metrics and events.
+The supervisor serves no client. It starts the children and replaces those that die or hang, and
+it is the hub of their channels: it passes orders down, and gathers metrics and events.
 
 A child must not inherit a running loop or thread. So `run` leaves the loop for each fork, and no
 fork happens while `in_thread` is at work.
@@ -46,6 +46,7 @@ class Supervisor:
         self._failure: BaseException | None = None
         self._stopping: list[Child] = []
         self._stop_asked = False
+        self._restarts = 0
         self._wake = asyncio.Event()
         self._no_fork = asyncio.Lock()
         self.hangup = asyncio.Event()
@@ -66,6 +67,8 @@ class Supervisor:
                 for index in range(len(self._specs)):
                     if problem := runner.run(self._fork(index).start_problem()):
                         raise StartError(problem)
+                for child in self._children.values():
+                    self._spawn(child.keep_pinging(lambda: self._stop_asked))
                 self._spawn(background())
                 on_ready()
                 while (vacant := runner.run(self._next_vacancy())) is not None:
@@ -105,7 +108,7 @@ class Supervisor:
             case MetricsReport(snapshot):
                 self._metrics.update(child, snapshot)
             case GetMetrics():
-                return self._metrics.snapshots()
+                return self._metrics.snapshots(self._restarts)
             case Events():
                 for subscriber in list(self._subscribers):
                     subscriber(message)
@@ -140,6 +143,7 @@ class Supervisor:
 
     def _replace(self, index: int) -> None:
         dead = self._children[index]
+        self._restarts += 1
         say(f"{dead} ended ({dead.process.exitcode}); restarting it")
         try:
             child = self._fork(index)
@@ -152,6 +156,8 @@ class Supervisor:
             await child.order(Subscribe(True))
         if problem := await child.start_problem():
             say(problem)
+        else:
+            await child.keep_pinging(lambda: self._stop_asked)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := self._loop.create_task(work))

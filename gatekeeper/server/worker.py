@@ -31,6 +31,7 @@ from gatekeeper.proxy.transaction import HttpTransaction
 from gatekeeper.server.listeners import BACKLOG, Listeners, address_of, is_loopback
 from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
 from gatekeeper.server.settings import Settings, StartError
+from gatekeeper.server.stderr import dropped_messages
 from gatekeeper.server.tuning import collect_garbage, room_for_connections
 from gatekeeper.state import StateError, placeholder_key
 
@@ -141,9 +142,7 @@ class Worker:
             await dns.start(udp, tcp)
             self._servers.append(dns)
         for sock in listeners.metrics:
-            self._status.append(
-                await serve_status(sock, self._is_ready, all_metrics or self._own_metrics)
-            )
+            self._status.append(await serve_status(sock, all_metrics or self._own_metrics))
 
     async def _start_addons(self) -> None:
         from gatekeeper.proxy.addons import AddonError, Addons
@@ -155,10 +154,16 @@ class Worker:
             raise StartError(str(error)) from None
 
     async def _own_metrics(self) -> list[MetricsSnapshot]:
-        return [self.recorder.snapshot()]
+        return [self.snapshot()]
 
-    def _is_ready(self) -> bool:
-        return not (self._gate.admission.draining or self._gate.admission.unavailable)
+    def snapshot(self) -> MetricsSnapshot:
+        snapshot, admission = self.recorder.snapshot(), self._gate.admission
+        snapshot.messages_dropped = dropped_messages()
+        if admission.draining:
+            snapshot.refusing = "shutting down"
+        elif admission.unavailable:
+            snapshot.refusing = "the store is lost"
+        return snapshot
 
     def apply(self, order: object) -> Awaitable[None] | None:
         """Put an order in force, on open connections too. If that takes longer, return the wait."""

@@ -81,7 +81,7 @@ class _WorkerProcess:
             await asyncio.sleep(_METRICS_SECONDS)
 
     def _report_metrics(self) -> None:
-        self._channel.send(MetricsReport(self._recorder.snapshot()))
+        self._channel.send(MetricsReport(self._worker.snapshot()))
 
     async def _all_metrics(self) -> list[MetricsSnapshot]:
         self._report_metrics()

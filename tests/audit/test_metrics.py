@@ -91,11 +91,13 @@ def test_a_silent_workers_gauges_are_left_out(monkeypatch):
 @asynccontextmanager
 async def serving(recorder, ready=lambda: True, others=()):
     async def snapshots():
-        return [recorder.snapshot(), *others]
+        own = recorder.snapshot()
+        own.refusing = None if ready() else "shutting down"
+        return [own, *others]
 
     sock = socket.create_server(("127.0.0.1", 0))
     address = sock.getsockname()
-    server = await status.serve_status(sock, ready, snapshots)
+    server = await status.serve_status(sock, snapshots)
     try:
         yield address
     finally:
@@ -139,6 +141,26 @@ async def test_one_worker_that_cannot_log_makes_all_unready_but_not_dead(tmp_pat
     async with serving(recorder, others=[worker(0, healthy=False)]) as address:
         assert await get(address, "/readyz") == (503, "the audit log cannot be written\n")
         assert (await get(address, "/healthz"))[0] == 200
+
+
+@in_loop
+async def test_a_silent_worker_fails_both_pages_and_the_gauge(tmp_path, monkeypatch):
+    workers = MetricsAggregator()
+    workers.update("silent", worker(5))
+    monkeypatch.setattr(aggregate, "SILENT_SECONDS", -1)
+    async with serving(Recorder(tmp_path / "log", Limits()), others=workers.snapshots()) as address:
+        for page in ("/healthz", "/readyz"):
+            assert await get(address, page) == (503, "a worker does not answer\n")
+        assert metric((await get(address, "/metrics"))[1], "ready") == 0
+
+
+@in_loop
+async def test_a_silent_supervisor_fails_the_pages(monkeypatch):
+    monkeypatch.setattr(status, "SNAPSHOT_SECONDS", 0)
+    sock = socket.create_server(("127.0.0.1", 0))
+    async with await status.serve_status(sock, asyncio.Event().wait):
+        reply = await get(sock.getsockname(), "/healthz")
+    assert reply == (503, "the supervisor does not answer\n")
 
 
 @pytest.mark.parametrize(
