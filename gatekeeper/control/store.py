@@ -36,7 +36,7 @@ _OTHER_KEYS = (
 _SPEC = msgspec.json.Decoder(SandboxSpec)
 
 # These statements are built once, because they run for every `create`.
-_ADVANCE = update(head).values(revision=head.c.revision + 1).returning(head.c.revision)
+_ADVANCE = update(head).values(revision=head.c.revision + 1)
 _NAMED = select(sandboxes).where(sandboxes.c.name == bindparam("name"))
 _CHANGED = select(sandboxes).where(sandboxes.c.revision > bindparam("since"))
 _ENDED = select(endings.c.uid, endings.c.reason).where(endings.c.revision > bindparam("since"))
@@ -144,7 +144,7 @@ class Store:
         self._key_check = key.digest(placeholder_key)
         # Our own writers queue on this lock, because SQLite would have them sleep and retry.
         self._write_lock = threading.Lock()
-        self._advance = _ADVANCE.returning(database.clock)
+        self._advance = _ADVANCE.returning(head.c.revision, database.clock)
         self._state = _STATE.add_columns(database.clock.label("now"))
         self._clock_offset = time.time() - time.monotonic()
 
