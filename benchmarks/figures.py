@@ -61,6 +61,7 @@ TARGETS = {
     "idle-growth": [Target(1.25)],
     "rules-ratio": [Target(1.5)],
     "rules-load": [Target(3)],
+    "reload": [Target(1, 0.3)],
     "start": [Target(1)],
 }
 

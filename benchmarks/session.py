@@ -13,7 +13,7 @@ from pathlib import Path
 import httptools
 import uvloop
 
-from benchmarks import gate, peers, probes, rules
+from benchmarks import gate, peers, probes, reload, rules
 from benchmarks.client import Proxy
 from benchmarks.figures import ENGINE, GATE, MITMDUMP, PEEKING, SQUID, Figure
 from benchmarks.origin import API, Origin
@@ -27,7 +27,7 @@ STARTERS: dict[str, Callable[[Origin, Path], AbstractContextManager[Proxy]]] = {
     PEEKING: partial(peers.squid, peeks=True),
     MITMDUMP: peers.mitmdump,
 }
-ROWS = [*WORK, "sse", "idle", "rules", "start"]
+ROWS = [*WORK, "sse", "idle", "rules", "reload", "start"]
 
 
 def _takes_part(name: str, row: str) -> bool:
@@ -54,6 +54,7 @@ class Session:
     def measure(self, row: str) -> None:
         print(f"measuring {row}", file=sys.stderr)
         special = {"sse": self._sse, "idle": self._idle, "rules": self._rules, "start": self._start}
+        special["reload"] = self._reload
         special.get(row, partial(self._cpu, row))()
 
     def _cpu(self, row: str) -> None:
@@ -111,6 +112,15 @@ class Session:
                 large.add(GATE, many)
                 ratio.add(GATE, many / few)
                 load.add(GATE, seconds)
+
+    def _reload(self) -> None:
+        if GATE not in self.names:
+            return
+        count = reload.SANDBOXES // (10 if self.quick else 1)
+        title = f"Policy edit in force, {reload.RULES:,} rules, {count:,} sandboxes"
+        with self._attempt("reload", GATE):
+            times = reload.measure(self._new_folder(), count, self.runs)
+            self._figure("reload", title, "s").samples[GATE] = times
 
     def _start(self) -> None:
         figure = self._figure("start", "serve, start to ready", "s")

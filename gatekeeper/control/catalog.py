@@ -21,6 +21,7 @@ from gatekeeper.policy.errors import did_you_mean
 from gatekeeper.policy.loading.conflicts import conflicts, overlaps
 from gatekeeper.policy.loading.loader import declared_params, read_file
 from gatekeeper.policy.loading.reader import MAX_PROBLEMS
+from gatekeeper.policy.loading.template import Instance, Template
 from gatekeeper.policy.sources import HANDED_OVER, GitHubApp
 from gatekeeper.policy.targets import HostPattern, Target, shared_ports
 
@@ -51,18 +52,23 @@ class CatalogEntry:
 
     def __init__(self, template: PolicyTemplate) -> None:
         self.template = template
+        self._loader = Template(Path(template.path), template.read)
         self._in_use = WeakValueDictionary[PolicyInputs, Policy]()
         self._recent = lru_cache(_RECENT)(self._build)
 
     def load(self, params: Mapping[str, str | None]) -> Policy:
-        return load(Path(self.template.path), params, self.template.read, untrusted=True)
+        return self._loader.load(params).policy
 
     @cached_property
-    def sample(self) -> Policy:
+    def _sample(self) -> Instance:
         """Load it with params that no caller would pass, to show what the operator alone chose."""
         with suppress(PolicyError):  # Most params take a host name, which saves the search.
-            return self.load(dict.fromkeys(self.template.params, self._shapes[0]))
-        return self.load(self.sample_params)
+            return self._loader.load(dict.fromkeys(self.template.params, self._shapes[0]))
+        return self._loader.load(self.sample_params)
+
+    @property
+    def sample(self) -> Policy:
+        return self._sample.policy
 
     @cached_property
     def _shapes(self) -> tuple[str, ...]:
@@ -83,11 +89,11 @@ class CatalogEntry:
 
     @cached_property
     def _written(self) -> set[tuple[str, Rule]]:
-        return set(map(_rule_without_params, self.sample.allow))
+        return set(map(_rule_without_params, self._sample.own_allow))
 
     @cached_property
     def _excepted(self) -> set[tuple[str, HostPattern]]:
-        return {(rule.where, host) for rule in self.sample.deny for host in rule.exceptions}
+        return {(rule.where, host) for rule in self._sample.own_deny for host in rule.exceptions}
 
     @property
     def handed_over(self) -> list[str]:
@@ -103,27 +109,29 @@ class CatalogEntry:
         if not (terms.allow or terms.deny):
             if not (terms.params or self.template.params):
                 return self.sample
-            policy = self.load(dict(terms.params))
-            _require_none(self._chosen_by_params(policy))
-            return policy
+            instance = self._loader.load(dict(terms.params))
+            _require_none(self._chosen_by_params(instance))
+            return instance.policy
         base = self.policy(PolicyInputs(terms.policy, terms.params))
         added = loads(_section("allow", terms.allow) + _section("deny", terms.deny), "api")
         allow, deny = base.allow + added.allow, base.deny + added.deny
         _require_none(conflicts(allow, deny, list(base.secrets.values())))
         _require_none(_widening(list(added.allow), base, "an added rule"))
-        return Policy(allow, deny, base.secrets.values())
+        return Policy(allow, deny, base.secrets.values(), like=self._loader.first)
 
-    def _chosen_by_params(self, policy: Policy) -> Iterator[Problem]:
+    def _chosen_by_params(self, instance: Instance) -> Iterator[Problem]:
         """Find where a param decides how an operator's secret is used. It may choose only paths."""
+        policy, own_allow, own_deny = instance
         for secret in _operator_secrets(policy):
-            fixed = self.sample.secrets.get(secret.name)
+            if (fixed := self.sample.secrets.get(secret.name)) is secret:
+                continue
             if fixed is None or _secret_without_params(secret) != _secret_without_params(fixed):
                 cause = f"a param cannot decide how the operator's secret {secret.name} is used"
                 yield Problem(secret.where, cause, "Keep params to its paths: and repos:.")
-        chosen = [rule for rule in policy.allow if _rule_without_params(rule) not in self._written]
+        chosen = [rule for rule in own_allow if _rule_without_params(rule) not in self._written]
         chosen += (
             replace(rule, target=rule.target._replace(host=host))
-            for rule in policy.deny
+            for rule in own_deny
             for host in rule.exceptions
             if (rule.where, host) not in self._excepted
         )
@@ -160,6 +168,8 @@ def _secret_targets(policy: Policy) -> Iterator[tuple[Target, Secret]]:
 
 def _widening(rules: list[Rule], policy: Policy, culprit: str) -> Iterator[Problem]:
     """Find rules that allow more at a secret's hosts, since the secret would go there too."""
+    if not rules:
+        return
     allowed = [(rule.target.host, rule) for rule in rules]
     bound = [(at.host, (at, secret)) for at, secret in _secret_targets(policy)]
     for _, rule, (target, secret) in overlaps(allowed, bound):
@@ -184,14 +194,26 @@ def _section(key: str, rules: tuple[str, ...]) -> str:
 class Catalog:
     def __init__(self) -> None:
         self.entries: dict[str, CatalogEntry] = {}
+        self._prepared: dict[str, CatalogEntry] = {}
+
+    def prepare(self, policies: PolicySet) -> None:
+        """Do the slow part of `replace_all` beforehand. It may run in a thread."""
+        self._prepared = self._entries_for(policies)
+        for entry in self._prepared.values():
+            _ = entry.sample  # The first load does the work that all later ones share.
+
+    def _entries_for(self, policies: PolicySet) -> dict[str, CatalogEntry]:
+        entries = {}
+        for name, template in policies.templates.items():
+            known = filter(None, (self.entries.get(name), self._prepared.get(name)))
+            same = next((entry for entry in known if entry.template == template), None)
+            entries[name] = same or CatalogEntry(template)
+        return entries
 
     def replace_all(self, policies: PolicySet) -> set[str]:
         """Returns the names whose policies have changed, come or gone."""
-        before, now = self.entries, {}
-        for name, template in policies.templates.items():
-            same = name in before and before[name].template == template
-            now[name] = before[name] if same else CatalogEntry(template)
-        self.entries = now
+        before, now = self.entries, self._entries_for(policies)
+        self.entries, self._prepared = now, {}
         return {name for name in (*before, *now) if before.get(name) is not now.get(name)}
 
     def find(self, name: str) -> CatalogEntry:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Mapping
 
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.meters import QuotaTable, SharedMeter
-from gatekeeper.control.records import Rejected, SandboxRecord, StateDelta, token_hash
+from gatekeeper.control.records import PolicySet, Rejected, SandboxRecord, StateDelta, token_hash
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Policy, loads
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.reasons import Reason
 
-_SLICE_SECONDS = 0.02
+_SLICE_SECONDS = 0.004
 IDLE_SECONDS = 30.0
 _CLOSED = loads('deny: [{host: "*", reason: Its policy cannot be loaded.}]', "gateway")
 
@@ -115,6 +115,10 @@ class Fleet:
             self._clock_offset = delta.clock_offset
         self._end_expired()
 
+    async def prepare(self, policies: PolicySet) -> None:
+        """Parse them in a thread, so that `apply` does not hold up the loop."""
+        await asyncio.to_thread(self._catalog.prepare, policies)
+
     async def caught_up(self) -> None:
         """Return once every connected sandbox is under the latest version of its policy."""
         while self._to_refresh:
@@ -166,7 +170,7 @@ class Fleet:
         self._catch_up()
 
     def _catch_up(self) -> None:
-        """Refresh stale sandboxes in slices, since each with its own params needs its own parse."""
+        """Refresh stale sandboxes in slices, so that traffic and orders get their turns."""
         deadline, done = time.monotonic() + _SLICE_SECONDS, []
         while self._to_refresh and time.monotonic() < deadline:
             done.append(self._refresh(self._to_refresh.pop()))

@@ -1,6 +1,6 @@
 """Finds what a policy says about a host, at a cost that does not depend on the policy's size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from gatekeeper.policy.addresses import rank, span
 from gatekeeper.policy.names import is_address
@@ -34,6 +34,20 @@ class HostIndex[T]:
             if kind in ("subdomains", "domain"):
                 self._parents.setdefault(name, []).append(pattern)
         return values
+
+    def copy_for(self, patterns: Iterable[HostPattern]) -> "HostIndex[T]":
+        """Returns a copy in which these patterns can be changed. It shares the others' lists."""
+        other = HostIndex[T]()
+        other.values, other._names = self.values.copy(), self._names.copy()
+        other._parents = self._parents.copy()
+        other._networks = {size: known.copy() for size, known in self._networks.items()}
+        for pattern in patterns:
+            if pattern in self.values:
+                other.values[pattern] = self.values[pattern].copy()
+            for by_name in (other._names, other._parents):
+                if pattern.name in by_name:
+                    by_name[pattern.name] = by_name[pattern.name].copy()
+        return other
 
     def matching(self, host: str) -> list[HostPattern]:
         """Returns the patterns that match a host, the narrowest first.

@@ -1,17 +1,17 @@
 """A loaded policy: its rules, and the index that finds a host's."""
 
-import json
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import fields
-from functools import lru_cache
-from hashlib import sha256
-from operator import attrgetter
+from functools import cached_property, lru_cache
+from itertools import compress, count
+from operator import is_not
 from pathlib import Path
 from types import MappingProxyType
 
 from gatekeeper.policy.actions import MCP_HANDSHAKE, OTHER, Actions, implied, protocol_of
 from gatekeeper.policy.contacts import judge_contacts
+from gatekeeper.policy.digest import block_hashes, combine, hash_of, rehash
 from gatekeeper.policy.index import HostIndex
 from gatekeeper.policy.llm import api_of, is_readable
 from gatekeeper.policy.model import Decision, Expectation, Request, Rule
@@ -23,6 +23,7 @@ from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import ANY_HOST, HostPattern, Scheme, Target
 
 CACHED_SITES = 4096
+_FIRST_DENY = 1 << 28  # Allows are numbered from 0 and denies from here, so each list can grow.
 _FEW = 16  # Up to this many rules, sorting them again costs less than keeping the result.
 
 
@@ -37,26 +38,31 @@ class Policy:
         tests: Iterable[Expectation] = (),
         files: Iterable[Path] = (),
         run: RunSection | None = None,
+        like: "Policy | None" = None,
     ) -> None:
+        """`like` only saves work. It is a policy that has mostly the very same rules."""
         self.allow = tuple(allow)
         self.deny = tuple(deny)
         self.secrets = MappingProxyType({secret.name: secret for secret in secrets})
         self.tests = tuple(tests)
         self.files = tuple(files)
         self.run = run or RunSection()
-        sections = self.allow, self.deny, tuple(self.secrets.values())
-        self.digest = _digest(*sections, (run,)) if run else _digest(*sections)
-        self.tcp_names = frozenset(
-            rule.target.host.name
-            for rule in self.allow
-            if rule.target.scheme == "tcp" and rule.target.host.kind == "name"
-        )
-        self._rules = self.allow + self.deny
-        self._index = HostIndex[int]()  # Its values are positions in `_rules`.
-        for number, rule in enumerate(self._rules):
-            self._index.at(rule.target.host).append(number)
-            for exception in rule.exceptions:
-                self._index.at(exception)
+        # With `like`, these are the allows and denies that differ, and `_hashes` is still its.
+        self._changed: tuple[list[int], ...] = ()
+        # The index holds the numbers that `_rule` takes.
+        if like is None:
+            self._index = HostIndex[int]()
+            self._file(enumerate(self.allow))
+            self._file(enumerate(self.deny, _FIRST_DENY))
+            self._hashes: tuple[list[bytes], ...] = (
+                block_hashes(self.allow),
+                block_hashes(self.deny),
+            )
+        else:
+            assert not like._changed, "`like` has to be made without one"
+            self._hashes = like._hashes
+            self._changed = _differing(self.allow, like.allow), _differing(self.deny, like.deny)
+            self._adapt_index(like)
         self._by_port: dict[HostPattern, dict[int | None, list[int]]] = {}
         self._secret_hosts = HostIndex[tuple[Target, Secret]]()
         for secret in self.secrets.values():
@@ -66,6 +72,47 @@ class Policy:
         self.site: Callable[[Scheme, str, int], Site] = lru_cache(CACHED_SITES)(self._site)
         self.lookup: Callable[[str], Decision] = lru_cache(CACHED_SITES)(self._lookup)
         self._shared_rules = lru_cache(64)(self._select)
+
+    def _rule(self, number: int) -> Rule:
+        return self.allow[number] if number < _FIRST_DENY else self.deny[number - _FIRST_DENY]
+
+    def _file(self, numbered: Iterable[tuple[int, Rule]]) -> None:
+        for number, rule in numbered:
+            insort(self._index.at(rule.target.host), number)
+            for exception in rule.exceptions:
+                self._index.at(exception)
+
+    def _adapt_index(self, like: "Policy") -> None:
+        """Shares the other policy's index, or a copy of it in which the changed hosts are moved."""
+        gone, new = [], []
+        pairs = (0, self.allow, like.allow), (_FIRST_DENY, self.deny, like.deny)
+        for (first, ours, theirs), changed in zip(pairs, self._changed, strict=True):
+            for at in changed:
+                now, before = ours[at : at + 1], theirs[at : at + 1]
+                if list(map(_hosts, now)) != list(map(_hosts, before)):
+                    new += [(first + at, rule) for rule in now]
+                    gone += [(first + at, rule) for rule in before]
+        self._index = like._index
+        if gone or new:
+            hosts = {host for _, rule in gone + new for host in _hosts(rule)}
+            self._index = like._index.copy_for(hosts)
+            for number, rule in gone:
+                self._index.at(rule.target.host).remove(number)
+            self._file(new)
+
+    @cached_property
+    def digest(self) -> str:
+        allow, deny = self._hashes
+        if self._changed:
+            allow = rehash(self.allow, allow, self._changed[0])
+            deny = rehash(self.deny, deny, self._changed[1])
+        others = [hash_of(tuple(self.secrets.values())), hash_of([self.run] if self.run else [])]
+        return combine(allow, deny, others)
+
+    @cached_property
+    def tcp_names(self) -> frozenset[str]:
+        targets = (rule.target for rule in self.allow if rule.target.scheme == "tcp")
+        return frozenset(target.host.name for target in targets if target.host.kind == "name")
 
     def _site(self, scheme: Scheme, host: str, port: int) -> Site:
         site = self._own_site(scheme, host, port)
@@ -113,7 +160,7 @@ class Policy:
             # The first rule of each scheme stays in, so that a refusal can name the nearest.
             firsts: dict[Scheme | None, int] = {}
             for number in numbers:
-                scheme, _, ports = self._rules[number].target
+                scheme, _, ports = self._rule(number).target
                 firsts.setdefault(scheme, number)
                 for low, high in ports:
                     filed[low if low == high else None].append(number)
@@ -127,8 +174,8 @@ class Policy:
     ) -> tuple[list[Rule], list[Rule]]:
         allow, deny = [], []
         for number in numbers:
-            rule = self._rules[number]
-            if number < len(self.allow):
+            rule = self._rule(number)
+            if number < _FIRST_DENY:
                 if not (address and rule.target.host == ANY_HOST):
                     allow.append(rule)
             elif rule.exceptions.isdisjoint(patterns):
@@ -215,10 +262,11 @@ def _as_prompt(api: str, request: Request) -> Actions:
     return (f"llm:{api}", *actions)
 
 
-def _digest(*sections: tuple[Rule, ...] | tuple[Secret, ...] | tuple[RunSection]) -> str:
-    plain = []
-    for section in sections:
-        names = [field.name for field in fields(section[0]) if field.compare] if section else []
-        plain.append(list(map(attrgetter(*names), section)) if section else [])
-    text = json.dumps(plain, default=sorted, check_circular=False)
-    return sha256(text.encode()).hexdigest()[:12]
+def _differing(ours: tuple[Rule, ...], theirs: tuple[Rule, ...]) -> list[int]:
+    """Returns the positions at which the two do not hold the very same rule."""
+    shorter, longer = sorted((len(ours), len(theirs)))
+    return [*compress(count(), map(is_not, ours, theirs)), *range(shorter, longer)]
+
+
+def _hosts(rule: Rule) -> tuple[HostPattern, ...]:
+    return rule.target.host, *rule.exceptions

@@ -13,7 +13,7 @@ from gatekeeper.console import say
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.deltas import ReplicaState
 from gatekeeper.control.meters import QuotaTable
-from gatekeeper.control.records import StateDelta
+from gatekeeper.control.records import PolicySet, StateDelta
 from gatekeeper.environment import ExportError, GateAddress
 from gatekeeper.net.tls import OwnCertificate
 from gatekeeper.policy import format_authority
@@ -105,7 +105,12 @@ class _Gateway:
 
     def _publish(self, delta: StateDelta) -> asyncio.Future[Any]:
         self._context.state.apply(delta)
-        return self.supervisor.order(delta, controller_too=delta.policies is not None)
+        return self.supervisor.order(delta)
+
+    async def _publish_policies(self, policies: PolicySet) -> None:
+        """The API learns of them last, so that it gives no sandbox a policy that a worker lacks."""
+        await self._publish(delta := StateDelta(policies=policies))
+        await self.supervisor.order_controller(delta)
 
     async def follow_policies(self) -> None:
         supervisor, watcher = self.supervisor, self._watcher
@@ -115,10 +120,10 @@ class _Gateway:
             policies = watcher.current.policies
             if problem:
                 failed = msgspec.structs.replace(policies, all_loaded=False)
-                await self._publish(StateDelta(policies=failed))
+                await self._publish_policies(failed)
                 say(f"policies not reloaded: {problem}")
             else:
-                await self._publish(StateDelta(policies=policies))
+                await self._publish_policies(policies)
                 for line in await supervisor.in_thread(self._describe_reload):
                     say(line)
 

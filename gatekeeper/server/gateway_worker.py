@@ -9,7 +9,7 @@ from socket import socket
 from gatekeeper.audit.status import GetSnapshots
 from gatekeeper.console import say
 from gatekeeper.control.fleet import Fleet
-from gatekeeper.control.records import StateDelta
+from gatekeeper.control.records import PolicySet, StateDelta
 from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.errors import report
@@ -52,8 +52,16 @@ class GatewayWorker(Worker):
     def apply(self, order: object) -> Awaitable[None] | None:
         if not isinstance(order, StateDelta):
             return super().apply(order)
+        if order.policies is not None:
+            return self._reload(order, order.policies)
         self._apply_delta(order)
-        return self._fleet.caught_up() if order.policies else None
+        return None
+
+    async def _reload(self, delta: StateDelta, policies: PolicySet) -> None:
+        """The supervisor sends policies alone, and awaits each answer, so none is overtaken."""
+        await self._fleet.prepare(policies)
+        self._apply_delta(delta)
+        await self._fleet.caught_up()
 
     def _apply_delta(self, delta: StateDelta) -> None:
         if delta.protected is not None:

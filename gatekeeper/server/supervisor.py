@@ -79,11 +79,14 @@ class Supervisor:
             raise self._failure
         return clean
 
-    def order(self, message: object, *, controller_too: bool = False) -> asyncio.Future[Any]:
+    def order(self, message: object) -> asyncio.Future[Any]:
         """Send it to every worker now. The future is done when each has applied it, or is dead."""
         encoded = Encoded.of(message)
-        children = self._children.values() if controller_too else self._workers()
-        return asyncio.gather(*(child.order(encoded) for child in children))
+        return asyncio.gather(*(child.order(encoded) for child in self._workers()))
+
+    async def order_controller(self, message: object) -> None:
+        assert self._controller is not None
+        await self._children[0].order(message)
 
     def subscribe(self, subscriber: Callable[[Events], None]) -> asyncio.Future[Any]:
         """Workers send their events up only while somebody subscribes."""

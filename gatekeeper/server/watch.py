@@ -13,7 +13,7 @@ from gatekeeper.proxy.errors import report
 from gatekeeper.server.writers import Writers
 from gatekeeper.state import Stamp, stamp
 
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.1
 
 type MayBeCutShort = Callable[[Path], bool]
 

@@ -1,6 +1,7 @@
 """Turns a policy's text into a Policy, and reports all of its problems at once.
 
 loader          runs the steps below for a file and its includes
+template        loads one policy for many values of its params, and keeps what they share
 file_context    passes params and grants to a file
 document        parses YAML into a tree that keeps line numbers
 reader, params  read typed values from that tree, and fill in `${name}`

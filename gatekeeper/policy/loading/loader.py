@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -52,19 +53,7 @@ def load(
     They are a gateway's, so `run:` is refused with them.
     `ignored` receives the settings that do nothing, and that leave no trace in the Policy.
     """
-    loader = _Loader(read)
-    context = FileContext(
-        str(path), dict(params), frozenset(params if untrusted else ()), spare=spare_params
-    )
-    with loader.loading():
-        loader.file(Path(path), str(path), context, read)
-        if untrusted and loader.run:
-            cause = "run: describes the sandbox of `gatekeeper run`, which a gateway does not make"
-            fix = "Remove it, or the profile that brings it."
-            loader.problems.append(Problem(loader.run.where, cause, fix))
-        if ignored is not None:
-            ignored += (*loader.ignored, *overridden_inspection(loader.inspected, loader.allow))
-        return loader.finish()
+    return Loader(read).load(path, params, spare_params, untrusted, ignored)
 
 
 def declared_params(path: Path, read: Read = read_file) -> tuple[str, ...]:
@@ -78,7 +67,7 @@ def declared_params(path: Path, read: Read = read_file) -> tuple[str, ...]:
 
 
 def loads(text: str, name: str = "policy", params: Mapping[str, str] = {}) -> Policy:
-    loader = _Loader(read_file)
+    loader = Loader(read_file)
     with loader.loading():
         data = text.encode(errors="surrogatepass")
         loader.document(data, name, None, FileContext(name, dict(params)))
@@ -93,7 +82,7 @@ def compose(
     read: Read = read_file,
 ) -> Policy:
     """Loads a file, and adds the flags --allow HOST and --secret NAME@HOST to it."""
-    loader = _Loader(read)
+    loader = Loader(read)
     with loader.loading():
         if file is not None:
             loader.file(Path(file), str(file), FileContext(str(file), dict(params)), read)
@@ -103,9 +92,15 @@ def compose(
         return loader.finish()
 
 
-class _Loader:
+class Loader:
+    """Loads once. `template` overrides the steps whose results can be kept for the next time."""
+
     def __init__(self, read: Read) -> None:
         self.read = read
+        self.real_path: Callable[[Path], str] = os.path.realpath
+        self.preset_path: Callable[[str], Path] = preset_path
+        self.read_preset: Read = read_file
+        self.like: Policy | None = None
         self.problems: list[Problem] = []
         self.ignored: list[Problem] = []
         self.allow: list[Rule] = []
@@ -133,12 +128,55 @@ class _Loader:
             if collects:
                 gc.enable()
 
+    def load(
+        self,
+        path: Path,
+        params: Mapping[str, str | None],
+        spare_params: bool = False,
+        untrusted: bool = False,
+        ignored: list[Problem] | None = None,
+    ) -> Policy:
+        context = FileContext(
+            str(path), dict(params), frozenset(params if untrusted else ()), spare=spare_params
+        )
+        with self.loading():
+            self.file(Path(path), str(path), context, self.read)
+            if untrusted and self.run:
+                cause = (
+                    "run: describes the sandbox of `gatekeeper run`, which a gateway does not make"
+                )
+                fix = "Remove it, or the profile that brings it."
+                self.problems.append(Problem(self.run.where, cause, fix))
+            if ignored is not None:
+                ignored += (*self.ignored, *overridden_inspection(self.inspected, self.allow))
+            return self.finish()
+
+    def parse(self, data: bytes, name: str) -> Node:
+        return parse(data, name, self.problems)
+
+    def section[T](self, key: str, node: Node | None, read: Callable[[Node], T | None]) -> list[T]:
+        return list(filter(None, map(read, Reader.items(node))))
+
+    def read_allow(self, reader: Reader, context: FileContext, node: Node) -> Rule | None:
+        rule = read_allow(reader, node, context.private)
+        if rule and _sets_tls(node) and not rule.passthrough:
+            self.inspected.append(rule)
+        return rule
+
+    def read_secret(self, reader: Reader, name: str, node: Node) -> Secret | None:
+        return read_secret(reader, name, node)
+
+    def conflicts(self) -> Iterator[Problem]:
+        return conflicts(self.allow, self.deny, self.secrets)
+
     def finish(self) -> Policy:
-        self.problems += islice(conflicts(self.allow, self.deny, self.secrets), MAX_PROBLEMS)
+        self.problems += islice(self.conflicts(), MAX_PROBLEMS)
         self.problems += islice(unknown_secrets(self.tests, self.secret_names), MAX_PROBLEMS)
         if self.problems:
             raise PolicyError(self.problems)
-        return Policy(self.allow, self.deny, self.secrets, self.tests, self.files, self.run)
+        return Policy(
+            self.allow, self.deny, self.secrets, self.tests, self.files, self.run, self.like
+        )
 
     def flags(self, allow: Sequence[str], secrets: Sequence[str]) -> None:
         reader = Reader("--allow", None, self.problems)
@@ -159,7 +197,7 @@ class _Loader:
     def secret(self, reader: Reader, name: str, node: Node) -> None:
         repeated = name in self.secret_names
         self.secret_names.add(name)
-        if secret := read_secret(reader, name, node):
+        if secret := self.read_secret(reader, name, node):
             # A profile's optional secret gives way to a later one of the same name.
             if repeated:
                 self.secrets = [s for s in self.secrets if not (s.optional and s.name == name)]
@@ -167,7 +205,7 @@ class _Loader:
 
     def file(self, path: Path, name: str, context: FileContext, read: Read) -> None:
         self.files[path] = None
-        real = os.path.realpath(path)
+        real = self.real_path(path)
         if real in context.chain:
             cycle = " -> ".join(Path(each).name for each in (*context.chain, real))
             self.problems.append(Problem(context.where, f"the includes form a cycle: {cycle}"))
@@ -194,7 +232,7 @@ class _Loader:
             cause = f"a policy and its includes are at most {MAX_BYTES >> 20} MiB together"
             raise PolicyError([Problem(name, cause)])
         try:
-            root = parse(data, name, self.problems)
+            root = self.parse(data, name)
         except PolicyError as error:
             self.problems += error.problems
             return
@@ -204,14 +242,9 @@ class _Loader:
         bind_params(reader, fields.get("params"), context)
         for node in reader.items(fields.get("include")):
             self.include(reader, node, context)
-        for node in reader.items(fields.get("allow")):
-            if rule := read_allow(reader, node, context.private):
-                self.allow.append(rule)
-                if _sets_tls(node) and not rule.passthrough:
-                    self.inspected.append(rule)
-        for node in reader.items(fields.get("deny")):
-            if rule := read_deny(reader, node):
-                self.deny.append(rule)
+        one_allow = partial(self.read_allow, reader, context)
+        self.allow += self.section("allow", fields.get("allow"), one_allow)
+        self.deny += self.section("deny", fields.get("deny"), partial(read_deny, reader))
         secrets = fields.get("secrets")
         if secrets and isinstance(secrets.value, dict):
             for secret_name, node in secrets.value.items():
@@ -221,9 +254,9 @@ class _Loader:
             reader.problem(secrets, "secrets: has to be a mapping", fix)
         if "run" in fields:
             self.run = self.run.extended(read_run(reader, fields["run"]))
-        tests = [read_test(reader, node) for node in reader.items(fields.get("tests"))]
+        tests = self.section("tests", fields.get("tests"), partial(read_test, reader))
         if not context.included:  # An included file's tests describe that file alone.
-            self.tests += filter(None, tests)
+            self.tests += tests
         for param in sorted(reader.params.keys() - reader.used_params):
             fix = f"Write ${{{param}}} where it belongs, or remove it."
             reader.no_effect(fields["params"], f"the param {param!r} is never used", fix)
@@ -249,8 +282,8 @@ class _Loader:
         inner = FileContext(
             reader.where(node), params, untrusted, private, context.chain, included=True
         )
-        if path := reader.value(fields.get("preset"), preset_path):
-            self.file(path, f"preset:{path.stem}", inner, read_file)
+        if path := reader.value(fields.get("preset"), self.preset_path):
+            self.file(path, f"preset:{path.stem}", inner, self.read_preset)
         elif path := reader.value(fields.get("file"), reader.path):
             self.file(path, str(path), inner, self.read)
         if granted and not any(set(granted) <= set(rule.private) for rule in reversed(self.allow)):

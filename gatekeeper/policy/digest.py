@@ -1,0 +1,37 @@
+"""A policy's digest. Rules are hashed in blocks, so that a similar policy can reuse most."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
+from functools import cache
+from hashlib import sha256
+from operator import attrgetter
+
+_BLOCK = 8
+
+
+@cache
+def _meaning(kind: type) -> Callable[[object], object]:
+    return attrgetter(*(field.name for field in fields(kind) if field.compare))
+
+
+def hash_of(entries: Sequence[object]) -> bytes:
+    """Takes dataclasses of one kind, and leaves out the fields that equality ignores."""
+    plain = list(map(_meaning(type(entries[0])), entries)) if entries else []
+    return sha256(json.dumps(plain, default=sorted, check_circular=False).encode()).digest()
+
+
+def block_hashes(rules: Sequence[object]) -> list[bytes]:
+    return [hash_of(rules[at : at + _BLOCK]) for at in range(0, len(rules), _BLOCK)]
+
+
+def rehash(rules: Sequence[object], others: list[bytes], differing: Iterable[int]) -> list[bytes]:
+    """Returns `block_hashes(rules)`, given those of a list that differs at these positions."""
+    hashes = others.copy()
+    for block in sorted({at // _BLOCK for at in differing}):
+        hashes[block : block + 1] = [hash_of(rules[block * _BLOCK : (block + 1) * _BLOCK])]
+    return hashes[: -(-len(rules) // _BLOCK)]
+
+
+def combine(*sections: list[bytes]) -> str:
+    return sha256(b"".join(sha256(b"".join(each)).digest() for each in sections)).hexdigest()[:12]
