@@ -17,7 +17,10 @@ def _meaning(kind: type) -> Callable[[object], object]:
 
 def hash_of(entries: Sequence[object]) -> bytes:
     """Takes dataclasses of one kind, and leaves out the fields that equality ignores."""
-    plain = list(map(_meaning(type(entries[0])), entries)) if entries else []
+    if not entries:
+        return b""
+    kind: type = type(entries[0])
+    plain = list(map(_meaning(kind), entries))
     return sha256(json.dumps(plain, default=sorted, check_circular=False).encode()).digest()
 
 
