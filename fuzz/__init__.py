@@ -3,7 +3,7 @@
 A target takes bytes and raises if a property does not hold. None opens a socket.
 
     targets    the list, with each one's seeds
-    wire       framing, ClientHellos, and the front door with SOCKS5
+    wire       framing, ClientHellos, and the handshakes of CONNECT and SOCKS5
     lookups    DNS messages
     content    HTTP/1 and HTTP/2 heads with their credentials, scrubbers
     bodies     held forms and JSON

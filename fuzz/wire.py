@@ -1,4 +1,4 @@
-"""What reads a connection: HTTP/1 framing, the ClientHello, and the front door with SOCKS5."""
+"""What reads a connection: HTTP/1 framing, the ClientHello, and the handshakes of CONNECT and SOCKS5."""
 
 import asyncio
 import ssl
@@ -171,7 +171,7 @@ async def visit(data, directory, express):
     return dialler.asked
 
 
-def door(data):
+def accepting(data):
     run(visit(data, OneSandbox(SANDBOX), len(data) % 2 == 0))
     if run(visit(data, Tokens(), True)):
         assert b"\x01u\x01p" in data or b"proxy-authorization" in data.lower()
@@ -190,8 +190,8 @@ TARGETS = {
         ],
     ),
     "hellos": Target(hellos, [HELLO, in_records(HELLO, 60)]),
-    "door": Target(
-        door,
+    "accept": Target(
+        accepting,
         [
             b"CONNECT pinned.test:443 HTTP/1.1\r\n%b\r\n%b" % (LOGIN, HELLO),
             b"CONNECT api.test:443 HTTP/1.1\r\n\r\n" + client_hello("api.test"),
@@ -201,7 +201,7 @@ TARGETS = {
         ],
     ),
     "socks": Target(
-        lambda data: door(b"\x05" + data),
+        lambda data: accepting(b"\x05" + data),
         [
             b"\x01\x00\x05\x01\x00\x03\x07db.test\x15\x38",
             b"\x02\x00\x02\x01\x01u\x01p\x05\x01\x00\x01\xc0\x00\x02\x01\x01\xbb" + HELLO,

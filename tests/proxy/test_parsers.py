@@ -1,4 +1,4 @@
-"""The express lane's parsers and mitmproxy's agree on every input."""
+"""The express parsers and mitmproxy's agree on every input."""
 
 from itertools import pairwise
 
