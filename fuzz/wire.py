@@ -1,4 +1,4 @@
-"""What reads a connection: HTTP/1 framing, the ClientHello, and the handshakes of CONNECT and SOCKS5."""
+"""What reads a connection: HTTP/1 framing, the ClientHello, CONNECT and SOCKS5."""
 
 import asyncio
 import ssl

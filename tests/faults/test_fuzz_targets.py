@@ -18,7 +18,12 @@ PLANTED = [
         re.compile(rb"(\d+)\r?\n").match,
     ),
     ("hellos", client_hello("a.test"), "proxy.client_hello:normalise_host", lambda name: "b.test"),
-    ("accept", b"CONNECT a.test:1 HTTP/1.1\r\n\r\n", "proxy.http_proxy:authority", lambda *_: 1 / 0),
+    (
+        "accept",
+        b"CONNECT a.test:1 HTTP/1.1\r\n\r\n",
+        "proxy.http_proxy:authority",
+        lambda *_: 1 / 0,
+    ),
     ("socks", b"\x01\x00", "proxy.connection:ClientConnection._unregister", lambda self: None),
     (
         "heads",

@@ -55,7 +55,7 @@ def test_a_large_push_to_the_agents_branch_passes_and_no_other_does(sandbox, gat
     assert "agent/x (gatekeeper: action_not_allowed)" in rejected(sandbox, "origin", ":agent/x")
     assert "refs/heads/agent/x" in forge.refs()
     assert gate.event(actions=["push:refs/heads/agent/x"], verdict="allow")["secrets"]
-    assert "secrets" not in gate.event(actions=["push:refs/heads/main"], verdict="deny")
+    assert gate.event(actions=["push:refs/heads/main"], verdict="deny")["secrets_sent"] == []
     assert gate.event(actions=["delete:refs/heads/agent/x"])["reason"] == "action_not_allowed"
 
 
