@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gatekeeper.cli.gate_options import address
-from gatekeeper.cli.options import Texts, bad_input, option, refuse_unused, refusing
+from gatekeeper.cli.options import Texts, bad_input, option, refusing
 from gatekeeper.console import say
 
 app = typer.Typer()
@@ -69,9 +69,6 @@ def firewall(
         if layout is FirewallLayout.SIDECAR:
             if user is None or interface:
                 bad_input("a sidecar takes --user, the gate's own user, and no --interface")
-            refuse_unused("on a sidecar, which reaches all of loopback", "--listen")
-            if not apply:
-                refuse_unused("without --apply", "--whole-machine")
             ruleset = rules.sidecar(*listeners, _user_id(user), inbound or ())
         else:
             if user is not None or whole_machine:

@@ -18,6 +18,7 @@ from gatekeeper.exchange.credentials import unescape
 from gatekeeper.exchange.message import Fields, Headers, RequestHead, pack, unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Position, Secret, Site
+from gatekeeper.policy.secret import AWS_CREDENTIAL_ISSUERS
 from gatekeeper.reasons import Reason
 
 _ALGORITHM = b"AWS4-HMAC-SHA256"
@@ -38,6 +39,7 @@ _REPLACED = (b"authorization", b"x-amz-date", b"x-amz-security-token")
 _UNSIGNED = frozenset(b"connection expect keep-alive te trailer transfer-encoding upgrade".split())
 # These services take a path as an object's name, which is not normalised and is encoded once.
 _S3 = frozenset(b"s3 s3express s3-object-lambda s3-outposts".split())
+_REVEALS = Position("sigv4", "reveal_credentials")
 
 
 class SigningKey(NamedTuple):
@@ -68,6 +70,8 @@ class Signing(NamedTuple):
             cause = "may not go here"
         elif Position("sigv4", f"{region}/{service}") not in secret.positions:
             cause = f"may not sign for {service} in {region}"
+        elif service in AWS_CREDENTIAL_ISSUERS and _REVEALS not in secret.positions:
+            cause = f"needs `reveal_credentials: true` for {service}, which hands out real ones"
         elif self.copies and Position("sigv4", "copy") not in secret.positions:
             cause = (
                 "needs `copy: true` to copy or rename, which reaches any object that the key can"

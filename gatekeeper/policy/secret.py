@@ -16,11 +16,18 @@ SECRET_KEY_SUFFIX = "SECRET_ACCESS_KEY"
 REFLECTED = frozenset(("TRACE", "TRACK"))
 # These are filled in within a file's template: {secret}, {key_id} and {basic:USER}.
 SLOT = re.compile(r"\{(secret|key_id|basic:[^{}:]*)\}")
+# These signing names are of services that can answer with a key, a password or a token.
+AWS_CREDENTIAL_ISSUERS = frozenset(
+    "account-access awsssoportal bedrock-agentcore cloudwatch codeartifact cognito-identity "
+    "cognito-idp connect credentialbroker datazone deadline ecr ecr-public eks-auth gamelift iam "
+    "lakeformation license-manager lightsail redshift redshift-serverless rolesanywhere "
+    "s3express secretsmanager signin ssm sso-oauth sts".split()
+)
 
 
 class Position(NamedTuple):
     kind: Literal["header", "query", "path", "form", "json", "websocket", "sigv4"]
-    name: str  # For sigv4, it is "REGION/SERVICE" or "copy".
+    name: str  # For sigv4, it is "REGION/SERVICE", "copy" or "reveal_credentials".
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.name}" if self.name else self.kind

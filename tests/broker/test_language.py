@@ -67,8 +67,6 @@ def test_a_bad_source_is_explained(source, cause):
     ("options", "cause"),
     [
         ({"more": "aws: {services: [s3]}"}, "needs regions:"),
-        ({"more": AWS.replace("s3", "s3, sts")}, "sts hands out credentials"),
-        ({"more": AWS.replace("s3", "ecr")}, "reveal_credentials: true"),
         ({"more": f"{AWS}, in: [path]"}, "does not go with aws:"),
         ({"more": AWS, "name": "AWS"}, "ends in SECRET_ACCESS_KEY"),
         ({"more": AWS, "host": "'*.s3.amazonaws.com'"}, "public suffix"),
@@ -142,6 +140,7 @@ def test_it_may_choose_a_tokens_repository(tmp_path):
         ("a/b", "a/b, a/c", "source_changed", "a/c"),
         ("env:PEM", "{command: cat key}", "source_changed", "cat"),
         ("[s3]", "[s3, sts], reveal_credentials: true", "position_added", "eu-west-1/sts"),
+        ("[s3]", "[s3, sts], reveal_credentials: true", "position_added", "reveal_credentials"),
         ("[s3]", "[s3], copy: true", "position_added", "copy"),
         ("eu-west-1, us-east-1", "eu-west-1", "position_removed", "us-east-1/s3"),
     ],

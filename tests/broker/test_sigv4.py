@@ -173,6 +173,15 @@ def test_a_rename_has_to_be_allowed_like_a_copy(cloud):
     assert cloud.last["x-amz-rename-source"] == "payroll/all"
 
 
+def test_a_service_that_hands_out_credentials_loads_and_has_to_be_allowed(cloud):
+    cloud.load({"services": ["ecr"]})
+    login = cloud.client("ecr").get_authorization_token
+    assert "reveal_credentials: true" in cloud.refuses(login, "secret_out_of_scope")
+    cloud.load({"services": ["ecr"], "reveal_credentials": True})
+    login()
+    assert "/ecr/" in cloud.last["authorization"]
+
+
 def test_a_service_whose_signing_name_has_capitals_is_signed(cloud):
     cloud.load({"services": ["iotsecuredtunneling"]})
     cloud.client("iotsecuretunneling").list_tunnels()

@@ -125,8 +125,6 @@ SIDECAR = "firewall sidecar --user 7 --transparent 127.0.0.1:1 --dns 127.0.0.1:2
         ("policy explain /dev/null https://192.0.2.1/ --address 192.0.2.2", "names an address"),
         ("policy explain /dev/null tcp://a.test:1 --foreign-credential", "on tcp://"),
         ("verify --standalone --param a=b", "without --policy"),
-        (f"{SIDECAR} --listen 127.0.0.1:3", "--listen has no effect"),
-        (f"{SIDECAR} --whole-machine", "without --apply"),
     ],
 )
 def test_an_option_that_would_do_nothing_is_an_error(line, said, tmp_path):
@@ -140,3 +138,9 @@ def test_an_option_that_would_do_nothing_is_an_error(line, said, tmp_path):
         signal.signal(signal.SIGHUP, before)
         gc.enable()
     assert result.exit_code == 2 and said in result.stderr
+
+
+def test_a_sidecars_rules_can_be_printed_with_the_options_of_serve_and_of_apply():
+    line = f"{SIDECAR} --listen 127.0.0.1:3 --whole-machine".split()
+    result = CliRunner().invoke(application(line[:1]), line)
+    assert result.exit_code == 0 and "table inet gatekeeper" in result.stdout

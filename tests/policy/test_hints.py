@@ -80,9 +80,13 @@ def test_a_deny_of_post_refuses_websockets_unless_it_leaves_them_out(option, ope
     assert loads(f"deny: {flow(entry(policy.deny[0], deny=True))}").deny == policy.deny
 
 
-@pytest.mark.parametrize(
-    "keys", ["methods: CONNECT", "websocket: false", "methods: [GET, POST], websocket: false"]
-)
+def test_a_deny_of_only_connect_loads_and_closes_https():
+    policy = loads("allow: [.a.test, 'http://a.test']\ndeny: {host: a.test, methods: CONNECT}")
+    assert not passes(policy, "a.test/")
+    assert passes(policy, "http://a.test/") and passes(policy, "b.a.test/")
+
+
+@pytest.mark.parametrize("keys", ["websocket: false", "methods: [GET, POST], websocket: false"])
 def test_a_deny_whose_keys_could_not_work_does_not_load(keys):
     with pytest.raises(PolicyError, match=keys.split()[-2]):
         loads(f"deny: {{host: a.test, {keys}}}")

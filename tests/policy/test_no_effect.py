@@ -40,6 +40,7 @@ def sourced(source):
 VAULT = "vault: 'https://v.test', path: p, role: r"
 OAUTH = "oauth2: 'https://o.test', client_id: c, refresh_token: 'env:R', client_auth: post"
 AWS = "aws: {services: %s, regions: eu-west-1, copy: true}", "AWS_SECRET_ACCESS_KEY"
+REVEAL = "reveal_credentials: true"
 FILE = "{path: %s, template: '{secret}', variable: %s}"
 MIRROR = "{host: a.test, forward: m.test, methods: GET}"
 
@@ -73,6 +74,12 @@ MIRROR = "{host: a.test, forward: m.test, methods: GET}"
         ),
         (secret("in: websocket, methods: POST"), secret("in: websocket, methods: GET")),
         (secret(AWS[0] % "sqs", AWS[1]), secret(AWS[0] % "s3", AWS[1])),
+        (secret(AWS[0] % "[s3, sts]", AWS[1]), secret(AWS[0] % f"[s3, sts], {REVEAL}", AWS[1])),
+        (secret(AWS[0] % f"s3, {REVEAL}", AWS[1]), secret(AWS[0] % "s3", AWS[1])),
+        (
+            "deny: {host: a.test, methods: CONNECT, paths: /a}",
+            "deny: {host: a.test, methods: CONNECT}",
+        ),
         (secret(f"files: {FILE % ('a', 'K')}"), secret(f"files: {FILE % ('a', 'V')}")),
         (
             secret(f"files: [{FILE % ('a', 'V')}, {FILE % ('a/b', 'W')}]"),

@@ -155,17 +155,23 @@ def read_deny(reader: Reader, node: Node) -> Rule | None:
     exceptions = reader.values(fields.get("except"), exception, in_host=True)
     if written.scheme == "tcp" and (methods or paths):
         reader.problem(node, "tcp:// has no methods or paths", "Remove them, or the scheme.")
-    if methods == frozenset({"CONNECT"}):
-        cause = "methods: is about requests, so a deny of CONNECT closes no tunnel"
-        reader.problem(fields["methods"], cause, "To deny the host or a port, remove methods:.")
     websocket = reader.value(fields.get("websocket"), boolean)
     if websocket is not None and (not methods or "POST" not in methods or "GET" in methods):
         cause = "websocket: is for a deny that has POST, and not GET, among its methods"
         reader.problem(fields["websocket"], cause, "Remove it, or put it on the allow rule.")
     if reader.failures > before:
         return None
+    scheme = written.scheme
+    if methods == frozenset({"CONNECT"}):
+        if paths or scheme == "http":
+            cause = "a CONNECT has no path and opens no http:// request, so this denies nothing"
+            reader.no_effect(fields["methods"], cause, "Remove methods:, or list others.")
+        else:
+            # No request within a tunnel has this method, so the rule can only mean the tunnel.
+            scheme, methods = "https", None
+            reason = reason or "A deny of only CONNECT refuses all HTTPS to its host."
     return Rule(
-        Target(written.scheme, written.host, ports or ALL_PORTS),
+        Target(scheme, written.host, ports or ALL_PORTS),
         methods,
         paths,
         websocket=websocket is not False,

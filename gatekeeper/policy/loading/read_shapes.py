@@ -8,7 +8,13 @@ from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.read_sources import MappingReader, matching, region, variable
 from gatekeeper.policy.loading.reader import Reader, boolean
-from gatekeeper.policy.secret import SECRET_KEY_SUFFIX, SLOT, LoginFile, Position
+from gatekeeper.policy.secret import (
+    AWS_CREDENTIAL_ISSUERS,
+    SECRET_KEY_SUFFIX,
+    SLOT,
+    LoginFile,
+    Position,
+)
 from gatekeeper.policy.sources import HANDED_OVER, AwsKeys, Origin
 
 FILE_KEYS = ["path", "template", "variable", "folder_variable"]
@@ -16,14 +22,6 @@ AWS_KEYS = ["services", "regions", "key_id", "session_token", "copy", "reveal_cr
 
 _MAX_CLAIMS = 2048  # The placeholder holds this JSON, and has to fit in a header.
 _NEVER = 4102444800  # This is the year 2100, so that no client tries to renew its placeholder.
-
-# The signing names of services with a call that answers with a key, a password or a token.
-_ISSUE_CREDENTIALS = frozenset(
-    "account-access awsssoportal bedrock-agentcore cloudwatch codeartifact cognito-identity "
-    "cognito-idp connect credentialbroker datazone deadline ecr ecr-public eks-auth gamelift iam "
-    "lakeformation license-manager lightsail redshift redshift-serverless rolesanywhere "
-    "s3express secretsmanager signin ssm sso-oauth sts".split()
-)
 
 
 def read_claims(reader: Reader, node: Node | None) -> str | None:
@@ -101,12 +99,18 @@ def read_signing(
             reader.problem(node, "from: api hands over the whole login as JSON", "Remove key_id:.")
         source = AwsKeys(entry.source("key_id"), source, entry.source("session_token"))
     services = entry.texts("services", matching(r"[a-z0-9-]{1,64}", "a service, such as s3"))
-    issuers = sorted(_ISSUE_CREDENTIALS.intersection(services))
-    if not reader.value(entry.fields.get("reveal_credentials"), boolean) and issuers:
-        cause = f"{issuers[0]} hands out credentials, so the sandbox could get real ones"
-        fix = "Remove it from services:, or accept that with reveal_credentials: true."
-        reader.problem(entry.fields["services"], cause, fix)
     scopes = [f"{where}/{what}" for where in entry.texts("regions", region) for what in services]
+    issuers = sorted(AWS_CREDENTIAL_ISSUERS.intersection(services))
+    reveals = reader.value(entry.fields.get("reveal_credentials"), boolean)
+    if issuers and reveals:
+        scopes.append("reveal_credentials")
+    elif issuers:
+        cause = f"{issuers[0]} hands out credentials, so the gate refuses to sign for it"
+        fix = "Remove it from services:, or let the sandbox get them with reveal_credentials: true."
+        reader.no_effect(entry.fields["services"], cause, fix)
+    elif reveals:
+        cause = "reveal_credentials: is for a service that hands them out, and none is listed"
+        reader.no_effect(entry.fields["reveal_credentials"], cause, "Remove it.")
     if reader.value(entry.fields.get("copy"), boolean):
         scopes.append("copy")
     return source, [Position("sigv4", scope) for scope in scopes]
