@@ -86,6 +86,8 @@ class _Prompt:
         if is_string(value):
             if keys.is_url_key(name):
                 self._add(url_action(method, string(value, "URL"), login, self._credential_keys))
+            elif name in keys.FILE_KEYS and "://" in (text := string(value, "file")):
+                self._add(url_action(method, text, login, self._credential_keys))
         elif not (is_array(value) or is_object(value)):
             return
         elif name in keys.MAPS and is_object(value):
@@ -117,12 +119,21 @@ class _Prompt:
             # Content comes as a list. An object is whatever the client's function returned.
             if kind == "function_result" and "result" in named and is_object(named["result"]):
                 skipped |= {"result"}
+                self._wrapped_media(named["result"], method)
         if parent == "inputconfig" and "filename" in named:
             self._add(f"{HOSTED}:{BATCH_FILE}")
         for name, value in named.items():
             if name not in skipped:
                 own = "post" if name in keys.POSTED_TO else "put" if name in keys.WRITTEN_TO else ""
                 self._value(value, name, own or method, login)
+
+    def _wrapped_media(self, result: Value, method: str) -> None:
+        """Gemini's earlier SDKs send a function's content as an object with `items`."""
+        for key, items in self._document.members(result):
+            if name_of(key) == "items" and is_array(items):
+                for item in filter(is_object, self._document.items(items)):
+                    if any(map(_is_media_type, self._document.members(item))):
+                        self._value(item, "items", method)
 
     def _tool(self, tool: _Object) -> str | None:
         """Notes what the tool can reach, apart from the URLs that it names. Returns its kind."""
@@ -182,6 +193,11 @@ class _Prompt:
 def _text(members: _Object, key: str) -> str | None:
     value = members.get(key)
     return string(value, key) if value and is_string(value) else None
+
+
+def _is_media_type(member: tuple[str, Value]) -> bool:
+    key, value = member
+    return name_of(key) == "type" and is_string(value) and string(value, key) in keys.MEDIA
 
 
 def _kind(text: str) -> str:

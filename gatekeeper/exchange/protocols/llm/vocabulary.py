@@ -24,6 +24,8 @@ def _names(keys: str) -> frozenset[str]:
 
 
 is_url_key = re.compile(r"(?:ur[il]s?|uriprefix|webhook|callback)\Z").search
+# These hold a file's bytes or its ID, but compatible services also take a URL there.
+FILE_KEYS = _names("file_data file_id")
 TOOL_KEYS = _names("tools definition")
 # The provider posts to the URLs under these keys, and writes to the storage under the next.
 POSTED_TO = _names(
@@ -36,6 +38,7 @@ MCP_TOOLS = frozenset({"mcp", "mcp_server"})
 MAPS = _names("variables questions")
 # The provider tells the items under these keys apart by their `type`.
 TYPED_ITEMS = _names("content input items item results")
+MEDIA = frozenset({"image", "audio", "video", "document"})
 # Batches for these endpoints hold only text.
 TEXT_BATCHES = ("/v1/embeddings", "/v1/completions")
 
@@ -92,14 +95,14 @@ VOCABULARIES = {
     "openai": Vocabulary(
         usual="type role id call_id name arguments text annotations logprobs status phase summary "
         "encrypted_content detail tool_call_id",
-        inert=f"{_SHARED} namespace refusal filename file_id file_data format "
-        "output_schema client_metadata",
+        inert=f"{_SHARED} namespace refusal filename format output_schema client_metadata",
         containers="content output input tool_calls function",
         safe_tools="function custom namespace computer computer_use_preview local_shell "
         "apply_patch tool_search programmatic_tool_calling web_search web_search_preview "
         "file_search image_generation clock video_read",
         records={
             "web_search_call": "action",
+            "file_search_call": "results",
             "text_result": "url",
             "image_result": "source_website_url",
             "local_shell_call": "action",
@@ -109,7 +112,7 @@ VOCABULARIES = {
         usual="role text id name args response thought thoughtSignature mimeType mime_type data "
         "type call_id",
         inert=f"{_SHARED} function_declarations response_schema response_json_schema labels "
-        "user_metadata part_metadata criteria",
+        "user_metadata part_metadata criteria properties $defs",
         containers="parts functionCall functionResponse inlineData content",
         safe_tools="function function_declarations computer_use tool_search google_search "
         "google_search_retrieval enterprise_web_search google_maps file_search code_execution "
