@@ -35,6 +35,8 @@ class Rules:
         self.forward = self.allow[0].forward if self.allow else None
         self.protocols = frozenset(rule.protocol.name for rule in self.allow if rule.protocol)
         self._reads_differ = "llm" in self.protocols and len(_read_as(self.allow)) > 1
+        if self.allow and self.allow[0].passthrough:  # The gate sees no request to deny.
+            deny = [rule for rule in deny if not rule.limits_requests]
         self.deny = deny
         self.nearest = nearest  # This allows the same host, perhaps at another port or scheme.
         self.closed_by = next((rule for rule in deny if not rule.limits_requests), None)

@@ -1,6 +1,8 @@
 """The readers of a log count an exchange once, however many lines it has."""
 
 import json
+import re
+import subprocess
 
 from gatekeeper.audit.exposition import render
 from gatekeeper.audit.metrics import Metrics
@@ -8,6 +10,7 @@ from gatekeeper.policy import loads
 from gatekeeper.sandbox.summary import Summary
 from tests.audit.events import event, metric, refusal
 from tests.insight.logs import at, gatekeeper, write
+from tests.support.programs import CHECKOUT, require
 
 SENT = {"secrets": ("KEY",), "secrets_sent": ("KEY",), "method": "GET"}
 NOT_SENT = SENT | {"secrets_sent": ()}
@@ -35,6 +38,21 @@ def test_log(tmp_path):
     assert lines[3] == "open  GET https://api.test/killed  [KEY]"
     assert lines[6] == "deny  GET https://api.test/cut  revoked  [KEY sent]"
     assert lines[7] == "deny  GET https://api.test/no  path_not_allowed  [KEY not sent]"
+
+
+def test_the_manuals_sum_is_the_same_with_and_without_open_lines(tmp_path):
+    require("jq")
+    (command,) = re.findall(r"^jq -s .*", (CHECKOUT / "docs/audit.md").read_text(), re.MULTILINE)
+
+    def total(verdict, events):
+        write(tmp_path / "audit.jsonl", events)
+        script = command.replace('"deny"', f'"{verdict}"')
+        return int(subprocess.check_output(["sh", "-c", script], cwd=tmp_path))
+
+    events = [*OLDER, *NEWER, refusal(time=at(8), count=40)]
+    finished = [each for each in events if each.count]
+    assert total("deny", events) == total("deny", finished) == 42
+    assert total("allow", events) == total("allow", finished) == 2
 
 
 def test_report(tmp_path):

@@ -34,6 +34,25 @@ def test_presets_hold_no_secrets_and_load_side_by_side():
     assert not loads(yaml.safe_dump({"include": includes})).secrets
 
 
+@pytest.mark.parametrize(
+    ("name", "host", "path"),
+    [
+        ("huggingface", "huggingface.co", "/api/models/a/b/xet-write-token/main"),
+        ("huggingface", "hf.co", "/api/models/a/b/xet-write-token/main"),
+        ("github-read", "api.github.com", "/copilot_internal/v2/token"),
+        ("gitlab-read", "gitlab.com", "/jwt/auth"),
+    ],
+)
+def test_a_presets_deny_does_not_keep_an_opaque_rule_from_loading(name, host, path):
+    request = parse_request(f"https://{host}{path}")
+    with_ssh = loads(f"include: {name}\nallow: 'tcp://{host}:22'")
+    assert with_ssh.site("tcp", host, 22).decision.allowed and not with_ssh.decide(request).allowed
+    # The gate cannot see this request, so no review may say that it is refused.
+    relayed = loads(f"include: {name}\nallow: {{host: {host}, tls: passthrough}}")
+    assert relayed.site("https", host, 443).passthrough and relayed.decide(request).allowed
+    assert "passthrough" in {finding.code for finding in lint(relayed)}
+
+
 @pytest.mark.parametrize("name", REGISTRIES)
 def test_a_registry_preset_opens_only_downloads_from_its_own_part_of_the_host(name):
     policy = load(preset_path(name), {"url": URLS[0]})

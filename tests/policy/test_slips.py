@@ -30,6 +30,8 @@ def refusal(read, *arguments):
         (DENY + "    methods:\n      -DELETE", "space after a list's dash"),
         (ALLOW + "    mcp:\n      tools:\n        -search", "space after a list's dash"),
         (SECRET + "    hosts:\n      -a.test", "space after a list's dash"),
+        ("allow:\n  - a.test\n...\n  - b.test\n", "`...` on line 3 ends the policy"),
+        ("allow: a.test\r\n...\r\ndeny: b.test\r\n", "`...` on line 2 ends the policy"),
         ("deny:\n  - a.test\n  -b.test\n", "Line 3 needs a space"),
         (DENY + "    paths:\n      - /a\n       -/b", "p:5: YAML reads this line as more"),
         (DENY + "    reason: No ads\n      - b.test", "p:4: YAML reads this line as more"),

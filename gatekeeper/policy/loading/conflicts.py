@@ -42,7 +42,9 @@ def conflicts(
                 "The gate has to see requests to broker a secret: narrow or remove one of them.",
             )
 
-    limited = [(rule.target.host, rule) for rule in deny if rule.limits_requests] if opaque else []
+    # The user cannot change a preset's deny, and a later release may add one to a stored policy.
+    own = (rule for rule in deny if rule.limits_requests and not rule.where.startswith("preset:"))
+    limited = [(rule.target.host, rule) for rule in own] if opaque else []
     for shared, rule, denial in overlaps(opaque, limited):
         if _reaches(rule, shared) and _hides(rule, denial, shared):
             yield Problem(

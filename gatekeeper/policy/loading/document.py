@@ -174,7 +174,10 @@ def _explain(error: yaml.MarkedYAMLError, data: bytes, name: str) -> list[Proble
     pasted = [n for n, text in enumerate(lines[: at + 1], 1) if "\xa0" in text.partition("#")[0]]
     near = (error.context_mark.line if error.context_mark else at, at - 1, at)
     dashed = [n for n in near if 0 <= n < len(lines) and _TIGHT_DASH.match(lines[n])]
-    if pasted:
+    ended = [n for n, text in enumerate(lines[:at], 1) if text.rstrip() == "..."]
+    if ended:
+        fix = f"The `...` on line {ended[0]} ends the policy: move it to the last line."
+    elif pasted:
         fix = f"Line {pasted[-1]} has a no-break space: type a plain one."
     elif line.lstrip("\ufeff").startswith("```"):
         fix = "Remove the ``` lines of Markdown."
