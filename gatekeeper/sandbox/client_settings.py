@@ -56,3 +56,18 @@ def with_ssh_over_https(policy: Policy, variables: Mapping[str, str]) -> dict[st
             result[f"GIT_CONFIG_VALUE_{count}"] = prefix
             result["GIT_CONFIG_COUNT"] = str(count := count + 1)
     return result
+
+
+def with_lasting_helpers(variables: Mapping[str, str]) -> dict[str, str]:
+    """Repeats the helpers that offer a placeholder in the variable that git reads last.
+
+    Gemini CLI appends a setting that drops every helper, to keep real logins from its shell.
+    """
+    numbers = range(int(variables.get("GIT_CONFIG_COUNT", 0)))
+    settings = ([variables[f"GIT_CONFIG_{part}_{n}"] for part in ("KEY", "VALUE")] for n in numbers)
+    helpers = ["=".join(map(_quoted, each)) for each in settings if each[0].endswith(".helper")]
+    return {**variables, **({"GIT_CONFIG_PARAMETERS": " ".join(helpers)} if helpers else {})}
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", r"'\''") + "'"

@@ -8,7 +8,11 @@ from pathlib import Path
 from gatekeeper import environment
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.sandbox import network
-from gatekeeper.sandbox.client_settings import mirror_variables, with_ssh_over_https
+from gatekeeper.sandbox.client_settings import (
+    mirror_variables,
+    with_lasting_helpers,
+    with_ssh_over_https,
+)
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.optional_secrets import without_secrets
 from gatekeeper.sandbox.paths import RUNTIME
@@ -39,9 +43,8 @@ def variables_for(
     if os.path.isdir(rustup := rustup_home(Path.home())):
         found["RUSTUP_HOME"] = str(rustup)
     found |= mirror_variables(policy)
-    own = with_ssh_over_https(
-        policy, environment.variables(without_secrets(policy, absent), placeholders, None, TRUST)
-    )
+    own = environment.variables(without_secrets(policy, absent), placeholders, None, TRUST)
+    own = with_lasting_helpers(with_ssh_over_https(policy, own))
     given: dict[str, str] = {}
     for item in asked:
         name, equals, value = item.partition("=")

@@ -2,6 +2,7 @@
 #
 #   gatekeeper run --policy claude-code.yaml -- claude
 #
+# `gatekeeper run claude` needs no policy, and also keeps your history and settings.
 # Telemetry, updates and subscription sign-in stay closed. CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1
 # keeps their refusals out of the log. `gatekeeper policy init` prints the lines for your registries.
 version: 1

@@ -2,6 +2,7 @@
 #
 #   gatekeeper run --policy codex.yaml -- codex exec "fix the failing test"
 #
+# `gatekeeper run codex` needs no policy, and is the one for interactive use.
 # ChatGPT sign-in stays closed. `gatekeeper policy init` prints the lines for your registries.
 version: 1
 
@@ -15,6 +16,11 @@ secrets:
     hosts: [api.openai.com]
     aliases: [CODEX_API_KEY]  # the one that `codex exec` reads
     prefix: sk-
+
+run:
+  # Codex cannot start its own sandbox inside this one, and every shell call would fail.
+  args:
+    codex: [-c, sandbox_mode=danger-full-access]
 
 tests:
   - allow: POST https://api.openai.com/v1/responses

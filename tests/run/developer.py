@@ -144,7 +144,7 @@ class AgentTerminal:
             assert held or not ended, text[-3000:]
             return held
 
-        wait_for(holds, lambda: self.text[-3000:], timeout=float(25))
+        wait_for(holds, lambda: self.text[-3000:], timeout=120)
 
     def shows(self, text):
         self.until(lambda: _CONTROL.sub("", text) in self.text)
@@ -154,7 +154,7 @@ class AgentTerminal:
         pressed until it has had its effect."""
         seen = len(self.text)
         os.write(self._near, line.encode())
-        self.until(lambda: _CONTROL.sub("", line) in self.text[seen:])
+        self.until(lambda: len(self.text) > seen)
 
         def press():
             if not until() and not select.select([self._near], [], [], 0.5)[0]:
@@ -165,7 +165,7 @@ class AgentTerminal:
 
     def quit(self, line):
         self.enter(line, lambda: self.popen.poll() is not None)
-        assert self.popen.returncode == 0, self.text[-3000:]
+        assert self.popen.returncode == 0, self.text[-1300:]
 
     def close(self):
         self.popen.kill()

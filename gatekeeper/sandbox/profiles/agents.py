@@ -41,7 +41,10 @@ def _codex(folders: list[str], placeholders: Mapping[str, str]) -> Documents:
     config = {
         "projects": {folder: {"trust_level": "trusted"} for folder in folders},
         "cli_auth_credentials_store": "file",
+        # A login shell would reset PATH, and the user's start-up files are not there to restore it.
+        "allow_login_shell": False,
         "check_for_update_on_startup": False,
+        "features": {"plugins": False},  # They come from ChatGPT, which stays closed.
         "analytics": {"enabled": False},
     }
     documents: Documents = {".codex/config.toml": config}

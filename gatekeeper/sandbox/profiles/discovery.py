@@ -10,7 +10,7 @@ from gatekeeper.policy.presets import PROFILES, preset_path
 from gatekeeper.policy.render import flow
 from gatekeeper.policy.run_section import Discovery
 from gatekeeper.sandbox.earlier_runs import WritablePaths
-from gatekeeper.sandbox.profiles.finding import Finding, Sections
+from gatekeeper.sandbox.profiles.finding import Finding, Search, Sections
 from gatekeeper.sandbox.profiles.git_host import discover_git_host
 from gatekeeper.sandbox.profiles.registries import discover_registries
 from gatekeeper.server.settings import Settings
@@ -24,14 +24,12 @@ version: 1
 _ORDER = ("include", "allow", "deny", "secrets", "run", "tests")
 
 
-def discover(
-    base: Policy, settings: Settings, writable: WritablePaths, folder: Path, push: bool
-) -> dict[Discovery, Finding]:
+def discover(search: Search, base: Policy) -> dict[Discovery, Finding]:
     found = {}
     if Discovery.REGISTRIES in base.run.discover:
-        found[Discovery.REGISTRIES] = discover_registries(settings, writable)
+        found[Discovery.REGISTRIES] = discover_registries(search.settings, search.writable)
     if Discovery.GIT in base.run.discover:
-        found[Discovery.GIT] = discover_git_host(settings, writable, folder, base, push)
+        found[Discovery.GIT] = discover_git_host(search, base)
     return found
 
 
@@ -45,7 +43,9 @@ def profile_as_file(
     """Returns a policy that allows what the profile does here and now, and notes for the user."""
     text = preset_path(PROFILES[name]).read_text()
     writable = WritablePaths(settings.state, [folder.resolve()])
-    findings = discover(loads(text), settings, writable, folder, push).values()
+    findings = discover(
+        Search(settings, writable, folder, push, for_file=True), loads(text)
+    ).values()
     sections = yaml.safe_load(text)
     del sections["run"]["discover"]
     for finding in findings:

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from gatekeeper.policy import Policy, Request
 from gatekeeper.policy.actions import EXCEPT, PUSHING, REFS
-from gatekeeper.sandbox.earlier_runs import WritablePaths
 from gatekeeper.sandbox.git.trusted_remotes import trusted_remotes
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, Finding, Sections
+from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, Finding, Search, Sections
 from gatekeeper.sandbox.profiles.questions import fetch_all
 from gatekeeper.server.settings import Settings
 
@@ -49,10 +48,9 @@ def parse_remote(url: str) -> Repository | None:
     return Repository(authority.removesuffix(":443"), match["path"].removesuffix(".git"))
 
 
-def discover_git_host(
-    settings: Settings, writable: WritablePaths, folder: Path, base: Policy, push: bool
-) -> Finding:
-    remotes = dict(sorted(trusted_remotes(folder, settings.state)))
+def discover_git_host(search: Search, base: Policy) -> Finding:
+    settings, push = search.settings, search.push
+    remotes = dict(sorted(trusted_remotes(search.folder, settings.state)))
     url = remotes.get("origin") or next(iter(remotes.values()), "")
     repository = parse_remote(url)
     if push and (repository is None or repository.host != GITHUB):
@@ -78,7 +76,7 @@ def discover_git_host(
         if push:
             raise SetupError("--push: the policy has its own secret for GitHub. Add a git: rule")
         return Finding(sections, read_only)
-    token = _find_token(writable)
+    token = _find_token(search)
     if token is None:
         if push:
             raise SetupError("--push needs a GitHub token. Export GH_TOKEN, or run `gh auth login`")
@@ -97,7 +95,8 @@ class _Token(NamedTuple):
     source: object  # This is the secret's `from:`.
 
 
-def _find_token(writable: WritablePaths) -> _Token | None:
+def _find_token(search: Search) -> _Token | None:
+    writable = search.writable
     for name in _TOKEN_VARIABLES:
         if value := os.environ.get(name, "").strip():
             return _Token(value, f"env:{name}")
@@ -116,7 +115,11 @@ def _find_token(writable: WritablePaths) -> _Token | None:
                 timeout=_WAIT_SECONDS,
                 check=True,
             ).stdout.strip()
-            return _Token(printed, {"command": command}) if printed else None
+            if printed and search.for_file:
+                return _Token(printed, {"command": command})
+            if printed:  # A source that ran gh again would slow down every start.
+                os.environ["GH_TOKEN"] = printed
+                return _Token(printed, "env:GH_TOKEN")
     return None
 
 

@@ -16,7 +16,7 @@ from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.layout import Shares
 from gatekeeper.sandbox.live_policy import LivePolicy
 from gatekeeper.sandbox.optional_secrets import absent_secrets
-from gatekeeper.sandbox.profiles.finding import Finding
+from gatekeeper.sandbox.profiles.finding import Finding, Search
 from gatekeeper.sandbox.profiles.overview import overview
 from gatekeeper.server.settings import Settings
 
@@ -56,7 +56,7 @@ def plan_run(
     if section.discover:
         from gatekeeper.sandbox.profiles.discovery import as_policy, discover
 
-        findings = discover(base, settings, writable, folder, push)
+        findings = discover(Search(settings, writable, folder, push), base)
         added = {kind: as_policy(kind, finding) for kind, finding in findings.items()}
 
     def complete(policy: Policy) -> Policy:
