@@ -157,4 +157,6 @@ def run(
         code, summary = run(plan, reading, settings)
     text = summary.as_json() if output is Format.JSON else summary.as_text()
     print(text, end="", file=sys.stderr)
+    if summary.interrupt:
+        summary.interrupt.pass_on()
     raise typer.Exit(code)

@@ -13,6 +13,8 @@ view           the resulting plan, whose paths are resolved by paths
 mounts         turns that plan into bubblewrap's arguments
 monitor        notices when the host replaces a protected file
 guards         protects that file again, with freeze, snapshot and mount_helper
+system_files   copies of files in /etc that would not work inside; browsers adds the NSS database
+obeyed_files   names the changed files that tools on the host obey
 git/           all that protects repositories
 
 Network
@@ -21,8 +23,10 @@ publish        forwards the host's ports into it
 
 Processes
 process        starts and ends the sandbox, with syscalls, terminal and variables
+job_control    Ctrl-Z and Ctrl-C, with tracing and terminal_modes
 inside         the last step before the command, which runs in the sandbox
 
 host           finds the programs that `run` needs
+doctor         checks the machine, and holds the AppArmor profile
 summary        tells the user what was refused
 """

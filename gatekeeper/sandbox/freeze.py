@@ -15,7 +15,7 @@ _MOST_SECONDS = 2.0
 _GENERATION_SECONDS = 0.05
 
 
-class _ProcessStatus(NamedTuple):
+class ProcessStatus(NamedTuple):
     state: str
     parent: str
 
@@ -39,24 +39,24 @@ def frozen(proc: int) -> Iterator[None]:
             signalled.update(eldest)
             limit = time.monotonic() + _GENERATION_SECONDS
             for pid in eldest:
-                while _status(proc, pid).state not in _STOPPED and time.monotonic() < limit:
+                while process_status(proc, pid).state not in _STOPPED and time.monotonic() < limit:
                     time.sleep(0.0001)
         yield
 
 
-def _running(proc: int, signalled: set[str]) -> dict[str, _ProcessStatus]:
+def _running(proc: int, signalled: set[str]) -> dict[str, ProcessStatus]:
     pids = (name for name in os.listdir(proc) if name.isdecimal() and name not in signalled)
     # A job that the user has stopped must stay so. A zombie may still have running threads.
-    return {pid: status for pid in pids if (status := _status(proc, pid)).state not in "TX"}
+    return {pid: status for pid in pids if (status := process_status(proc, pid)).state not in "TX"}
 
 
-def _status(proc: int, pid: str) -> _ProcessStatus:
+def process_status(proc: int, pid: str) -> ProcessStatus:
     try:
         with open(os.open(f"{pid}/stat", os.O_RDONLY, dir_fd=proc), "rb") as file:
             state, parent, *_ = file.read().rpartition(b")")[2].decode().split()
     except (FileNotFoundError, ProcessLookupError):
-        return _ProcessStatus("X", "")
-    return _ProcessStatus(state, parent)
+        return ProcessStatus("X", "")
+    return ProcessStatus(state, parent)
 
 
 def _send(proc: int, pid: str, number: int) -> None:

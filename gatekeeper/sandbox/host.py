@@ -5,6 +5,10 @@ import shutil
 
 # These are searched before PATH, which may name a folder that an earlier sandbox could write to.
 _SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/sbin:/usr/local/bin"
+NO_UNIX_SOCKETS = (
+    "this kernel cannot tell the sandbox's Unix sockets from the host's, so they are off."
+    " Chromium, Terraform, tmux and multiprocessing.Manager need them"
+)
 
 
 class SetupError(Exception):

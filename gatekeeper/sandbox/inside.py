@@ -5,7 +5,6 @@ Its text is run by a bare interpreter, so it imports only the standard library.
 
 import ctypes
 import errno
-import fcntl
 import json
 import os
 import resource
@@ -13,7 +12,6 @@ import signal
 import socket
 import struct
 import sys
-import termios
 from contextlib import suppress
 
 # These numbers are the same on every architecture.
@@ -66,9 +64,14 @@ def main(channel_fd: int, options_fd: int) -> int:
         path, offset = options["input"]
         os.dup2(os.open(path, os.O_RDONLY), 0)
         os.lseek(0, offset, os.SEEK_SET)
-    os.setsid()
-    if options["terminal"] is not None:
-        fcntl.ioctl(options["terminal"], termios.TIOCSCTTY, 0)
+    if options["terminal"] is None:
+        os.setsid()
+    else:
+        # Bubblewrap leads the terminal's session. The kernel would not stop a leader on Ctrl-Z.
+        os.setpgid(0, 0)
+        before = signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        os.tcsetpgrp(options["terminal"], os.getpid())
+        signal.signal(signal.SIGTTOU, before)
     with socket.socket(fileno=channel_fd) as channel:
         released = b""
         with suppress(ConnectionError):

@@ -11,6 +11,7 @@ from gatekeeper.sandbox.git.copy_back import ConfigCopy, copy_back
 from gatekeeper.sandbox.git.final_check import FinalCheck
 from gatekeeper.sandbox.git.remotes import record_untrusted
 from gatekeeper.sandbox.host import SetupError
+from gatekeeper.sandbox.obeyed_files import ObeyedFiles
 from gatekeeper.sandbox.run_folder import RunFolder
 from gatekeeper.sandbox.view import FilesystemView, Mode
 
@@ -20,6 +21,7 @@ class Journal:
     folder: RunFolder
     view: FilesystemView
     baseline: Baseline
+    obeyed: ObeyedFiles
     policy_digests: dict[Path, str]  # These policy files lie in a writable folder.
     configs: list[ConfigCopy] = field(default_factory=list)
     unguarded: list[Path] = field(default_factory=list)  # These lost their guards for a time.
@@ -29,6 +31,7 @@ class Journal:
             {
                 "mounts": {str(path): mode.name for path, mode in self.view.mounts.items()},
                 "baseline": self.baseline.as_json(self.view),
+                "obeyed": (self.obeyed.since, self.obeyed.sandbox_home),
                 "policies": {str(path): digest for path, digest in self.policy_digests.items()},
                 "configs": [(each.path, each.name, each.is_new) for each in self.configs],
                 "unguarded": self.unguarded,
@@ -45,6 +48,7 @@ class Journal:
                 folder,
                 FilesystemView({Path(path): Mode[mode] for path, mode in saved["mounts"].items()}),
                 Baseline.from_json(saved["baseline"]),
+                ObeyedFiles(*saved["obeyed"]),
                 {Path(path): digest for path, digest in saved["policies"].items()},
                 [ConfigCopy(folder, Path(path), *rest) for path, *rest in saved["configs"]],
                 [*map(Path, saved["unguarded"])],
@@ -67,8 +71,8 @@ class Journal:
         warnings = list(policy_trust.note_changes(exposed, state))
         while self.configs:
             warnings += copy_back(self.configs.pop())
-        check = FinalCheck(self.view, self.baseline, self.unguarded)
-        warnings += check.run(time_limit)
+        check = FinalCheck(self.view, self.baseline, self.unguarded, self.obeyed.visit)
+        warnings += check.run(time_limit) + self.obeyed.warnings()
         for config, remotes in check.new_remotes.items():
             record_untrusted(state, config.parent, remotes)
         if check.finished:

@@ -33,6 +33,7 @@ class MountMonitor(ExitStack):
         super().__init__()
         self._guards, self._process = guards, process
         self._names = {os.fsencode(path.name) for path in guards.paths}
+        self.lock = threading.RLock()  # It is held while the sandbox is frozen.
         self.failure: str | None = None  # This says why the sandbox was killed.
 
     def start(self) -> None:
@@ -46,7 +47,7 @@ class MountMonitor(ExitStack):
             self.callback(os.close, self._events)
             self._poller.register(self._events, select.POLLIN)
         self._watch_folders()
-        self._repair()
+        self.repair()
         thread = threading.Thread(target=self._monitor, daemon=True)
         thread.start()
         self.callback(thread.join)
@@ -55,7 +56,7 @@ class MountMonitor(ExitStack):
     def _monitor(self) -> None:
         try:
             while not self.failure and self._wait():
-                self._repair()
+                self.repair()
         finally:
             self._process.abort()  # The command must never run without a monitor.
 
@@ -70,9 +71,12 @@ class MountMonitor(ExitStack):
                     return True
         return True
 
-    def _repair(self) -> None:
-        if not self._guards.changed():
-            return
+    def repair(self) -> None:
+        with self.lock:
+            if not self.failure and self._guards.changed():
+                self._freeze_and_restore()
+
+    def _freeze_and_restore(self) -> None:
         with ExitStack() as thaw:
             try:
                 thaw.enter_context(self._process.frozen())

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +12,13 @@ import uvloop
 
 from gatekeeper.environment import login_files, placeholders_for
 from gatekeeper.environment.logins import HOME
+from gatekeeper.environment.nss import DATABASE
 from gatekeeper.environment.trust import BUNDLE, trust_files
 from gatekeeper.identity import LOCAL, Sandbox
 from gatekeeper.net.ca import Authority
 from gatekeeper.policy import Policy
 from gatekeeper.sandbox import network
+from gatekeeper.sandbox.browsers import add_nss_database
 from gatekeeper.sandbox.copies import SecretCopies
 from gatekeeper.sandbox.earlier_runs import remember_writable
 from gatekeeper.sandbox.git.baseline import Baseline
@@ -25,12 +28,14 @@ from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.journal import Journal
 from gatekeeper.sandbox.layout import Shares, lay_out
 from gatekeeper.sandbox.mounts import Mounts
+from gatekeeper.sandbox.obeyed_files import ObeyedFiles
 from gatekeeper.sandbox.optional_secrets import absent_secrets, without_secrets
 from gatekeeper.sandbox.paths import resolve_path
 from gatekeeper.sandbox.policy_trust import digest_of
 from gatekeeper.sandbox.run_folder import PRIVATE_INSIDE, SOURCES_INSIDE, RunFolder
 from gatekeeper.sandbox.scan import guard_hard_links
 from gatekeeper.sandbox.secret_values import FetchedValues, fetch_values, sources_to_fetch
+from gatekeeper.sandbox.system_files import system_files
 from gatekeeper.sandbox.variables import TRUST, variables_for
 from gatekeeper.sandbox.view import FilesystemView, Mode
 from gatekeeper.server.settings import Settings
@@ -65,6 +70,7 @@ class PreparedSandbox:
             mounts.add_file(path, content)
         for path, content in self.home_files.items():
             mounts.add_default(self.home, path, content, view)
+        add_nss_database(mounts, view, self.home, self.files[TRUST / DATABASE])
         self.git.copy_configs(mounts.mounted)
         self.journal.configs += [config.copy for config in self.git.configs.values()]
 
@@ -104,12 +110,13 @@ def prepare(
     if git_settings.home_config and not (shares.home and home == Path.home().resolve()):
         home_files.setdefault(Path(".gitconfig"), git_settings.home_config)
     trust = trust_files(authority.trusted, settings.upstream_ca)
+    obeyed = ObeyedFiles(time.time_ns(), None if home == Path.home().resolve() else str(home))
     return PreparedSandbox(
         _default_variables(home, shares.folder) | git_settings.variables | variables,
-        _network_files(view, trust | logins) | git_settings.files,
+        _network_files(view, trust | logins) | git_settings.files | system_files(view, home),
         home,
         home_files,
-        Journal(folder, view, baseline, digests),
+        Journal(folder, view, baseline, obeyed, digests),
         PrivateGitFiles(view, repositories, git_settings, folder),
         authority,
         keys,

@@ -1,5 +1,6 @@
 """Starts the sandbox, holds the command back until the gate is ready, and ends all processes."""
 
+import fcntl
 import json
 import os
 import select
@@ -7,13 +8,15 @@ import signal
 import socket
 import struct
 import subprocess
+import termios
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gatekeeper.console import say
 from gatekeeper.sandbox import freeze, inside, network
-from gatekeeper.sandbox.host import SetupError, find_program
+from gatekeeper.sandbox.host import NO_UNIX_SOCKETS, SetupError, find_program
 from gatekeeper.sandbox.mounts import Mounts
 from gatekeeper.sandbox.paths import RUNTIME
 from gatekeeper.sandbox.run_folder import SOURCES_INSIDE
@@ -51,6 +54,8 @@ class SandboxProcess(ExitStack):
     def start(self, command: SandboxCommand, mounts: Mounts, terminal: Terminal) -> None:
         bwrap = find_program("bwrap", "bubblewrap")
         scoped = inside.can_scope_sockets()
+        if not scoped:
+            say(NO_UNIX_SOCKETS)
         from_file = mounts.add_input(_INPUT)
         options_inside = {
             "command": command.arguments,
@@ -79,6 +84,8 @@ class SandboxProcess(ExitStack):
         ]
 
         def enter_network() -> None:
+            if terminal.controlling is not None:
+                fcntl.ioctl(terminal.controlling, termios.TIOCSCTTY, 0)
             try:
                 socket.send_fds(far, [b"entered"], network.enter(command.host_ports))
             except (SetupError, StartError) as error:
@@ -168,6 +175,14 @@ class SandboxProcess(ExitStack):
 
     def frozen(self) -> AbstractContextManager[None]:
         return freeze.frozen(self._proc)
+
+    def held(self) -> AbstractContextManager[None]:
+        from gatekeeper.sandbox import tracing
+
+        return tracing.held(self._bwrap.pid, self._proc)
+
+    def is_stopped(self) -> bool:
+        return freeze.process_status(self._proc, f"/proc/{self._leader}").state == "T"
 
     def _ask_helper(self, request: object) -> None:
         assert self._helper.stdin and self._helper.stdout

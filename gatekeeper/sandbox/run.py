@@ -20,6 +20,7 @@ from gatekeeper.console import say
 from gatekeeper.policy.errors import printable
 from gatekeeper.sandbox.guards import Guards
 from gatekeeper.sandbox.host import SetupError
+from gatekeeper.sandbox.job_control import JobControl
 from gatekeeper.sandbox.journal import finish_earlier_runs, unfinished_journals
 from gatekeeper.sandbox.monitor import MountMonitor
 from gatekeeper.sandbox.mounts import Mounts
@@ -33,9 +34,9 @@ from gatekeeper.sandbox.terminal import Terminal
 from gatekeeper.sandbox.venv import VenvPrograms
 from gatekeeper.server.settings import Settings
 from gatekeeper.server.tuning import room_for_connections, tune
-from gatekeeper.state import placeholder_key
+from gatekeeper.state import note_last_run, placeholder_key
 
-_FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _INCONCLUSIVE = 3
 
 
@@ -62,6 +63,8 @@ def run(plan: RunPlan, reading: PolicyReading, settings: Settings) -> tuple[int,
             # Rotating it would leave both the old file and the new one unprotected.
             limits = replace(settings.limits, audit_file_bytes=sys.maxsize)
             settings = replace(settings, limits=limits)
+        with _setting_up():
+            note_last_run(state, log)
         summary = Summary(policy, log)
         summary.warnings += warnings
         summary.warnings += [
@@ -105,6 +108,7 @@ def _run_command(
         keys = replace(sandbox.keys or open_keys(policy, settings), authority=sandbox.authority)
         tune()
         monitor = MountMonitor(guards, process)
+        job = JobControl(process, monitor, terminal)
 
         async def serve() -> bool:
             worker = Worker(settings, keys, policy, process.listeners)
@@ -112,7 +116,7 @@ def _run_command(
             await worker.start()
             try:
                 async with plan.live_policy.following(sandbox.journal.view, worker, summary):
-                    await _supervise(process, monitor, terminal)
+                    await _supervise(process, monitor, job)
             finally:
                 process.kill()
                 logged = await worker.stop(0)
@@ -127,27 +131,25 @@ def _run_command(
                 logged = uvloop.run(serve())
             finally:
                 code = process.kill()
-                for number in _FORWARDED:  # A second Ctrl-C must not skip the final check.
+                # A second Ctrl-C must not skip the final check.
+                for number in signal.SIGINT, *_FORWARDED:
                     signal.signal(number, signal.SIG_IGN)
         guards.finish()
     summary.warnings += guards.warnings.values()
+    summary.interrupt = job.interrupt(code)
     if monitor.failure:
         summary.warnings.append(f"stopped the command: {monitor.failure}")
     return code, logged
 
 
-async def _supervise(process: SandboxProcess, monitor: MountMonitor, terminal: Terminal) -> None:
+async def _supervise(process: SandboxProcess, monitor: MountMonitor, job: JobControl) -> None:
     """Releases the command, and returns when it has ended."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     for number in _FORWARDED:
         if signal.getsignal(number) is not signal.SIG_IGN:  # nohup ignores SIGHUP.
             loop.add_signal_handler(number, process.send_signal, number)
-    loop.add_signal_handler(signal.SIGWINCH, terminal.resize)
-    # A gate that is suspended could not monitor the command, which would go on running.
-    loop.add_signal_handler(signal.SIGTSTP, lambda: None)
-    terminal.resize()
     loop.add_reader(process.ended, ended.set)
-    with monitor:
+    with monitor, job:
         monitor.start()
         if not monitor.failure:
             process.release()

@@ -11,6 +11,7 @@ from gatekeeper.policy import Decision, Policy, is_address
 from gatekeeper.policy.errors import printable
 from gatekeeper.reasons import POLICY_REASONS, Reason
 from gatekeeper.review.traffic import logged_event
+from gatekeeper.sandbox.job_control import Interrupt
 
 _KEPT, _SHOWN, _WIDEST = 200, 8, 160
 # For the other reasons, the policy or the event's detail says more than the reason's sentence.
@@ -39,9 +40,12 @@ class Summary:
         self._entries: dict[tuple[str, str], SummaryEntry] = {}
         self._unlisted = 0
         self.warnings: list[str] = []
+        self.interrupt: Interrupt | None = None  # It is set if Ctrl-C ended the command.
 
     def add(self, event: Event) -> None:
         if event.verdict == "allow" or event.reason in _ROUTINE or not event.count:
+            return
+        if _needs_no_mention(event):
             return
         what = _describe(event)
         if event.verdict == "deny" and event.secrets_that_left:
@@ -60,6 +64,8 @@ class Summary:
             # All names that lack a tcp:// rule share this address, so the gate cannot tell which.
             rule = f"tcp://NAME:{event.port}"
             return f"That address stands for a name. If this is not HTTP, allow {rule}.", None
+        if event.reason == Reason.ECH_NOT_ALLOWED:
+            return f"{Reason.ECH_NOT_ALLOWED.sentence}: {event.detail}.", None
         if event.reason in _SELF_EXPLANATORY:
             return Reason(event.reason).sentence + ".", None
         decision = self._decide(event)
@@ -100,6 +106,13 @@ class Summary:
         entries = [asdict(entry) for entry in self._entries.values()]
         report = {"audit_log": str(self._log), "refused": entries, "unlisted": self._unlisted}
         return json.dumps({**report, "warnings": self.warnings}) + "\n"
+
+
+def _needs_no_mention(event: Event) -> bool:
+    """The user has already decided what a deny rule refuses, unless a credential was involved."""
+    if event.verdict == "deny" and event.reason in (Reason.DENIED, Reason.DENIED_ADDRESS):
+        return not (event.flagged or event.secrets_that_left)
+    return logged_event(event).is_service_binding_query
 
 
 def _is_synthetic(host: str | None) -> bool:

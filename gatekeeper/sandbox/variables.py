@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from gatekeeper import environment
+from gatekeeper.environment.variables import AWS_REGION_VARIABLES
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.sandbox import network
 from gatekeeper.sandbox.client_settings import (
@@ -45,6 +46,7 @@ def variables_for(
     found |= mirror_variables(policy)
     own = environment.variables(without_secrets(policy, absent), placeholders, None, TRUST)
     own = with_lasting_helpers(with_ssh_over_https(policy, own))
+    regions = {name: own.pop(name) for name in AWS_REGION_VARIABLES if name in own}
     given: dict[str, str] = {}
     for item in asked:
         name, equals, value = item.partition("=")
@@ -59,4 +61,4 @@ def variables_for(
         value = value if equals else users[name]
         if given.setdefault(name, value) != value:
             raise SetupError(f"--env {name}: it is given two values. Keep one")
-    return found | given | own
+    return found | regions | given | own

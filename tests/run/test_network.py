@@ -13,7 +13,7 @@ from gatekeeper.verify.report import WitnessSession
 from gatekeeper.verify.standalone import build
 from gatekeeper.verify.witness_config import WitnessConfig
 from tests.clients.git_server import GitServer
-from tests.run.user import PYTHON, python
+from tests.run.user import KERNEL_NOTICE, PYTHON, python
 from tests.support.origins import Origin
 from tests.support.programs import CHECKOUT, require
 from tests.support.waiting import DEADLINE, wait_for
@@ -209,7 +209,7 @@ def test_only_a_published_port_is_reached_and_only_while_it_runs(user, address):
         dial(8002)
     assert "--publish OTHER:9001" in user.refusal(flags=["--publish", "9001"])
     running.popen.communicate(b"\n")
-    assert (running.popen.returncode, running.stderr) == (0, "")
+    assert (running.popen.returncode, running.stderr) == (0, KERNEL_NOTICE)
     with pytest.raises(ConnectionRefusedError):
         dial(9001)
 

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.run.user import python
+from tests.run.user import KERNEL_NOTICE, python
 from tests.support.programs import require
 from tests.support.waiting import DEADLINE, wait_for
 
@@ -93,7 +93,7 @@ def test_ctrl_c_goes_to_the_command_and_the_gate_stays_up(screen):
         f"trap '{get}; trap - INT; echo again' INT; echo started; while :; do sleep 0.05; done"
     )
     running.shows("started").type("\x03").shows("gatekeeper witness").shows("again").type("\x03")
-    assert running.exit_code() == 130
+    assert running.exit_code() == -signal.SIGINT
 
 
 def test_with_piped_input_a_prompt_fails_and_the_keyboard_stays_outside(user):
@@ -109,7 +109,7 @@ def test_with_piped_input_a_prompt_fails_and_the_keyboard_stays_outside(user):
 def test_the_last_output_is_not_lost(screen):
     running = screen("seq 20000").shows("\n20000\r\n")
     assert running.exit_code() == 0
-    assert running.text.split() == [str(n) for n in range(1, 20001)]
+    assert running.text.split()[len(KERNEL_NOTICE.split()) :] == [str(n) for n in range(1, 20001)]
 
 
 def test_it_cannot_type_into_the_users_terminal(screen):
@@ -135,7 +135,7 @@ def test_pipes_carry_bytes_unchanged(user):
     data = bytes(range(256)) * 4096
     command = user.gatekeeper_run("sh", "-c", "cat; echo aside >&2; yes | head -c0")
     done = subprocess.run(command, env=user.env, input=data, capture_output=True)
-    assert (done.stdout == data, done.stderr) == (True, b"aside\n")
+    assert (done.stdout == data, done.stderr) == (True, f"{KERNEL_NOTICE}aside\n".encode())
 
 
 def test_a_signal_to_the_gate_goes_to_the_command(user):

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gatekeeper.sandbox.host import NO_UNIX_SOCKETS
+from gatekeeper.sandbox.inside import can_scope_sockets
 from tests.support.programs import CHECKOUT, require
 from tests.support.waiting import wait_for
 from tests.verify.lab import GATEKEEPER
@@ -15,6 +17,8 @@ from tests.verify.lab import GATEKEEPER
 UID = 61234  # in no user database
 PYTHON = os.path.realpath(sys.executable)
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+# On an older kernel, every run starts with this line.
+KERNEL_NOTICE = "" if can_scope_sockets() else f"gatekeeper: {NO_UNIX_SOCKETS}\n"
 
 _ATTEMPTS = """
 import json, subprocess, sys
@@ -86,7 +90,9 @@ class User:
 
     def finish(self, command, **options):
         options = {"stdin": subprocess.DEVNULL, "timeout": 150} | options
-        return subprocess.run(command, env=self.env, capture_output=True, text=True, **options)
+        done = subprocess.run(command, env=self.env, capture_output=True, text=True, **options)
+        done.stderr = done.stderr.replace(KERNEL_NOTICE, "") if KERNEL_NOTICE else done.stderr
+        return done
 
     def host(self, script, cwd=None):
         """Runs a script outside any sandbox, and returns its output."""

@@ -8,7 +8,7 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import filterfalse
 from pathlib import Path
@@ -27,10 +27,17 @@ _MOST_SHOWN = 10
 
 class FinalCheck:
     def __init__(
-        self, view: FilesystemView, baseline: Baseline, replaced: Sequence[Path] = ()
+        self,
+        view: FilesystemView,
+        baseline: Baseline,
+        replaced: Sequence[Path] = (),
+        visit: Callable[[str, set[str]], None] = lambda *_: None,
     ) -> None:
-        """`replaced` are the paths that lost their guards during the run."""
-        self._view, self._replaced = view, replaced
+        """`replaced` are the paths that lost their guards during the run.
+
+        `visit` is given each folder with the names of its files, which saves a second walk.
+        """
+        self._view, self._replaced, self._visit = view, replaced, visit
         self._checker = RepositoryChecker(view, baseline, replaced)
         self.new_remotes = self._checker.new_remotes
         self._stopped: list[str] = []
@@ -92,6 +99,7 @@ class FinalCheck:
                     yield Path(folder, ".git")
                 if ("head" in names or folder.endswith("/.git")) and is_repository(Path(folder)):
                     yield Path(folder, "commondir")
+                self._visit(folder, names)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
