@@ -8,6 +8,7 @@ from gatekeeper.policy import load
 from gatekeeper.sandbox.profiles.carried_settings import without_logins
 from gatekeeper.sandbox.profiles.git_host import parse_remote
 from tests.agents.models import Call
+from tests.docs.manual import documented
 from tests.run.developer import FILES, INDEX, KEY, TOKEN
 from tests.support.programs import CHECKOUT
 from tests.support.wire import Reply
@@ -32,7 +33,8 @@ def requests(origin):
 
 
 def test_the_start_says_what_is_allowed_and_a_missing_key_gets_no_placeholder(developer, claude):
-    done = claude('echo "${ANTHROPIC_API_KEY-none} ${GH_TOKEN-none}"')
+    command = documented("gatekeeper run claude").split()[1:]
+    done = developer.gatekeeper(*command, 'echo "${ANTHROPIC_API_KEY-none} ${GH_TOKEN-none}"')
     allowed, key, home = done.stderr.splitlines()
     assert done.stdout == "none none\n"
     assert all(host in allowed for host in ("api.anthropic.com", INDEX, FILES, "github.com"))

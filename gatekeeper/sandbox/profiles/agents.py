@@ -44,7 +44,7 @@ def _codex(folders: list[str], placeholders: Mapping[str, str]) -> Documents:
         # A login shell would reset PATH, and the user's start-up files are not there to restore it.
         "allow_login_shell": False,
         "check_for_update_on_startup": False,
-        "features": {"plugins": False},  # They come from ChatGPT, which stays closed.
+        "features": {"plugins": False, "apps": False},  # These come from ChatGPT, which is closed.
         "analytics": {"enabled": False},
     }
     documents: Documents = {".codex/config.toml": config}

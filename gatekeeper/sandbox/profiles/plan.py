@@ -61,7 +61,8 @@ def plan_run(
 
     def complete(policy: Policy) -> Policy:
         """After a reload, it adds only what was found at the start and is still asked for."""
-        ports = host_ports.rules((*policy.run.host_ports, *options.host_ports))
+        kept = [port for port in policy.run.host_ports if port in section.host_ports]
+        ports = host_ports.rules([*kept, *options.host_ports])
         return _joined(policy, [*(added[k] for k in policy.run.discover if k in added), *ports])
 
     live.complete_with(complete)
