@@ -20,8 +20,12 @@ _HOP_BY_HOP = frozenset(
     b"transfer-encoding upgrade http2-settings".split()
 )
 _OVERRIDES = (b"x-http-method-override", b"x-http-method", b"x-method-override")
+# Frameworks that were written to run behind IIS route by these, in place of the request's path.
+_PATH_OVERRIDES = frozenset((b"x-original-url", b"x-rewrite-url"))
 PARSED_IN_REQUESTS = _HOP_BY_HOP.union(
-    _OVERRIDES, b"host content-encoding expect max-forwards sec-websocket-key".split()
+    _OVERRIDES,
+    _PATH_OVERRIDES,
+    b"host content-encoding expect max-forwards sec-websocket-key".split(),
 )
 # Alt-Svc would send the client to another address or to QUIC.
 _DROPPED_FROM_RESPONSES = _HOP_BY_HOP | {b"alt-svc"}
@@ -130,7 +134,10 @@ class ParsedHeaders:
 
 
 class ParsedRequestHeaders(ParsedHeaders):
-    __slots__ = ("cacheable", "expects_continue", "host", "overrides", "unusual", "websocket")
+    __slots__ = (
+        *("cacheable", "expects_continue", "host", "overrides", "overrides_path", "unusual"),
+        "websocket",
+    )
 
     def __init__(self, version: Version, *found: bytes) -> None:
         super().__init__(version, found, _HOP_BY_HOP, Reason.BAD_REQUEST)
@@ -150,6 +157,7 @@ class ParsedRequestHeaders(ParsedHeaders):
         self.overrides = tokens(
             line for name in _OVERRIDES for line in self.by_cgi_name.get(name, ())
         )
+        self.overrides_path = not _PATH_OVERRIDES.isdisjoint(self.by_cgi_name)
         if b"te" in self.lines and version == "2":
             self.edits.add(b"te", b"trailers")  # gRPC servers insist on it.
             self.edits.add(b"connection", b"te")  # An HTTP/1 origin needs TE named in Connection.

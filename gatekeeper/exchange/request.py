@@ -92,6 +92,8 @@ class RequestVerdict:
         elif site.rules.denies_foreign and not watched:
             headers = heads.read_request(request, CREDENTIAL_HEADERS)
         self.headers = headers
+        if headers.overrides_path and (site.rules.by_path or any(s.paths for s in site.secrets)):
+            raise Refusal(Reason.BAD_REQUEST, "X-Original-URL or X-Rewrite-URL overrides its path")
 
         path, _, query = request.target.partition(b"?")
         self.path = path.decode() if path.isascii() else quote_from_bytes(path, string.punctuation)

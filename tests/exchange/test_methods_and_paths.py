@@ -84,6 +84,20 @@ def test_an_override_does_not_excuse_the_method_on_the_wire(limited):
     result.assert_refused("method_not_allowed")
 
 
+@pytest.mark.parametrize("name", ["X-Original-URL", "x_rewrite_url"])
+def test_a_header_that_replaces_the_path_is_refused_where_paths_matter(drive, name):
+    header = {name: "/private"}
+    for sections in (
+        {"allow": [rule(paths=["/public/**"])]},
+        {"allow": [rule()], "deny": [rule(paths=["/private"])]},
+        {"allow": [rule()], "secrets": {"API_KEY": secret(paths=["/public/**"])}},
+    ):
+        refused = drive(**sections).send("GET", "/public/a", header)
+        assert (refused.reply.reason, refused.upstream) == ("bad_request", None)
+        drive(**sections).send("GET", "/public/a").assert_allowed()
+    drive(allow=[rule(methods=["GET"])]).send("GET", "/public/a", header).assert_allowed()
+
+
 def test_a_compressed_form_is_refused(limited):
     headers = FORM | {"Content-Encoding": "gzip"}
     result = limited.send("POST", "/public/a", headers, gzip.compress(b"_method=PUT"))
