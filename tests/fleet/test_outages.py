@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -38,24 +39,46 @@ def gauge(gateway, name):
     return metric(gateway.status("/metrics")[1].partition("\n\n")[2], name)
 
 
-def test_a_revocation_waits_until_a_hung_worker_is_killed(make_gateway, origins, pki, api):
-    held, gateway = Held("tcp", origins), make_gateway()
+@pytest.mark.parametrize("called", ["itself", "another replica"])
+def test_a_revocation_waits_until_a_hung_worker_is_killed(
+    make_gateway, postgres, origins, pki, api, called
+):
+    store = None if called == "itself" else postgres.new_database()
+    held, gateway = Held("tcp", origins), make_gateway(store=store)
     gateway.write_named("p", allow=[api.rule(), held.rule])
     revoked, kept = gateway.start().create("p"), gateway.create("p")
     held.open(gateway.inside(revoked), pki)
+    client = (make_gateway(store=store, beside=gateway).start() if store else gateway).client
     _, worker = gateway.children()
     with stopped(worker):
         try:
-            gateway.client.revoke(revoked.name)
+            client.revoke(revoked.name)
         except Unreachable as error:  # A busy machine takes longer to kill it than a call waits.
             assert "not yet in force" in str(error)
             with pytest.raises(NotFound):
-                gateway.client.revoke(revoked.name)
+                client.revoke(revoked.name)
         assert not Path(f"/proc/{worker}").exists()
     assert f"worker {worker} does not answer" in gateway.stderr
     assert not held.receive()
     assert [gateway.inside(each).get(api).status for each in (revoked, kept)] == [407, 200]
     assert gauge(gateway, "restarts_total") == 1
+
+
+def test_a_revocation_that_cannot_be_confirmed_says_so_and_its_repeat_waits(make_gateway, api):
+    gateway = make_gateway()
+    gateway.write_named("p", allow=[api.rule()])
+    grant = gateway.start().create("p")
+    with ThreadPoolExecutor(1) as pool, stopped(gateway.process.pid):
+        with pytest.raises(Unreachable, match="stored, but not yet in force"):
+            gateway.client.revoke(grant.name)
+        repeat = pool.submit(gateway.client.revoke, grant.name)
+        status, text = gateway.status("/healthz")
+        assert status == 503 and "the supervisor does not answer" in text
+        assert not repeat.done()
+        os.kill(gateway.process.pid, signal.SIGCONT)
+    assert isinstance(repeat.exception(), NotFound)
+    assert gateway.inside(grant).get(api).status == 407
+    assert "killing it" not in gateway.stderr
 
 
 def test_a_stall_longer_than_the_grace_is_no_lost_store(monkeypatch):
