@@ -5,6 +5,7 @@ Writing:
     recorder    gives each event an id, and passes it to the log, the metrics and any subscribers
     privacy     leaves out the paths that the operator does not want kept
     log_writer  batches lines, and notices when the log fails; `summaries` sums up floods for it
+    shares      bounds what each sandbox of a gateway adds to the log
     lines       formats an event as JSON, or for a terminal
     spool       writes the batches in a thread, to one of the `sinks`
 

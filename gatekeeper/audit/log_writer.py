@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.lines import json_line, terminal_line
+from gatekeeper.audit.shares import LogShares, shorten
 from gatekeeper.audit.sinks import STDOUT, open_sink
 from gatekeeper.audit.spool import Spool
 from gatekeeper.audit.summaries import Allowance, Summaries, allowance_of, is_refusal
@@ -68,10 +69,45 @@ class LogWriter:
         self._summaries = Summaries()
         self._second_timer: asyncio.TimerHandle | None = None
 
+        self.shares: LogShares | None = None
+        self._open_without_line: set[str | None] = set()
+        self._open_with_line: set[str | None] = set()
+
     def write(self, event: Event, may_sum: bool) -> None:
+        if self.shares is not None and self._state is not _State.CLOSED:
+            if self.shares.is_over(event.sandbox):
+                self._write_over_share(self.shares, shorten(event), may_sum)
+                return
+            if not may_sum:
+                self._track_open(event, has_line=True)
         if (event.verdict != "allow" or self._backlog_full) and may_sum and self._sum_up(event):
             return
+        self._append(event)
+
+    def _write_over_share(self, shares: LogShares, event: Event, may_sum: bool) -> None:
+        # An open exchange gets a line only for a secret. Once it has one, its end needs one too.
+        if not may_sum:
+            never_shown = not event.count or event.id in self._open_without_line
+            needs_line = bool(event.secrets) or event.id in self._open_with_line
+            self._track_open(event, has_line := needs_line or not never_shown)
+            if has_line:
+                self._append(event)
+                return
+        if event.count:
+            self._summaries.add(shares.coarsen(event))
+            self._on_summed(event)
+            self._start_second()
+
+    def _track_open(self, event: Event, has_line: bool) -> None:
+        self._open_without_line.discard(event.id)
+        self._open_with_line.discard(event.id)
+        if not event.count:
+            (self._open_with_line if has_line else self._open_without_line).add(event.id)
+
+    def _append(self, event: Event) -> None:
         line = self._format(event)
+        if self.shares is not None:
+            self.shares.charge(event.sandbox, len(line))
         self._batch.append(line)
         self._room_in_batch -= len(line)
         if self._room_in_batch < 0:
@@ -120,6 +156,8 @@ class LogWriter:
             self._spool.put(lines)
         self._room_in_batch = FLUSH_BYTES
         self._backlog_full = self._spool.backlog > BACKLOG_BYTES
+        if self.shares is not None:
+            self.shares.note_backlog(self._spool.backlog)
 
     def _note_progress(self) -> None:
         self._progress_bytes, self._progress_time = self._spool.bytes_written, self._loop.time()
@@ -185,8 +223,10 @@ class LogWriter:
         if self._backlog_full:
             self._start_second()
             return
+        if self.shares is not None:
+            self.shares.end_second()
         for summary in self._summaries.take():
-            self.write(summary, may_sum=False)
+            self._append(summary)
 
 
 def _say_in_thread(message: str) -> threading.Thread:

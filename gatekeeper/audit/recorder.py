@@ -7,6 +7,7 @@ from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.log_writer import LogWriter
 from gatekeeper.audit.metrics import Metrics, MetricsSnapshot
 from gatekeeper.audit.privacy import PathFilter
+from gatekeeper.audit.shares import LogShares
 from gatekeeper.limits import Limits
 
 # A subscriber runs on the path of every request. It must not block, raise or change the event.
@@ -34,6 +35,10 @@ class Recorder:
         self._log.write(event, may_sum)
         for subscriber in self._subscribers:
             subscriber(event)
+
+    def share_between_sandboxes(self, bytes_per_second: int) -> None:
+        """A gate with one sandbox does without, as there is nobody else to protect."""
+        self._log.shares = LogShares(bytes_per_second)
 
     def subscribe(self, subscriber: Subscriber) -> None:
         """From now on it gets each event, even in a flood, without the paths that are omitted."""

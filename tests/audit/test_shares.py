@@ -1,0 +1,94 @@
+"""One sandbox of a gateway cannot block the log, or push the others' history out of it."""
+
+import asyncio
+import os
+
+from gatekeeper.audit import shares
+from gatekeeper.audit.recorder import Recorder
+from gatekeeper.limits import MIB, Limits
+from tests.audit.events import event, in_loop, logged, parsed, refusal, total
+from tests.audit.test_outages import open_reader
+
+SENT = {"secrets": ("KEY",), "secrets_sent": ("KEY",)}
+KINDS = [
+    lambda **fields: event(bytes_sent=1, **fields),
+    lambda **fields: event(**SENT, **fields),
+    lambda **fields: refusal(secrets=("KEY",), secrets_sent=(), flagged=True, **fields),
+    refusal,
+]
+
+
+def shared(log, rate=16 * 1024, **limits):
+    recorder = Recorder(log, Limits(**limits))
+    recorder.share_between_sandboxes(rate)
+    return recorder
+
+
+async def flood(recorder, sandboxes=1):
+    """20,000 events with 3.8 KB paths, and 100 of a quiet sandbox among them."""
+    for n in range(20_000):
+        noisy = f"noisy{n // 4 % sandboxes}"
+        recorder.record(KINDS[n % 4](sandbox=noisy, path=f"/{n}/" + "a" * 3800))
+        if n % 200 == 0:
+            recorder.record(event(sandbox="quiet", path=f"/{n}"))
+            await asyncio.sleep(0)
+            assert recorder.healthy
+
+
+def assert_complete(lines):
+    quiet = [line["path"] for line in lines if line["sandbox"] == "quiet"]
+    assert quiet == [f"/{n}" for n in range(0, 20_000, 200)]
+    assert total(lines) == 20_100
+    assert total(line for line in lines if line["verdict"] == "deny") == 10_000
+    assert total(line for line in lines if line.get("flagged")) == 5000
+    assert sum(line.get("bytes_sent", 0) for line in lines) == 5000
+    sent = [line for line in lines if line.get("secrets_sent")]
+    assert total(sent) == 5000 and {line["host"] for line in sent} == {"api.test"}
+
+
+@in_loop
+async def test_a_flood_rotates_nothing_away(tmp_path):
+    recorder = shared(tmp_path / "log", audit_file_bytes=10 * MIB, audit_files=1)
+    await flood(recorder)
+    recorder.close()
+    assert_complete(logged(tmp_path / "log"))
+
+
+@in_loop
+async def test_floods_do_not_block_a_collector_that_is_behind(tmp_path):
+    for sandboxes in (1, 50):
+        os.mkfifo(fifo := tmp_path / f"fifo{sandboxes}")
+        reader, recorder = open_reader(fifo), shared(fifo)
+        await flood(recorder, sandboxes)
+        assert recorder._log._spool.backlog < 6 * MIB
+        with reader:
+            reading = asyncio.get_running_loop().run_in_executor(None, reader.read)
+            assert recorder.close() == 0
+            assert_complete(parsed(await reading))
+
+
+def test_a_share_refills(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(shares, "monotonic", lambda: now[0])
+    log = shares.LogShares(10)
+    log.charge("a", 10 * shares.BURST_SECONDS + 50)
+    assert log.is_over("a") and not log.is_over("b")
+    now[0] = 6
+    assert not log.is_over("a")
+
+
+@in_loop
+async def test_over_its_share_an_open_exchange_keeps_its_line_if_it_has_a_secret(tmp_path):
+    recorder = shared(tmp_path / "log", rate=1)
+    recorder.record(event(path="a" * 3000, id="early", count=0))
+    for count in (0, 1):
+        recorder.record(event(id="secret", count=count, path="b" * 3000, **SENT))
+        for n in range(50):
+            recorder.record(event(id=f"plain{n}", count=count))
+    recorder.record(event(id="early"))
+    recorder.close()
+    lines = logged(tmp_path / "log")
+    assert [(line["id"], line.get("count", 1)) for line in lines] == [
+        *(("early", 0), ("secret", 0), ("secret", 1), ("early", 1), ("plain0", 50))
+    ]
+    assert len(lines[1]["path"]) == shares.TEXT_CHARS
