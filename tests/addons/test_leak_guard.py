@@ -34,6 +34,7 @@ LEAKS = [
     TOKEN,
     *(made_up(prefix, 82) for prefix in ("github_pat_", "sk-ant-", "sk-proj-", "pypi-AgE")),
     *(made_up(prefix, 36) for prefix in ("glpat-", "sk_live_", "hf_", "npm_", "xoxb-1")),
+    ".".join([made_up("ghs_123456_eyJ", 30), made_up("eyJ", 60), made_up("", 60)]),
     made_up("AIza", 35),
     made_up("AKIA", 16, string.ascii_uppercase),
 ]
