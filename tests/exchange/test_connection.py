@@ -18,6 +18,7 @@ allow:
   - api.test
   - 93.184.216.34
   - {host: pinned.test, tls: passthrough}
+  - {host: browsed.test, tls: passthrough, ech: true}
   - tcp://db.test:443
 """)
 ADDRESS, LISTED_ADDRESS = "198.18.0.1", "93.184.216.34"
@@ -51,6 +52,8 @@ def test_targets(host, port, enforced, observed, reason):
         ("api.test", None, False, REFUSE, "sni_missing", "api.test"),
         ("pinned.test", "pinned.test", False, RELAY, None, "pinned.test"),
         ("pinned.test", "pinned.test", True, REFUSE, "ech_not_allowed", "pinned.test"),
+        ("browsed.test", "browsed.test", True, RELAY, None, "browsed.test"),
+        ("browsed.test", "other.test", True, REFUSE, "host_mismatch", "browsed.test"),
         ("pinned.test", "other.test", False, REFUSE, "host_mismatch", "pinned.test"),
         (ADDRESS, "api.test", False, INTERCEPT, None, "api.test"),
         (ADDRESS, "db.test", False, RELAY, None, "db.test"),

@@ -140,6 +140,7 @@ def secret(keys):
         ("allow: [{host: 'a.test:1', ports: 2}]", "a port already"),
         ("allow: [{host: a.test, tls: passthru}]", "Did you mean 'passthrough'?"),
         ("allow: [{host: a.test, tls: passthrough, methods: GET}]", "cannot be enforced"),
+        ("allow: [{host: a.test, ech: true}]", "goes with tls: passthrough"),
         ("allow: [{host: a.test, methods: POST, websocket: true}]", "Add GET"),
         ("allow: [{host: .a.test, dns: SRV}]", "exact name"),
         ("deny: [{host: .a.test, except: b.test}]", "not within"),

@@ -1,5 +1,6 @@
 """Ctrl-Z, Ctrl-C and the terminal's modes, under the user's own interactive shell."""
 
+import os
 import shlex
 import sys
 import termios
@@ -8,6 +9,8 @@ from contextlib import closing
 import pytest
 
 from gatekeeper.sandbox.terminal_modes import TerminalModes
+from tests.run.developer import KEY, AgentTerminal
+from tests.run.test_day import AGENTS
 from tests.run.test_terminal import Screen
 from tests.run.user import python
 
@@ -69,6 +72,25 @@ def test_nothing_inside_runs_while_it_is_suspended(shell, user):
     shell.type("fg\r").then("ended").then("ready> ")
     config = (user.work / ".git/config").read_text()
     assert "host" in config and "planted" not in config
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_real_agent_is_suspended_and_goes_on(developer, name):
+    agent, user = AGENTS[name], developer.user
+    developer.install(name)
+    for file, text in agent.settings.items():
+        developer.save(file, text)
+    user.env[agent.key] = KEY
+    line = shlex.join([*map(str, user.program), "run", name])
+    command = user.command("bash", "--norc", "-ic", f"{line}; read; fg")
+    with closing(AgentTerminal(command, user.env)) as screen:
+        screen.shows(agent.ready)
+        os.write(screen._near, b"\x1a")
+        screen.shows("Stopped")
+        drawn = len(screen.text)
+        os.write(screen._near, b"\n")
+        screen.until(lambda: agent.ready.replace(" ", "") in screen.text[drawn:])
+        screen.quit(agent.quit)
 
 
 def test_ctrl_c_ends_a_loop_around_run(shell):
