@@ -86,6 +86,9 @@ def test_a_real_agent_is_suspended_and_goes_on(developer, name):
     with closing(AgentTerminal(command, user.env)) as screen:
         screen.shows(agent.ready)
         os.write(screen._near, b"\x1a")
+        if name == "gemini":  # It asks for a second press.
+            screen.shows("again to suspend")
+            os.write(screen._near, b"\x1a")
         screen.shows("Stopped")
         drawn = len(screen.text)
         os.write(screen._near, b"\n")
