@@ -4,6 +4,10 @@ version: 1
 include:
   - openai
 
+deny:
+  # Codex asks this host for a list of models at each start, and does without the answer.
+  - {host: chatgpt.com, reason: This profile uses an API key and no ChatGPT sign-in.}
+
 secrets:
   OPENAI_API_KEY:
     from: env:OPENAI_API_KEY

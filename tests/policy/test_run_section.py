@@ -109,3 +109,12 @@ def test_a_push_rule_can_leave_refs_out():
     for wider in pushing("refs/heads/**"), pushing("refs/heads/**", "!refs/heads/trunk"):
         assert any(change.widens for change in compare(policy, wider).changes)
     assert not any(c.widens for c in compare(pushing("refs/heads/**"), policy).changes)
+
+
+def test_serve_starts_without_an_optional_secret_and_sends_no_placeholder(start_gate, origins):
+    api = origins.https()
+    secrets = {"API_KEY": api.secret("NOT_SET", optional=True)}
+    gate = start_gate({"allow": [api.rule()], "secrets": secrets, "run": {"home": "project"}})
+    assert gate.open(api).request("GET", "/", {"X-Api-Key": gate.placeholder()}).status >= 400
+    assert gate.open(api).request().status == 200
+    assert [request["x-api-key"] for request in api.requests] == [None]

@@ -100,9 +100,8 @@ def test_a_working_day(developer, name):
     assert developer.forge.git("-C", "r.git", "show", "fix:README") == b"goodbye\n"
     assert user.host("git rev-parse --abbrev-ref @{upstream}") == "origin/fix\n"
     assert models.saw("Always be brief.")
-    assert {
-        (e["host"], e.get("path")) for e in developer.events() if e["verdict"] == "deny"
-    } == set()
+    refused = {each["host"] for each in developer.events() if each["verdict"] == "deny"}
+    assert refused <= {"chatgpt.com"}
 
     models.prompts.clear()
     screen = developer.terminal("run", name, *agent.resume)

@@ -211,3 +211,14 @@ def test_settings_lose_their_logins_and_keep_the_rest():
         "hooks": {"Stop": [{"hooks": [harmless]}]},
         "profiles": {"work": {"model": "m"}},
     }
+
+
+def test_another_git_host_can_be_read_and_gets_no_token(developer, claude):
+    developer.internet.hosts["git.example"] = developer.forge.origin
+    developer.forge.accepts = lambda authorization: True
+    developer.user.env["GH_TOKEN"] = TOKEN
+    developer.user.host("git remote set-url origin git@git.example:acme/app.git")
+    claude('test -z "${GH_TOKEN-}"; git fetch -q; ! git push -q origin HEAD:fix')
+    assert ("POST", "/acme/app.git/git-upload-pack") in requests(developer.forge.origin)
+    assert b"fix" not in developer.forge.git("-C", "r.git", "for-each-ref")
+    assert "needs a remote on github.com" in claude("true", "--push", code=2).stderr
