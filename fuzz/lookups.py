@@ -28,7 +28,8 @@ async def ask(data):
         return SimpleNamespace(response=SimpleNamespace(rcode=lambda: 0, answer=[LONG]))
 
     recorder = SimpleNamespace(healthy=True, record=events.append)
-    responder = Responder(DIRECTORY, recorder, SimpleNamespace(query=upstream), False)
+    resolver = SimpleNamespace(query=upstream, search_list=list)
+    responder = Responder(DIRECTORY, recorder, resolver, False)
     if task := responder.respond(data, "127.0.0.1", replies.append, True):
         await asyncio.wait([task])
     return events, replies, asked

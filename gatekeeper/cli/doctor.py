@@ -19,7 +19,7 @@ def doctor(
     state_dir: StateDir = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Check what `run` needs on this machine, and print the remedy for each lack."""
+    """Check this machine for what `run` needs."""
     if sys.platform != "linux":
         bad_input("run needs Linux. Elsewhere, use `gatekeeper serve` beside a container")
     from gatekeeper import state

@@ -21,6 +21,7 @@ GATEKEEPER = get_command(application())
 HOME = {
     "serve": "serve gateway audit addons",
     "run": "run serve audit addons",
+    "doctor": "run",
     "env": "serve",
     "firewall": "firewall",
     "verify": "verify",
