@@ -50,7 +50,7 @@ def init(
     ] = False,
     state_dir: StateDir = None,
 ) -> None:
-    """Write a first policy, for the registries that you use or from a profile."""
+    """Write a first policy, for your registries or from a profile."""
     from gatekeeper.review.init import initial_policy
     from gatekeeper.review.registry_settings import Machine
     from gatekeeper.sandbox.host import SetupError
