@@ -1,13 +1,13 @@
 """A policy's digest. Rules are hashed in blocks, so that a similar policy can reuse most."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cache
 from hashlib import sha256
 from operator import attrgetter
 
-_BLOCK = 8
+BLOCK = 8
 
 
 @cache
@@ -25,15 +25,7 @@ def hash_of(entries: Sequence[object]) -> bytes:
 
 
 def block_hashes(rules: Sequence[object]) -> list[bytes]:
-    return [hash_of(rules[at : at + _BLOCK]) for at in range(0, len(rules), _BLOCK)]
-
-
-def rehash(rules: Sequence[object], others: list[bytes], differing: Iterable[int]) -> list[bytes]:
-    """Returns `block_hashes(rules)`, given those of a list that differs at these positions."""
-    hashes = others.copy()
-    for block in sorted({at // _BLOCK for at in differing}):
-        hashes[block : block + 1] = [hash_of(rules[block * _BLOCK : (block + 1) * _BLOCK])]
-    return hashes[: -(-len(rules) // _BLOCK)]
+    return [hash_of(rules[at : at + BLOCK]) for at in range(0, len(rules), BLOCK)]
 
 
 def combine(*sections: list[bytes]) -> str:

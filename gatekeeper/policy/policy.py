@@ -4,14 +4,12 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from itertools import compress, count
-from operator import is_not
 from pathlib import Path
 from types import MappingProxyType
 
 from gatekeeper.policy.actions import MCP_HANDSHAKE, OTHER, Actions, implied, protocol_of
 from gatekeeper.policy.contacts import judge_contacts
-from gatekeeper.policy.digest import block_hashes, combine, hash_of, rehash
+from gatekeeper.policy.digest import block_hashes, combine, hash_of
 from gatekeeper.policy.index import HostIndex
 from gatekeeper.policy.llm import api_of, is_readable
 from gatekeeper.policy.model import Decision, Expectation, Request, Rule
@@ -23,12 +21,15 @@ from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import ANY_HOST, HostPattern, Scheme, Target
 
 CACHED_SITES = 4096
-_FIRST_DENY = 1 << 28  # Allows are numbered from 0 and denies from here, so each list can grow.
+FIRST_DENY = 1 << 28  # Allows are numbered from 0 and denies from here, so each list can grow.
 _FEW = 16  # Up to this many rules, sorting them again costs less than keeping the result.
 
 
 class Policy:
     """A policy never changes. A reload makes a new one."""
+
+    _index: HostIndex[int]
+    _hashes: tuple[list[bytes], list[bytes]]
 
     def __init__(
         self,
@@ -40,29 +41,22 @@ class Policy:
         run: RunSection | None = None,
         like: "Policy | None" = None,
     ) -> None:
-        """`like` only saves work. It is a policy that has mostly the very same rules."""
-        self.allow = tuple(allow)
-        self.deny = tuple(deny)
-        self.secrets = MappingProxyType({secret.name: secret for secret in secrets})
+        """`like` only saves work: if it has the very same rules, its index is shared."""
+        self.allow, self.deny = tuple(allow), tuple(deny)
         self.tests = tuple(tests)
         self.files = tuple(files)
         self.run = run or RunSection()
-        # With `like`, these are the allows and denies that differ, and `_hashes` is still its.
-        self._changed: tuple[list[int], ...] = ()
-        # The index holds the numbers that `_rule` takes.
-        if like is None:
-            self._index = HostIndex[int]()
-            self._file(enumerate(self.allow))
-            self._file(enumerate(self.deny, _FIRST_DENY))
-            self._hashes: tuple[list[bytes], ...] = (
-                block_hashes(self.allow),
-                block_hashes(self.deny),
-            )
+        self._index = HostIndex[int]()  # It holds the numbers that `_rule` takes.
+        if like and like.allow is self.allow and like.deny is self.deny:
+            self._index, self._hashes = like._index, like._rule_hashes()
         else:
-            assert not like._changed, "`like` has to be made without one"
-            self._hashes = like._hashes
-            self._changed = _differing(self.allow, like.allow), _differing(self.deny, like.deny)
-            self._adapt_index(like)
+            self._file(enumerate(self.allow))
+            self._file(enumerate(self.deny, FIRST_DENY))
+            self._hashes = block_hashes(self.allow), block_hashes(self.deny)
+        self._finish(secrets)
+
+    def _finish(self, secrets: Iterable[Secret]) -> None:
+        self.secrets = MappingProxyType({secret.name: secret for secret in secrets})
         self._by_port: dict[HostPattern, dict[int | None, list[int]]] = {}
         self._secret_hosts = HostIndex[tuple[Target, Secret]]()
         for secret in self.secrets.values():
@@ -74,7 +68,7 @@ class Policy:
         self._shared_rules = lru_cache(64)(self._select)
 
     def _rule(self, number: int) -> Rule:
-        return self.allow[number] if number < _FIRST_DENY else self.deny[number - _FIRST_DENY]
+        return self.allow[number] if number < FIRST_DENY else self.deny[number - FIRST_DENY]
 
     def _file(self, numbered: Iterable[tuple[int, Rule]]) -> None:
         for number, rule in numbered:
@@ -82,32 +76,13 @@ class Policy:
             for exception in rule.exceptions:
                 self._index.at(exception)
 
-    def _adapt_index(self, like: "Policy") -> None:
-        """Shares the other policy's index, or a copy of it in which the changed hosts are moved."""
-        gone, new = [], []
-        pairs = (0, self.allow, like.allow), (_FIRST_DENY, self.deny, like.deny)
-        for (first, ours, theirs), changed in zip(pairs, self._changed, strict=True):
-            for at in changed:
-                now, before = ours[at : at + 1], theirs[at : at + 1]
-                if list(map(_hosts, now)) != list(map(_hosts, before)):
-                    new += [(first + at, rule) for rule in now]
-                    gone += [(first + at, rule) for rule in before]
-        self._index = like._index
-        if gone or new:
-            hosts = {host for _, rule in gone + new for host in _hosts(rule)}
-            self._index = like._index.copy_for(hosts)
-            for number, rule in gone:
-                self._index.at(rule.target.host).remove(number)
-            self._file(new)
+    def _rule_hashes(self) -> tuple[list[bytes], list[bytes]]:
+        return self._hashes
 
     @cached_property
     def digest(self) -> str:
-        allow, deny = self._hashes
-        if self._changed:
-            allow = rehash(self.allow, allow, self._changed[0])
-            deny = rehash(self.deny, deny, self._changed[1])
         others = [hash_of(tuple(self.secrets.values())), hash_of([self.run] if self.run else [])]
-        return combine(allow, deny, others)
+        return combine(*self._rule_hashes(), others)
 
     @cached_property
     def tcp_names(self) -> frozenset[str]:
@@ -175,7 +150,7 @@ class Policy:
         allow, deny = [], []
         for number in numbers:
             rule = self._rule(number)
-            if number < _FIRST_DENY:
+            if number < FIRST_DENY:
                 if not (address and rule.target.host == ANY_HOST):
                     allow.append(rule)
             elif rule.exceptions.isdisjoint(patterns):
@@ -260,13 +235,3 @@ def _as_prompt(api: str, request: Request) -> Actions:
     if api_of(actions) or any(protocol_of(action) != "llm" for action in actions):
         return actions
     return (f"llm:{api}", *actions)
-
-
-def _differing(ours: tuple[Rule, ...], theirs: tuple[Rule, ...]) -> list[int]:
-    """Returns the positions at which the two do not hold the very same rule."""
-    shorter, longer = sorted((len(ours), len(theirs)))
-    return [*compress(count(), map(is_not, ours, theirs)), *range(shorter, longer)]
-
-
-def _hosts(rule: Rule) -> tuple[HostPattern, ...]:
-    return rule.target.host, *rule.exceptions

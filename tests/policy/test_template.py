@@ -5,6 +5,7 @@ import pytest
 from gatekeeper.policy import Policy, PolicyError, load, loads
 from gatekeeper.policy.loading import loader
 from gatekeeper.policy.loading.template import Template
+from gatekeeper.policy.variant import extend
 
 SHARED = "allow: [shared.test, '*.wide.test', 'tcp://10.0.0.0/24:22']\n"
 TEXT = """
@@ -69,9 +70,12 @@ def test_every_value_gives_what_a_whole_load_gives(file, order):
 
 
 def test_added_rules_share_the_index_too(file):
-    base, added = load(file, VALUES[0]), loads("allow: [x, db]\ndeny: [last.test]")
+    template = Template(file, loader.read_file)
+    _, base = (template.load(params).policy for params in VALUES[:2])
+    added = loads("allow: [x, db, a, b, c, d, e, f, g]\ndeny: [last.test]")
     parts = base.allow + added.allow, base.deny + added.deny, base.secrets.values()
-    assert meaning(Policy(*parts, like=base)) == meaning(Policy(*parts))
+    assert meaning(extend(base, added)) == meaning(Policy(*parts))
+    assert meaning(Policy(base.allow, base.deny, parts[2], like=base)) == meaning(base)
 
 
 def test_only_the_rules_with_a_param_are_read_again(file, monkeypatch):

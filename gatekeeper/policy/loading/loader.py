@@ -100,7 +100,6 @@ class Loader:
         self.real_path: Callable[[Path], str] = os.path.realpath
         self.preset_path: Callable[[str], Path] = preset_path
         self.read_preset: Read = read_file
-        self.like: Policy | None = None
         self.problems: list[Problem] = []
         self.ignored: list[Problem] = []
         self.allow: list[Rule] = []
@@ -174,9 +173,10 @@ class Loader:
         self.problems += islice(unknown_secrets(self.tests, self.secret_names), MAX_PROBLEMS)
         if self.problems:
             raise PolicyError(self.problems)
-        return Policy(
-            self.allow, self.deny, self.secrets, self.tests, self.files, self.run, self.like
-        )
+        return self.build()
+
+    def build(self) -> Policy:
+        return Policy(self.allow, self.deny, self.secrets, self.tests, self.files, self.run)
 
     def flags(self, allow: Sequence[str], secrets: Sequence[str]) -> None:
         reader = Reader("--allow", None, self.problems)
