@@ -25,7 +25,8 @@ class Variant(Policy):
     ) -> None:
         """The keys of `changes` number the rules that it replaces, or that follow the last."""
         if isinstance(base, Variant):
-            base, changes = base._base, {**base._changes, **changes}
+            changes = {**base._changes, **changes}
+            base = base._base
         self._base, self._changes = base, dict(sorted(changes.items()))
         self.tests, self.files, self.run = tuple(tests), base.files, base.run
         self._adapt_index()
