@@ -18,7 +18,12 @@ import msgspec
 from gatekeeper.control.messages import (
     NAME,
     NAME_REQUIREMENT,
+    Affected,
     Create,
+    CreateToken,
+    NewToken,
+    Token,
+    TokenScope,
     Failure,
     Grant,
     NamedPolicy,
@@ -27,9 +32,8 @@ from gatekeeper.control.messages import (
     Update,
 )
 from gatekeeper.quota import Quota, Rate
-from gatekeeper.state import make_public_folder
 
-__all__ = ["Client", "ControlError", "Grant", "NotFound", "Quota", "Rate", "Sandbox", "Unreachable"]
+__all__ = ["Client", "ControlError", "Grant", "NotFound", "Quota", "Rate", "Sandbox", "TokenScope", "Unreachable"]
 
 TRUST_FILES = ("ca.pem", "bundle.pem", "truststore.p12")
 
@@ -43,7 +47,7 @@ class ControlError(Exception):
 
 
 class NotFound(ControlError):
-    """No live sandbox has that name."""
+    """No live sandbox or token has that name."""
 
 
 class Unreachable(ControlError):
@@ -66,6 +70,11 @@ class NewTerms(Terms, total=False):
     sources: list[str]
 
 
+class ChangedTerms(Terms, total=False):
+    remove_deny: list[Rule]
+    withdraw: list[str]
+
+
 class Client:
     """Threads may share a client. It follows no redirect and uses no proxy."""
 
@@ -81,7 +90,7 @@ class Client:
         control = (control or os.environ.get("GATEKEEPER_CONTROL", "")).strip()
         self._token = (token or os.environ.get("GATEKEEPER_CONTROL_TOKEN", "")).strip()
         if not (self._token and self._token.isascii() and self._token.isprintable()):
-            raise ControlError("put the operator's token in GATEKEEPER_CONTROL_TOKEN")
+            raise ControlError("put the operator's token, or a scoped one, in GATEKEEPER_CONTROL_TOKEN")
         try:
             self._url = url = urlsplit(control if "://" in control else f"http://{control}")
             if not url.hostname or url.port == 0 or url.scheme not in ("http", "https"):
@@ -107,13 +116,15 @@ class Client:
         return self._call(Grant, "PUT", _path(name), Create(policy=policy, **terms))
 
     def update(
-        self, name: str, policy: str | None = None, uid: str | None = None, **terms: Unpack[Terms]
+        self, name: str, policy: str | None = None, uid: str | None = None, **terms: Unpack[ChangedTerms]
     ) -> Grant:
         """Change a sandbox.
 
         With `uid`, this and `revoke` act only if the name still has that uid.
         """
-        return self._call(Grant, "PATCH", _path(name, uid), Update(policy=policy, **terms))
+        # What is empty is left out, so that replicas of an earlier release take the call too.
+        call = {key: v for key, v in vars(Update(policy=policy, **terms)).items() if v != []}
+        return self._call(Grant, "PATCH", _path(name, uid), call)
 
     def revoke(self, name: str, uid: str | None = None) -> Sandbox:
         return self._call(Sandbox, "DELETE", _path(name, uid))
@@ -122,8 +133,32 @@ class Client:
         return self._call(Sandbox, "GET", _path(name))
 
     def sandboxes(self, labels: Mapping[str, str] = {}) -> list[Sandbox]:
-        query = urlencode([("label", f"{k}={v}") for k, v in labels.items()], errors="replace")
-        return self._call(list[Sandbox], "GET", f"/v1/sandboxes?{query}")
+        return self._call(list[Sandbox], "GET", f"/v1/sandboxes?{_selector(labels)}")
+
+    def revoke_labelled(self, labels: Mapping[str, str]) -> Affected:
+        """Revoke the sandboxes that have each label. Until `resume`, none can be created again."""
+        return self._call(Affected, "DELETE", f"/v1/sandboxes?{_selector(labels)}")
+
+    def suspend(self, name: str | None = None, *, labels: Mapping[str, str] = {}) -> Affected:
+        """Cut off one sandbox, or all that have each label. New ones with them are refused."""
+        return self._call(Affected, "POST", f"/v1/suspend?{_selector(labels, name)}")
+
+    def resume(self, name: str | None = None, *, labels: Mapping[str, str] = {}) -> Affected:
+        return self._call(Affected, "POST", f"/v1/resume?{_selector(labels, name)}")
+
+    def refresh_secret(self, name: str) -> None:
+        """Drop the cached values of a secret on every replica."""
+        self._send("POST", f"/v1/secrets/{quote(name, safe='', errors='replace')}/refresh")
+
+    def create_token(self, name: str, scope: TokenScope, ttl: float | None = None) -> NewToken:
+        call = CreateToken(scope=scope, ttl=ttl)
+        return self._call(NewToken, "POST", f"/v1/tokens/{_checked(name)}", call)
+
+    def revoke_token(self, name: str) -> Token:
+        return self._call(Token, "DELETE", f"/v1/tokens/{_checked(name)}")
+
+    def tokens(self) -> list[Token]:
+        return self._call(list[Token], "GET", "/v1/tokens")
 
     def policies(self) -> list[NamedPolicy]:
         return self._call(list[NamedPolicy], "GET", "/v1/policies")
@@ -134,6 +169,7 @@ class Client:
         This can raise OSError.
         """
         from gatekeeper.environment.folder import write_below
+        from gatekeeper.state import make_public_folder
 
         if any(".." in name.split("/") for name in grant.files):
             raise ControlError("the gateway names a file outside the folder")
@@ -188,12 +224,21 @@ class Client:
         except msgspec.DecodeError:
             detail = f"{self._where} answered {status}, and not as a gateway's control API does"
         # Any other 404, such as that of a wrong URL, must not pass for "it is gone already".
-        gone = status == 404 and detail.startswith("there is no live sandbox")
+        gone = status == 404 and detail.startswith("there is no live ")
         raise (NotFound if gone else Unreachable if status >= 500 else ControlError)(detail, status)
 
 
-def _path(name: str, uid: str | None = None) -> str:
+def _checked(name: str) -> str:
     if not NAME.fullmatch(name):  # A name that is empty or has a slash would be another path.
         raise ControlError(NAME_REQUIREMENT, 422)
+    return name
+
+
+def _path(name: str, uid: str | None = None) -> str:
     query = f"?{urlencode({'uid': uid})}" if uid is not None else ""
-    return f"/v1/sandboxes/{name}{query}"
+    return f"/v1/sandboxes/{_checked(name)}{query}"
+
+
+def _selector(labels: Mapping[str, str], name: str | None = None) -> str:
+    query = [("label", f"{key}={value}") for key, value in labels.items()]
+    return urlencode(query if name is None else [*query, ("name", name)], errors="replace")

@@ -13,8 +13,8 @@ Verdict = Literal["allow", "deny", "would_deny", "error"]
 
 # `http` and `https` are one request. `tls` and `tcp` are a connection that was relayed, or refused
 # once its first bytes were seen. `connect` and `socks5` are a connection that was refused before
-# that. `dns` is one query.
-Protocol = Literal["http", "https", "tls", "tcp", "connect", "socks5", "dns"]
+# that. `dns` is one query. `control` is no traffic, but an event of a gateway's control plane.
+Protocol = Literal["http", "https", "tls", "tcp", "connect", "socks5", "dns", "control"]
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
@@ -47,6 +47,13 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     forwarded_to: str | None = None  # This is the mirror that stands in for `host`.
     id: str | None = None  # The recorder fills this in. Logs of earlier releases have none.
     secrets_sent: tuple[str, ...] | None = None  # It is set whenever `secrets` is.
+    # Only a gateway sets the rest.
+    uid: str | None = None  # A sandbox's name can be used again, but its uid cannot.
+    policy_name: str | None = None
+    replica: str | None = None
+    started: datetime | None = None
+    caller: str | None = None  # This names the control token.
+    changes: dict[str, str] | None = None
 
     @property
     def secrets_that_left(self) -> tuple[str, ...]:

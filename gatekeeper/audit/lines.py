@@ -82,6 +82,8 @@ def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> byt
     """Format it for people: `12:00:01 deny  GET https://example.com/x  403  host_not_allowed`."""
     verdict = (_COLOURED if colour else _PADDED)[event.verdict if event.count else "open"]
     line = f"{_clock(int(event.time.timestamp()), dated)} {verdict} {destination(event)}"
+    if event.protocol == "control":
+        return f"{line}{_control(event)}\n".encode()
     if event.actions:
         line += f" {_printable(' '.join(event.actions), 120)}"
     if event.forwarded_to:
@@ -105,6 +107,19 @@ def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> byt
     return f"{line}\n".encode()
 
 
+def _control(event: Event) -> str:
+    parts = [
+        event.reason,
+        event.sandbox or event.policy_name,
+        event.status and f"{event.method} {event.path} {event.status}",
+        event.count > 1 and f"x{event.count}",
+        " ".join(map("=".join, (event.changes or {}).items())),
+        event.method and f"by {event.caller or 'a stranger'} at {event.client}",
+        event.detail and f"({event.detail})",
+    ]
+    return "".join(f"  {_printable(part, 1024)}" for part in parts if part and isinstance(part, str))
+
+
 def _secrets(event: Event) -> str:
     sent = event.secrets_that_left
     unsent = [name for name in event.secrets if name not in sent]
@@ -119,6 +134,8 @@ def _secrets(event: Event) -> str:
 def destination(event: Event) -> str:
     """Return what was asked for, in printable ASCII."""
     protocol = event.protocol
+    if protocol == "control":
+        return protocol
     # The texts are cut here too, so that the cache keeps no long one.
     place = _place(protocol, (event.method or "")[:21], (event.host or "-")[:256], event.port)
     return place + _printable(event.path, 120) if event.path and protocol in DEFAULT_PORT else place

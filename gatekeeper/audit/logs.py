@@ -51,8 +51,14 @@ class Logs:
             return _identity(path) in self._files
 
     def in_any_order(self) -> Iterator[Event]:
-        """Each exchange comes once: as its final event, or else as its last line while open."""
-        streams = (file.events() for file in self._files.values())
+        """Each exchange comes once: as its final event, or else as its last line while open.
+
+        The control plane's events are left out, since they are no traffic.
+        """
+        streams = (
+            (event for event in file.events() if event.protocol != "control")
+            for file in self._files.values()
+        )
         started = [(first, rest) for rest in streams if (first := next(rest, None))]
         # An exchange's lines can lie in two rotated files, which may be named in either order.
         started.sort(key=lambda pair: pair[0].time)

@@ -39,6 +39,8 @@ _KEPT_IF_EQUAL = (
     "labels",
     "detail",
     "forwarded_to",
+    "uid",
+    "policy_name",
 )
 _kept_fields = attrgetter(*_KEPT_IF_EQUAL)
 
@@ -123,7 +125,7 @@ class _Group:
 def _merge(summary: Event, event: Event) -> None:
     """A summary has the time and id of its first event, and says only what is true of them all."""
     summary.count += event.count
-    summary.duration_ms = None
+    summary.duration_ms = summary.started = None
     summary.websocket &= event.websocket
     if summary.actions != event.actions:
         summary.actions = ("...",)

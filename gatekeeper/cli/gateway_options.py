@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gatekeeper.server.settings import GatewaySettings
 
 _TOKEN = "GATEKEEPER_CONTROL_TOKEN"
+_PREVIOUS_TOKEN = "GATEKEEPER_CONTROL_TOKEN_PREVIOUS"
 _SHORTEST_TOKEN = 16
 _SHORTEST_GRACE = 1
 
@@ -87,9 +88,11 @@ class GatewayOptions:
             protected = tuple(parse_authority(text.strip(), None) for text in self.protect or ())
         except BadName as error:
             bad_input(f"--protect takes HOST:PORT: {error}")
+        rotating = os.environ.get(_PREVIOUS_TOKEN, "").strip()
         return GatewaySettings(
             policies=self.policies,
-            token=_token() if self.control else "",
+            token=_token(_TOKEN) if self.control else "",
+            previous_token=_token(_PREVIOUS_TOKEN) if self.control and rotating else "",
             store=self.store or None,
             store_grace=grace,
             advertise=advertise,
@@ -100,12 +103,12 @@ class GatewayOptions:
         )
 
 
-def _token() -> str:
-    token = os.environ.get(_TOKEN, "").strip()
+def _token(variable: str) -> str:
+    token = os.environ.get(variable, "").strip()
     hint = "Make one with `openssl rand -hex 32`."
     if not (token and token.isascii() and token.isprintable()):
-        bad_input(f"--control needs the operator's token in {_TOKEN}, as one line of ASCII. {hint}")
+        bad_input(f"--control needs the operator's token in {variable}, as one line of ASCII. {hint}")
     # This holds on loopback too, because a sandbox on this machine could guess a short token.
     if len(token) < _SHORTEST_TOKEN:
-        bad_input(f"{_TOKEN} needs at least {_SHORTEST_TOKEN} characters. {hint}")
+        bad_input(f"{variable} needs at least {_SHORTEST_TOKEN} characters. {hint}")
     return token

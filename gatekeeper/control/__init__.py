@@ -8,6 +8,11 @@
                                                       |
     each worker                                     fleet
 
+api        identifies the caller; `sandbox_routes` and `team_routes` have the calls, on `routing`
+callers    says what a caller may see and do; `tokens` stores the scoped tokens
+incidents  revokes, suspends and resumes by label; `holds` keeps a retried create from undoing that
+audit      puts calls, expiries and reloads into the audit log
+values     binds handed-over values to hosts
 messages   has what the API takes and returns; `checks` bounds the input, `grants` makes the output
 records    has a sandbox as it is stored, and the deltas that go to the workers
 catalog    makes a sandbox's policy from a named policy, params and added rules

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields, replace
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 from gatekeeper.broker.sources import MAX_SECRET_BYTES
 from gatekeeper.control.messages import NAME, NAME_REQUIREMENT, Rule
@@ -38,8 +38,8 @@ def name(text: str) -> str:
     return text
 
 
-def ttl(seconds: float) -> float:
-    _require(0 < seconds <= MAX_TTL, f"ttl is above zero, and at most {MAX_TTL // DAY} days")
+def ttl(seconds: float, most: int = MAX_TTL) -> float:
+    _require(0 < seconds <= most, f"ttl is above zero, and at most {most // DAY} days")
     return seconds
 
 
@@ -82,6 +82,14 @@ def sources(given: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(found))
 
 
+def networks(given: Collection[str]) -> list[str]:
+    _require(len(given) <= MAX_SOURCES, f"a token has at most {MAX_SOURCES} source ranges")
+    try:
+        return sorted({str(ip_network(text.strip())) for text in given})
+    except ValueError:
+        raise Rejected("a token's source is a range of addresses, as in 10.8.0.0/16") from None
+
+
 def values(given: Mapping[str, str], open_to: Collection[str]) -> dict[str, bytes]:
     """No message repeats a name that is not the policy's: it may be a value in the wrong place."""
     found = {}
@@ -106,3 +114,13 @@ def quota(given: Quota, before: Quota) -> Quota:
         requirement = f"the quota of {what} counts over 1 ms to {MAX_TTL // DAY} days"
         _require(0.001 <= seconds <= MAX_TTL, requirement)
     return replace(before, **changes)
+
+
+def raises_quota(new: Quota, old: Quota) -> bool:
+    def exceeds(limit: int | Rate, before: int | Rate) -> bool:
+        if isinstance(limit, Rate) and isinstance(before, Rate):
+            faster = limit.amount * before.seconds > before.amount * limit.seconds
+            return faster or limit.amount > before.amount
+        return isinstance(limit, int) and isinstance(before, int) and limit > before
+
+    return any(exceeds(getattr(new, f.name), getattr(old, f.name)) for f in fields(old))

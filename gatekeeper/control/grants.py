@@ -34,6 +34,7 @@ def _description(record: SandboxRecord) -> dict[str, Any]:
         "quota": spec.quota,
         "created": datetime.fromtimestamp(spec.created, UTC),
         "expires": datetime.fromtimestamp(record.expires, UTC),
+        "suspended": record.suspended_by is not None,
     }
 
 

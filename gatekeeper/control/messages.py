@@ -49,6 +49,8 @@ class Update(_Request):
 
     policy: str | None = None
     ttl: float | None = None
+    remove_deny: list[Rule] = field(default_factory=list)  # These were added before.
+    withdraw: list[str] = field(default_factory=list)  # These name handed-over values.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,7 @@ class Sandbox:
     quota: Quota
     created: datetime
     expires: datetime
+    suspended: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +93,55 @@ class NamedPolicy:
     name: str
     params: list[str]
     values: list[str]
+
+
+@dataclass(frozen=True)
+class Affected:
+    """The names of the sandboxes that a call applied to, and how many holds it lifted."""
+
+    sandboxes: list[str]
+    holds_lifted: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenScope:
+    """A token uses only `policies`, and sees only sandboxes with `labels`, which it always sets.
+
+    `sources` are the ranges from which it may give a sandbox a source address.
+    """
+
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
+
+    # The field names are a stored format.
+    policies: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    sources: list[str] = field(default_factory=list)
+    add_rules: bool = False
+    approve: bool = False
+    read_only: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CreateToken:
+    """A new token. Without `ttl`, which is in seconds, it lasts until it is revoked."""
+
+    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
+
+    scope: TokenScope
+    ttl: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token:
+    name: str
+    scope: TokenScope
+    created: datetime
+    expires: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewToken(Token):
+    token: str = field(repr=False)
 
 
 @dataclass(frozen=True)

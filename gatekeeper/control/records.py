@@ -1,5 +1,6 @@
 """A sandbox as it is stored, and the deltas that keep a worker's copy current."""
 
+from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
 
@@ -10,6 +11,16 @@ from gatekeeper.reasons import Reason
 
 Address = tuple[str, int]
 
+EVERY_SECRET = "*"
+CEILING = "/ceiling"  # Where policies are listed by name, no file can have this one.
+
+
+class Role(StrEnum):
+    """Who made a suspension or a hold. Only the operator can lift the operator's."""
+
+    OPERATOR = "operator"
+    TOKEN = "token"
+
 
 class Rejected(Exception):
     """A call cannot be carried out. The text says why, and holds no secret."""
@@ -17,8 +28,15 @@ class Rejected(Exception):
     status = 422
 
 
-class NoSuchSandbox(Rejected):
+class Forbidden(Rejected):
+    status = 403
+
+
+class NotFound(Rejected):
     status = 404
+
+
+class NoSuchSandbox(NotFound):
     revision = 0  # If set, the store had no such sandbox at this revision.
 
 
@@ -53,6 +71,13 @@ class SandboxSpec(msgspec.Struct, frozen=True, gc=False):
     quota: Quota
     created: float
     request: str  # This keyed digest of the creating call lets a repeat be recognised.
+    unforced_labels: tuple[str, ...] = ()  # A scoped token chose the values of these freely.
+    value_hosts: dict[str, tuple[str, ...]] = {}  # Each handed-over value was given for these.
+
+    @property
+    def trusted_labels(self) -> dict[str, str]:
+        """Only these may choose a secret."""
+        return {key: text for key, text in self.labels.items() if key not in self.unforced_labels}
 
 
 class SandboxRecord(msgspec.Struct, frozen=True, gc=False):
@@ -63,6 +88,7 @@ class SandboxRecord(msgspec.Struct, frozen=True, gc=False):
     spec: SandboxSpec
     values: dict[str, bytes]
     row: int = 0  # This is its place in the replica's quota table, and is not stored.
+    suspended_by: Role | None = None
 
 
 class PolicyTemplate(msgspec.Struct, frozen=True):
@@ -82,6 +108,8 @@ class PolicySet(msgspec.Struct, frozen=True):
     templates: dict[str, PolicyTemplate] = {}
     digest: str = ""
     all_loaded: bool = True  # This is false while any policy has a problem.
+    problems: dict[str, str] = {}  # The key is a policy's name.
+    ceiling: PolicyTemplate | None = None
 
 
 class StateDelta(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -93,5 +121,6 @@ class StateDelta(msgspec.Struct, kw_only=True, omit_defaults=True):
     is_snapshot: bool = False  # In a snapshot, `records` has every live sandbox.
     records: list[SandboxRecord] = []
     ended: dict[str, Reason] = {}  # The key is a uid.
+    refreshed: dict[str, int] = {}  # Each secret comes with the revision of its last refresh.
     policies: PolicySet | None = None
     protected: list[Address] | None = None

@@ -5,8 +5,9 @@ Every stored time is by the store's clock, so that a replica's wrong clock ends 
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import batched
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,17 +18,19 @@ from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.records import (
     Address,
     Conflict,
+    Role,
     SandboxRecord,
     SandboxSpec,
     StateDelta,
     StoreError,
 )
-from gatekeeper.control.tables import endings, head, replicas, sandboxes, sources
+from gatekeeper.control.tables import SCHEMA_VERSION, endings, head, holds, refreshes, replicas, sandboxes, sources
 from gatekeeper.reasons import Reason
 
 REMEMBER_SECONDS = 600  # Endings, and replicas that have fallen silent, are kept this long.
 RUNNING_SECONDS = 30  # A replica that has reported this recently counts as running.
 MAX_SKEW_SECONDS = 60
+_UIDS_IN_STATEMENT = 2000
 
 _OTHER_KEYS = (
     "the store is in use with other keys. Give every replica the same store.key and "
@@ -40,6 +43,7 @@ _ADVANCE = update(head).values(revision=head.c.revision + 1)
 _NAMED = select(sandboxes).where(sandboxes.c.name == bindparam("name"))
 _CHANGED = select(sandboxes).where(sandboxes.c.revision > bindparam("since"))
 _ENDED = select(endings.c.uid, endings.c.reason).where(endings.c.revision > bindparam("since"))
+_REFRESHED = select(refreshes).where(refreshes.c.revision > bindparam("since"))
 _STATE = select(head.c.revision.label("head"), head.c.key_check, replicas).outerjoin_from(
     head, replicas, literal(True)
 )
@@ -56,7 +60,8 @@ class ReplicaInfo(NamedTuple):
 
     def row(self) -> dict[str, Any]:
         listeners = msgspec.json.encode(self.listeners).decode()
-        return self._asdict() | {"listeners": listeners, "trusted": " ".join(self.trusted)}
+        texts = {"listeners": listeners, "trusted": " ".join(self.trusted)}
+        return self._asdict() | texts | {"schema_version": SCHEMA_VERSION}
 
 
 def _replica_info(row: Any) -> ReplicaInfo:
@@ -66,9 +71,15 @@ def _replica_info(row: Any) -> ReplicaInfo:
 
 def _record(row: Any, key: StoreKey) -> SandboxRecord:
     values = key.unseal(row.uid, row.sealed_values)
+    spec, role = _SPEC.decode(row.spec), Role(row.suspended_by) if row.suspended_by else None
     return SandboxRecord(
-        row.uid, row.name, row.token_hash, row.expires, _SPEC.decode(row.spec), values
+        row.uid, row.name, row.token_hash, row.expires, spec, values, suspended_by=role
     )
+
+
+def _by_uid(records: Iterable[SandboxRecord]) -> Iterator[ColumnElement[bool]]:
+    for uids in batched((record.uid for record in records), _UIDS_IN_STATEMENT):
+        yield sandboxes.c.uid.in_(uids)
 
 
 def _require_same_time(store_time: float) -> None:
@@ -87,6 +98,7 @@ class StoreTransaction:
     def __init__(self, connection: Connection, key: StoreKey, revision: int, now: float) -> None:
         self.connection, self._key = connection, key
         self.revision, self.now = revision, now
+        self.expired: list[SandboxRecord] = []
 
     def find(self, name: str) -> SandboxRecord | None:
         """Return the live sandbox of this name."""
@@ -96,14 +108,29 @@ class StoreTransaction:
             return None
         return _record(row, self._key) if row else None
 
-    def add(self, record: SandboxRecord) -> None:
+    def labelled(self, labels: Mapping[str, str]) -> list[SandboxRecord]:
+        live = select(sandboxes).where(sandboxes.c.expires > self.now).order_by(sandboxes.c.name)
+        records = (_record(row, self._key) for row in self.connection.execute(live).all())
+        return [record for record in records if labels.items() <= record.spec.labels.items()]
+
+    def require_upgraded_replicas(self) -> None:
+        """A replica of an earlier release would ignore the change, and still confirm it."""
+        running = replicas.c.seen > self.now - RUNNING_SECONDS
+        earlier = select(replicas.c.id).where(running, replicas.c.schema_version.is_(None))
+        if self.connection.execute(earlier).first():
+            raise Conflict("a replica of an earlier release is running. Upgrade it first.")
+
+    def add(self, record: SandboxRecord, may_name: Callable[[dict[str, str]], bool]) -> None:
+        """`may_name` says, by a sandbox's labels, whether an error may give its name."""
         if addresses := record.spec.sources:
             self.end_expired()
-            holders = select(sources.c.address, sandboxes.c.name).where(
+            holders = select(sandboxes, sources.c.address).where(
                 sources.c.address.in_(addresses), sources.c.uid == sandboxes.c.uid
             )
             if taken := self.connection.execute(holders).first():
-                raise Conflict(f"{taken.address} belongs to the sandbox {taken.name}")
+                named = may_name(_SPEC.decode(taken.spec).labels)
+                holder = f"the sandbox {taken.name}" if named else "another sandbox"
+                raise Conflict(f"{taken.address} belongs to {holder}")
             rows = [{"address": address, "uid": record.uid} for address in addresses]
             self.connection.execute(insert(sources), rows)
         self.connection.execute(insert(sandboxes), self._row(record))
@@ -112,11 +139,21 @@ class StoreTransaction:
         statement = update(sandboxes).where(sandboxes.c.uid == record.uid)
         self.connection.execute(statement, self._row(record))
 
-    def revoke(self, record: SandboxRecord) -> None:
-        self._end(sandboxes.c.uid == record.uid, Reason.REVOKED)
+    def revoke(self, *records: SandboxRecord) -> None:
+        for which in _by_uid(records):
+            self._end(which, Reason.REVOKED)
+
+    def suspend(self, records: Iterable[SandboxRecord], role: Role | None) -> None:
+        """Without a role, the sandboxes are resumed."""
+        values = {"suspended_by": role and role.value, "revision": self.revision}
+        for which in _by_uid(records):
+            self.connection.execute(update(sandboxes).where(which).values(values))
 
     def end_expired(self) -> None:
-        self._end(sandboxes.c.expires <= self.now, Reason.EXPIRED)
+        which = sandboxes.c.expires <= self.now
+        if rows := self.connection.execute(select(sandboxes).where(which)).all():
+            self.expired += (_record(row, self._key) for row in rows)
+            self._end(which, Reason.EXPIRED)
 
     def _end(self, which: ColumnElement[bool], reason: Reason) -> None:
         execute, uids = self.connection.execute, select(sandboxes.c.uid).where(which)
@@ -141,6 +178,8 @@ class Store:
     def __init__(self, database: Database, key: StoreKey, placeholder_key: bytes) -> None:
         self.database = database
         self.key = key
+        # Of all replicas, the one that deletes an expired sandbox is told, in the change's thread.
+        self.on_expired: Callable[[list[SandboxRecord]], object] = lambda records: None
         self._key_check = key.digest(placeholder_key)
         # Our own writers queue on this lock, because SQLite would have them sleep and retry.
         self._write_lock = threading.Lock()
@@ -162,7 +201,9 @@ class Store:
                 self.database.keep_reserve()
             with self.database.transaction() as connection:
                 revision, now = connection.execute(self._advance).one()
-                yield StoreTransaction(connection, self.key, revision, now)
+                yield (change := StoreTransaction(connection, self.key, revision, now))
+            if change.expired:
+                self.on_expired(change.expired)
         finally:
             self._write_lock.release()
 
@@ -192,14 +233,24 @@ class Store:
                     delta.ended = {
                         r.uid: Reason(r.reason) for r in connection.execute(_ENDED, since)
                     }
+                delta.refreshed = {r.secret: r.revision for r in connection.execute(_REFRESHED, since)}
                 delta.records = [_record(r, self.key) for r in rows if r.uid not in delta.ended]
         return present, delta, [_replica_info(row) for row in state if row.id is not None]
+
+    def end_expired(self) -> None:
+        due = select(sandboxes.c.uid).where(sandboxes.c.expires <= self.now()).limit(1)
+        with self.database.connect(quick=True) as connection:
+            if connection.execute(due).first() is None:
+                return
+        with self.change(adds_data=False) as change:
+            change.end_expired()
 
     def purge(self) -> None:
         with self.change(adds_data=False) as change:
             cutoff = change.now - REMEMBER_SECONDS
             change.end_expired()
             change.connection.execute(delete(endings).where(endings.c.time < cutoff))
+            change.connection.execute(delete(holds).where(holds.c.expires <= change.now))
             change.connection.execute(delete(replicas).where(replicas.c.seen < cutoff))
 
     def join(self, own: ReplicaInfo) -> None:

@@ -2,6 +2,8 @@
 
 from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaData, Table, Text
 
+SCHEMA_VERSION = 2
+
 metadata = MetaData()
 
 # This table has one row. Every change begins by raising the revision, and so holds its lock until
@@ -25,6 +27,7 @@ sandboxes = Table(
     Column("token_hash", LargeBinary, nullable=False),
     Column("spec", Text, nullable=False),
     Column("sealed_values", LargeBinary, nullable=False),
+    Column("suspended_by", Text),
 )
 
 sources = Table(
@@ -52,4 +55,33 @@ replicas = Table(
     Column("seen", Double, nullable=False),
     Column("listeners", Text, nullable=False),
     Column("trusted", Text, nullable=False),
+    Column("schema_version", Integer),  # A replica that knows only schema 1 leaves it null.
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("token_hash", LargeBinary, nullable=False, unique=True),
+    Column("scope", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("expires", Double),
+)
+
+# No sandbox can be created that has a hold's labels and, unless it is empty, its name.
+holds = Table(
+    "holds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("name", Text, nullable=False, index=True),
+    Column("labels", Text, nullable=False),
+    Column("held_by", Text, nullable=False),
+    Column("expires", Double),
+)
+
+refreshes = Table(
+    "refreshes",
+    metadata,
+    Column("secret", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False),
 )

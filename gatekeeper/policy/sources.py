@@ -161,3 +161,8 @@ def walk(origin: Origin) -> Iterator[Origin]:
     if isinstance(origin, Spec):
         for inner in (*origin.inputs.values(), *origin.reads):
             yield from walk(inner)
+
+
+def takes_handed_over(origin: Origin) -> bool:
+    """Tells whether the control API gives the value, or the refresh token that leads to it."""
+    return HANDED_OVER in (origin, isinstance(origin, OAuth2) and origin.refresh_token)

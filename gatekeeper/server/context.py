@@ -1,6 +1,7 @@
 """What a gateway settles before it forks, so that all its processes have the same."""
 
 from dataclasses import dataclass, field
+from socket import gethostname
 
 from gatekeeper.control.deltas import ReplicaState
 from gatekeeper.control.meters import QuotaTable
@@ -23,3 +24,8 @@ class GatewayContext:
     plain: Address | None
     tls: Address | None
     certificate: OwnCertificate | None
+
+    @property
+    def replica_name(self) -> str:
+        """The port tells apart the replicas of one machine."""
+        return f"{gethostname()}:{self.listeners[0][1]}"

@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import signal
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import partial
 from socket import socket
 
 import uvicorn
@@ -14,11 +15,17 @@ from gatekeeper.control.api import application
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.database import Database
 from gatekeeper.control.deltas import DeltaPublisher
-from gatekeeper.control.grants import Grants
+from gatekeeper.control.grants import Grants, describe
+from gatekeeper.control.incidents import Incidents
+from gatekeeper.control.routing import Services
+from gatekeeper.control.tokens import TokenRegistry
+from gatekeeper.control.audit import ControlLog, ControlReason
+from gatekeeper.control.callers import OPERATOR, PREVIOUS_OPERATOR
+from gatekeeper.audit.recorder import Recorder
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.meters import RowAllocator
 from gatekeeper.control.protected import ProtectedAddresses
-from gatekeeper.control.records import StateDelta, StoreError
+from gatekeeper.control.records import CEILING, EVERY_SECRET, PolicySet, Rejected, SandboxRecord, StateDelta, StoreError
 from gatekeeper.control.registry import SandboxRegistry
 from gatekeeper.control.replica import Replica
 from gatekeeper.control.store import Store
@@ -29,13 +36,14 @@ from gatekeeper.proxy.errors import report
 from gatekeeper.server.children import connect_to_supervisor
 from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.listeners import BACKLOG
-from gatekeeper.server.messages import Started
+from gatekeeper.server.messages import ReopenLog, Started
 from gatekeeper.server.settings import StartError
 from gatekeeper.server.signals import StopSignals
 from gatekeeper.server.tuning import collect_garbage
 
 _SQLITE_FILE = "gateway.db"
 _LAST_CALLS_SECONDS = 2
+_POLL_SECONDS = 1.0
 
 
 class Controller:
@@ -43,11 +51,71 @@ class Controller:
         self._context = context
         self._catalog = Catalog()
         self._ca = Follower(context.settings.state, context.keys.authority, say)
-        self._on_order(context.state.snapshot())
+        self._policies = context.state.snapshot().policies or PolicySet()
+        self._catalog.replace_all(self._policies)
+        try:
+            recorder = Recorder(context.settings.audit_log, context.settings.limits)
+        except OSError as error:
+            raise StartError(str(error)) from None
+        recorder.replica = context.replica_name
+        self._log = ControlLog(recorder)
+        self._log_policies(())
+        self._hangup = asyncio.Event()
 
-    def _on_order(self, delta: StateDelta) -> None:
-        if delta.policies is not None:
-            self._catalog.replace_all(delta.policies)
+    def _on_order(self, order: StateDelta | ReopenLog) -> None:
+        if isinstance(order, ReopenLog):
+            self._log.recorder.reopen()
+            self._hangup.set()
+        elif order.policies is not None:
+            ceiling_changed = order.policies.ceiling != self._policies.ceiling
+            self._policies = order.policies
+            self._log_policies(self._catalog.replace_all(order.policies))
+            if ceiling_changed:
+                self._log.record(ControlReason.POLICY_RELOADED, policy_name=CEILING)
+
+    def _log_policies(self, changed: Iterable[str]) -> None:
+        for name in sorted(changed):
+            if entry := self._catalog.entries.get(name):
+                changes = {"files": list(entry.template.texts), "policies": self._policies.digest}
+                self._log.record(ControlReason.POLICY_RELOADED, None, None, changes, name)
+            else:
+                self._log.record(ControlReason.POLICY_REMOVED, policy_name=name)
+        for name, problem in self._policies.problems.items():
+            self._log.record(ControlReason.POLICY_NOT_LOADED, None, None, {"problem": problem}, name)
+
+    def _log_expired(self, records: list[SandboxRecord]) -> None:
+        for sandbox in map(describe, records):
+            changes = {"expires": sandbox.expires.isoformat()}
+            self._log.record(ControlReason.SANDBOX_EXPIRED, None, sandbox, changes)
+
+    async def _follow_ca(self) -> None:
+        before = self._describe_ca()
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if (now := self._describe_ca()) != before:
+                self._log.record(ControlReason.CA_CHANGED, changes=(before := now))
+
+    def _describe_ca(self) -> dict[str, object]:
+        signing = fingerprint(self._ca.current().certificate)
+        return {"signing": signing, "trusted": self._fingerprints()}
+
+    async def _end_expired(self, store: Store) -> None:
+        """Workers cut expired sandboxes off by themselves. This puts each into the log, once."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            with suppress(StoreError):
+                await asyncio.to_thread(store.end_expired)
+
+    async def _pass_on_hangups(self, incidents: Incidents) -> None:
+        """This replica's workers have dropped their cached secrets. Now the other replicas do."""
+        while await self._hangup.wait():
+            self._hangup.clear()
+            try:
+                await asyncio.to_thread(incidents.refresh, EVERY_SECRET)
+            except Rejected as error:
+                say(f"other replicas keep their cached secrets: {error}")
+            else:
+                self._log.record(ControlReason.SECRET_REFRESHED, changes={"signal": "SIGHUP"})
 
     async def run(self, api_sockets: list[socket], supervisor: socket) -> None:
         context, signals = self._context, StopSignals(signal.SIGTERM)
@@ -62,6 +130,8 @@ class Controller:
             protected.note_store(database.addresses)
             await protected.resolve()
             store = Store(database, StoreKey(context.store_key), context.keys.placeholders)
+            loop = asyncio.get_running_loop()
+            store.on_expired = partial(loop.call_soon_threadsafe, self._log_expired)
             replica = Replica(store, publisher, protected, self._fingerprints, say)
             await replica.join()
         except StoreError as error:
@@ -69,7 +139,8 @@ class Controller:
 
         # If one of these fails, the group ends the process, and the supervisor starts another.
         async with asyncio.TaskGroup() as group:
-            work = (replica.run(), protected.run(), collect_garbage())
+            work = [replica.run(), protected.run(), collect_garbage(), self._follow_ca()]
+            work += self._end_expired(store), self._pass_on_hangups(Incidents(store, self._catalog))
             tasks = [group.create_task(each) for each in work]
             async with self._api(api_sockets, store, replica, group):
                 gc.freeze()
@@ -79,6 +150,7 @@ class Controller:
                 task.cancel()
         await replica.leave()
         database.close()
+        self._log.recorder.close()
 
     def _fingerprints(self) -> list[str]:
         return list(map(fingerprint, self._ca.current().trusted))
@@ -92,10 +164,19 @@ class Controller:
         grants = Grants(
             store.key, context.keys.placeholders, self._ca, roots, context.plain, context.tls
         )
-        registry = SandboxRegistry(store, self._catalog, grants)
+        services = Services(
+            SandboxRegistry(store, self._catalog, grants),
+            Incidents(store, self._catalog),
+            TokenRegistry(store, self._catalog),
+            self._log,
+            replica.wait_in_force,
+            say,
+        )
+        operators = {gateway.previous_token: PREVIOUS_OPERATOR, gateway.token: OPERATOR}
+        operators.pop("", None)
         files = gateway.tls_files if gateway.control_tls else None
         config = uvicorn.Config(
-            application(registry, replica.wait_in_force, gateway.token, say, report),
+            application(services, operators, report),
             interface="asgi3",
             http="h11",  # This parser bounds a request's head.
             ws="none",

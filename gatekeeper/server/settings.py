@@ -38,6 +38,8 @@ class Settings:
 class GatewaySettings:
     policies: Path
     token: str = field(default="", repr=False)
+    previous_token: str = field(default="", repr=False)  # It is also accepted, during a rotation.
+    ceiling: Path | None = None
     store: str | None = field(default=None, repr=False)
     store_grace: float = 30
     advertise: str | None = None

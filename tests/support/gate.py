@@ -256,7 +256,8 @@ class Gate:
     def events(self, at_least=0, **fields):
         """The events that have these fields, once there are `at_least` of them.
 
-        The lines of open exchanges are left out, unless `count=0` asks for them.
+        The lines of open exchanges are left out, unless `count=0` asks for them. So are the control
+        plane's, unless `protocol="control"` does.
         """
 
         def matching():
@@ -265,6 +266,7 @@ class Gate:
                 events = map(json.loads, file.read().split(b"\n")[:-1])
                 events = (e for e in events if datetime.fromisoformat(e["time"]) >= self._since)
                 events = (e for e in events if e.get("count") != 0 or fields.get("count") == 0)
+                events = (e for e in events if e["protocol"] != "control" or "protocol" in fields)
                 return [e for e in events if all(e.get(k) == v for k, v in fields.items())]
             return []
 

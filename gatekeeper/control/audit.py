@@ -1,0 +1,130 @@
+"""Puts the control plane into the audit log: calls, refusals, expiries, reloads and CA changes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from enum import StrEnum, auto
+
+import msgspec
+
+from gatekeeper.audit.event import Event, new_event_id
+from gatekeeper.audit.recorder import Recorder
+from gatekeeper.control.callers import Caller
+from gatekeeper.control.messages import Sandbox
+
+_SHORT_TEXT = 200  # A longer change gets lines of its own, since a line is cut at 4 KiB.
+_SLICE = 1000
+
+
+class ControlReason(StrEnum):
+    """The `reason` of a line whose protocol is `control`. The values are a stored format."""
+
+    SANDBOX_CREATED = auto()
+    SANDBOX_UPDATED = auto()
+    SANDBOX_REVOKED = auto()
+    SANDBOX_SUSPENDED = auto()
+    SANDBOX_RESUMED = auto()
+    SANDBOX_EXPIRED = auto()
+    LABEL_REVOKED = auto()
+    LABEL_SUSPENDED = auto()
+    LABEL_RESUMED = auto()
+    TOKEN_CREATED = auto()
+    TOKEN_REVOKED = auto()
+    SECRET_REFRESHED = auto()
+    POLICY_RELOADED = auto()
+    POLICY_REMOVED = auto()
+    POLICY_NOT_LOADED = auto()
+    CA_CHANGED = auto()
+    CALL_ANSWERED = auto()  # The call changed nothing.
+    CALL_REFUSED = auto()
+    CALL_FAILED = auto()
+    WRONG_TOKEN = auto()
+
+
+_REFUSALS = (ControlReason.CALL_REFUSED, ControlReason.WRONG_TOKEN)
+_ERRORS = (ControlReason.CALL_FAILED, ControlReason.POLICY_NOT_LOADED)
+
+
+@dataclass
+class CallInfo:
+    client: str
+    method: str
+    path: str
+    caller: Caller | None = None
+    status: int | None = None
+    detail: str | None = None  # This says why it was refused, and holds no secret.
+    logged: bool = False
+
+
+def changes_in(call: object, *leave_out: str) -> dict[str, object]:
+    """Return the fields that a call sets. Handed-over values are given by name alone."""
+    found = {each.name: getattr(call, each.name) for each in fields(call)}  # type: ignore[arg-type]
+    if "values" in found:
+        found["values"] = sorted(found["values"])
+    if "quota" in found:
+        found["quota"] = {key: limit for key, limit in vars(found["quota"]).items() if limit}
+    return {key: value for key, value in found.items() if value and key not in leave_out}
+
+
+def _lines(changes: Mapping[str, object]) -> Iterator[dict[str, str]]:
+    texts = {
+        key: value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        for key, value in changes.items()
+    }
+    yield {key: text for key, text in texts.items() if len(text) <= _SHORT_TEXT}
+    for key, text in texts.items():
+        if len(text) > _SHORT_TEXT:
+            yield from ({key: text[at : at + _SLICE]} for at in range(0, len(text), _SLICE))
+
+
+class ControlLog:
+    """Use it on the event loop. Its events reach no metric of traffic."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+    def record(
+        self,
+        reason: ControlReason,
+        call: CallInfo | None = None,
+        sandbox: Sandbox | None = None,
+        changes: Mapping[str, object] = {},
+        policy_name: str | None = None,
+    ) -> None:
+        for line in _lines(changes):
+            event = Event(
+                time=datetime.now(UTC),
+                sandbox=None,
+                client="-",
+                protocol="control",
+                verdict="deny" if reason in _REFUSALS else "error" if reason in _ERRORS else "allow",
+                reason=reason.value,
+                rule=None,
+                policy=None,
+                host=None,
+                port=None,
+                policy_name=policy_name,
+                changes=line or None,
+                # Only what strangers cause may be summed up in a flood.
+                id=None if reason is ControlReason.WRONG_TOKEN else new_event_id(),
+            )
+            if call:
+                event.client, event.method, event.path = call.client, call.method, call.path
+                event.status, event.detail = call.status, call.detail
+                event.caller, call.logged = call.caller and call.caller.name, True
+            if sandbox:
+                event.sandbox, event.uid = sandbox.name, sandbox.uid
+                event.labels, event.policy_name = sandbox.labels or None, sandbox.policy
+            self.recorder.record(event)
+
+    def finish(self, call: CallInfo) -> None:
+        """Give a line to a call that failed, or that has none yet."""
+        status = call.status or 500
+        if status >= 500:
+            self.record(ControlReason.CALL_FAILED, call)
+        elif call.caller is None:
+            self.record(ControlReason.WRONG_TOKEN, call)
+        elif status >= 400:
+            self.record(ControlReason.CALL_REFUSED, call)
+        elif not call.logged:
+            self.record(ControlReason.CALL_ANSWERED, call)
