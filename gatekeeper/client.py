@@ -21,19 +21,29 @@ from gatekeeper.control.messages import (
     Affected,
     Create,
     CreateToken,
-    NewToken,
-    Token,
-    TokenScope,
     Failure,
     Grant,
     NamedPolicy,
+    NewToken,
     Rule,
     Sandbox,
+    Token,
+    TokenScope,
     Update,
 )
 from gatekeeper.quota import Quota, Rate
 
-__all__ = ["Client", "ControlError", "Grant", "NotFound", "Quota", "Rate", "Sandbox", "TokenScope", "Unreachable"]
+__all__ = [
+    "Client",
+    "ControlError",
+    "Grant",
+    "NotFound",
+    "Quota",
+    "Rate",
+    "Sandbox",
+    "TokenScope",
+    "Unreachable",
+]
 
 TRUST_FILES = ("ca.pem", "bundle.pem", "truststore.p12")
 
@@ -90,7 +100,9 @@ class Client:
         control = (control or os.environ.get("GATEKEEPER_CONTROL", "")).strip()
         self._token = (token or os.environ.get("GATEKEEPER_CONTROL_TOKEN", "")).strip()
         if not (self._token and self._token.isascii() and self._token.isprintable()):
-            raise ControlError("put the operator's token, or a scoped one, in GATEKEEPER_CONTROL_TOKEN")
+            raise ControlError(
+                "put the operator's token, or a scoped one, in GATEKEEPER_CONTROL_TOKEN"
+            )
         try:
             self._url = url = urlsplit(control if "://" in control else f"http://{control}")
             if not url.hostname or url.port == 0 or url.scheme not in ("http", "https"):
@@ -116,7 +128,11 @@ class Client:
         return self._call(Grant, "PUT", _path(name), Create(policy=policy, **terms))
 
     def update(
-        self, name: str, policy: str | None = None, uid: str | None = None, **terms: Unpack[ChangedTerms]
+        self,
+        name: str,
+        policy: str | None = None,
+        uid: str | None = None,
+        **terms: Unpack[ChangedTerms],
     ) -> Grant:
         """Change a sandbox.
 

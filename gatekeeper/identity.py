@@ -27,6 +27,7 @@ class Sandbox:
         # Placeholders derive from this. A gateway's names are reused; its uids never are.
         self.uid = uid or name
         self.labels = labels
+        self.policy_name: str | None = None  # Only a gateway's policies have names.
         self.meter: Meter | None = None
         # The control API handed these over for this sandbox alone. The key is the secret's name.
         self.values: Mapping[str, bytes] = {}

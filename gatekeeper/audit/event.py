@@ -14,7 +14,8 @@ Verdict = Literal["allow", "deny", "would_deny", "error"]
 # `http` and `https` are one request. `tls` and `tcp` are a connection that was relayed, or refused
 # once its first bytes were seen. `connect` and `socks5` are a connection that was refused before
 # that. `dns` is one query. `control` is no traffic, but an event of a gateway's control plane.
-Protocol = Literal["http", "https", "tls", "tcp", "connect", "socks5", "dns", "control"]
+# `log` is a line about the log itself.
+Protocol = Literal["http", "https", "tls", "tcp", "connect", "socks5", "dns", "control", "log"]
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 

@@ -80,7 +80,8 @@ def _clock(second: int, dated: bool) -> str:
 
 def terminal_line(event: Event, colour: bool = True, dated: bool = False) -> bytes:
     """Format it for people: `12:00:01 deny  GET https://example.com/x  403  host_not_allowed`."""
-    verdict = (_COLOURED if colour else _PADDED)[event.verdict if event.count else "open"]
+    is_open = not event.count and event.protocol != "log"
+    verdict = (_COLOURED if colour else _PADDED)["open" if is_open else event.verdict]
     line = f"{_clock(int(event.time.timestamp()), dated)} {verdict} {destination(event)}"
     if event.protocol == "control":
         return f"{line}{_control(event)}\n".encode()
@@ -117,7 +118,9 @@ def _control(event: Event) -> str:
         event.method and f"by {event.caller or 'a stranger'} at {event.client}",
         event.detail and f"({event.detail})",
     ]
-    return "".join(f"  {_printable(part, 1024)}" for part in parts if part and isinstance(part, str))
+    return "".join(
+        f"  {_printable(part, 1024)}" for part in parts if part and isinstance(part, str)
+    )
 
 
 def _secrets(event: Event) -> str:

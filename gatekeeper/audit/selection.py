@@ -35,6 +35,10 @@ class Selection:
     until: datetime | None = None
     denied: bool = False
     flagged: bool = False
+    control: bool = False
+    secrets: frozenset[str] = frozenset()
+    labels: tuple[tuple[str, str], ...] = ()
+    hosts: tuple[str, ...] = ()  # Each is a normalised name or address, or is "*.NAME".
 
     def of(self, events: Iterable[Event]) -> Iterable[Event]:
         return events if self == Selection() else filter(self._wants, events)
@@ -46,11 +50,26 @@ class Selection:
             and (self.until is None or event.time < self.until)
             and (not self.denied or event.verdict in REFUSED)
             and (not self.flagged or event.flagged)
+            and (not self.control or event.protocol == "control")
+            and (not self.secrets or not self.secrets.isdisjoint(event.secrets))
+            and (
+                not self.labels or all(map((event.labels or {}).items().__contains__, self.labels))
+            )
+            and (not self.hosts or self._wants_host((event.host or "").lower().rstrip(".")))
+        )
+
+    def _wants_host(self, host: str) -> bool:
+        return any(
+            host.endswith(each[1:]) if each.startswith("*.") else host == each
+            for each in self.hosts
         )
 
     def __str__(self) -> str:
         parts = [
             self.sandboxes and f"sandbox {', '.join(sorted(self.sandboxes))}",
+            self.secrets and f"secret {', '.join(sorted(self.secrets))}",
+            self.labels and f"label {', '.join(map('='.join, self.labels))}",
+            self.hosts and f"host {', '.join(self.hosts)}",
             self.since and f"since {self.since:%Y-%m-%d %H:%M:%S %Z}",
             self.until and f"before {self.until:%Y-%m-%d %H:%M:%S %Z}",
             self.denied and "refusals",

@@ -6,6 +6,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from functools import partial
 
 # The monotonic clock would stand still while a laptop sleeps, but tokens still expire.
 from time import time
@@ -46,6 +47,7 @@ class FetchedSource[S: Spec](Source):
         self.spec, self.services = spec, services
         self._inputs = inputs
         self._renewal = self._expiry = 0.0
+        self.dropped_at = 0.0  # No value that was asked for until then may be used.
         self._pause = _FIRST_PAUSE
         self._problem = ""
         self.in_use = False  # Once it has been asked for a value, there is an event loop.
@@ -77,6 +79,11 @@ class FetchedSource[S: Spec](Source):
                 pass
         return self.seen
 
+    def drop(self) -> None:
+        """The next request waits for a new value. The old one is still scrubbed from responses."""
+        self._renewal = self._expiry = 0.0
+        self.dropped_at = time()
+
     def check(self) -> None:
         for source in self._inputs.values():
             source.check()
@@ -88,8 +95,7 @@ class FetchedSource[S: Spec](Source):
 
     async def _refresh(self) -> None:
         try:
-            inputs = {name: await _text_of(source, name) for name, source in self._inputs.items()}
-            lease = await self.call(lambda: self.fetch(inputs))
+            lease = await self._fetch_current()
             self._accept(lease.value, "the value")
         except Exception as error:
             # A library's own message may quote a request or an answer, and so a value.
@@ -104,6 +110,15 @@ class FetchedSource[S: Spec](Source):
             self._pause, self._problem = _FIRST_PAUSE, ""
         finally:
             self._task = None
+
+    async def _fetch_current(self) -> Lease:
+        """A fetch that was under way when the value was dropped may have read the old one."""
+        while True:
+            dropped_at = self.dropped_at
+            inputs = {name: await _text_of(source, name) for name, source in self._inputs.items()}
+            lease = await self.call(partial(self.fetch, inputs))
+            if dropped_at == self.dropped_at:
+                return lease
 
     async def call[T](self, work: Callable[[], T]) -> T:
         """Run it in its own thread.

@@ -1,7 +1,7 @@
 """The gate's secret values, one source for each `from:`."""
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -9,12 +9,25 @@ from typing import Protocol
 
 from gatekeeper.broker.aws_keys import AssembledLogin, confidential, forget_logins, login_in
 from gatekeeper.broker.fetched import FetchedSource
+from gatekeeper.broker.own_keys import own_key_problem
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sent import SentSecrets
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.sources import HandedOver, Pending, Source, Unavailable, plain
 from gatekeeper.policy import Policy, Secret
-from gatekeeper.policy.sources import HANDED_OVER, AwsKeys, GitHubApp, Origin, Spec, walk
+from gatekeeper.policy.labels import labels_in
+from gatekeeper.policy.sources import (
+    HANDED_OVER,
+    AwsKeys,
+    AwsSecret,
+    Command,
+    GitHubApp,
+    Origin,
+    Spec,
+    VaultPath,
+    takes_handed_over,
+    walk,
+)
 
 # Each kind has a class in services/KIND.py, and an extra that installs its library.
 _SERVICES = {
@@ -40,7 +53,7 @@ class SecretOwner(Protocol):
     def values(self) -> Mapping[str, bytes]: ...
 
 
-class _MissingLibrary(Source):
+class _Unusable(Source):
     def __init__(self, cause: str, *_: object) -> None:
         self._cause = cause
 
@@ -56,6 +69,8 @@ class SecretStore:
         self._sent = SentSecrets()
         self._shared: dict[str, Source] = {}
         self._per_sandbox: dict[str, dict[str, Source]] = {}  # The outer key is a sandbox's uid.
+        # A source that was made from a handed-over refresh token lasts as long as that token does.
+        self._refresh_tokens: dict[str, dict[str, bytes | None]] = {}  # It is keyed like the above.
         self._own_sent_keys: dict[str, set[str]] = {}  # The key is a sandbox's uid.
         self._closing: set[asyncio.Task[None]] = set()
         self._factories: dict[str, _Factory] = {}  # The key is a kind of source.
@@ -117,7 +132,25 @@ class SecretStore:
         """Releases what was made for a sandbox that has ended."""
         forget_logins()
         self._release(self._per_sandbox.pop(sandbox.uid, {}).values())
+        self._refresh_tokens.pop(sandbox.uid, None)
         self._sent.drop(self._own_sent_keys.pop(sandbox.uid, ()))
+
+    def drop_values(self, secrets: Iterable[Secret]) -> None:
+        """Drops what is cached for these secrets, and for the sources that they are built on."""
+        named = {_text_without_repos(each) for secret in secrets for each in walk(secret.origin)}
+        for source in self._fetched():
+            if _text_without_repos(source.spec) in named:
+                source.drop()
+
+    def drop_stored_values(self) -> None:
+        """Drops the values that are kept elsewhere, and may have been rotated there."""
+        for source in self._fetched():
+            if isinstance(source.spec, Command | VaultPath | AwsSecret):
+                source.drop()
+
+    def _fetched(self) -> Iterator[FetchedSource[Spec]]:
+        for sources in (self._shared, *self._per_sandbox.values()):
+            yield from (each for each in sources.values() if isinstance(each, FetchedSource))
 
     async def close(self) -> None:
         """Revokes what was minted for sandboxes, and lets a refresh token's exchange finish."""
@@ -131,8 +164,8 @@ class SecretStore:
         """Return what is wrong with the set-up. This runs no command and calls no service."""
         found = []
         for placeholder, secret in keyring.secrets.items():
-            if secret.source == HANDED_OVER:
-                continue
+            if takes_handed_over(secret.origin) or labels_in(secret):
+                continue  # It has a value only for a sandbox.
             try:
                 source = (
                     self._make(secret.origin)
@@ -159,6 +192,8 @@ class SecretStore:
             return self._shared_source(secret.origin)
         key = secret.name if handed else secret.source
         self._own_sent_keys.setdefault(sandbox.uid, set()).add(_sent_key(sandbox, secret))
+        if not handed and takes_handed_over(secret.origin):
+            return self._from_refresh_token(sandbox, secret)
         try:
             source = self._per_sandbox[sandbox.uid][key]
         except KeyError:
@@ -167,6 +202,18 @@ class SecretStore:
         if type(source) is HandedOver:
             source.offered = sandbox.values.get(key)
         return source
+
+    def _from_refresh_token(self, sandbox: SecretOwner, secret: Secret) -> Source:
+        """A token that is replaced or withdrawn takes the access token that it gave with it."""
+        key, token = f"{secret.name}\0{secret.source}", sandbox.values.get(secret.name)
+        own = self._per_sandbox.setdefault(sandbox.uid, {})
+        made_from = self._refresh_tokens.setdefault(sandbox.uid, {})
+        if key not in own or made_from[key] != token:
+            self._release([own[key]] if key in own else [])
+            given = HandedOver()
+            made_from[key] = given.offered = token
+            own[key] = self._make(secret.origin, given) if token else given
+        return own[key]
 
     def _await_libraries(self, spec: Spec) -> None:
         """An import takes long enough to stall all traffic, so it runs in a thread."""
@@ -189,7 +236,7 @@ class SecretStore:
                 factory = getattr(import_module(f"gatekeeper.broker.services.{kind}"), name)
             except ImportError as error:
                 fix = f"install gatekeeper again, as in `uv tool install '.[{extra}]'`"
-                factory = partial(_MissingLibrary, f"{kind}: needs the package {error.name}; {fix}")
+                factory = partial(_Unusable, f"{kind}: needs the package {error.name}; {fix}")
             self._factories[kind] = factory
         return self._factories[kind]
 
@@ -197,10 +244,17 @@ class SecretStore:
         key = str(origin)
         return self._shared.get(key) or self._shared.setdefault(key, self._make(origin))
 
-    def _make(self, origin: Origin) -> Source:
+    def _make(self, origin: Origin, handed_over: Source | None = None) -> Source:
+        if problem := own_key_problem(origin, [self._services.state] if self._services else []):
+            return _Unusable(problem)
         if not isinstance(origin, Spec):
             return plain(origin)
-        inputs = {name: self._shared_source(inner) for name, inner in origin.inputs.items()}
+        inputs = {
+            name: handed_over
+            if handed_over and inner == HANDED_OVER
+            else self._shared_source(inner)
+            for name, inner in origin.inputs.items()
+        }
         if isinstance(origin, AwsKeys):
             return AssembledLogin(inputs)
         return self._factory(origin.kind)(origin, inputs, self._services)
@@ -213,7 +267,8 @@ class SecretStore:
 
 
 def _is_per_sandbox(secret: Secret) -> bool:
-    return type(secret.spec) is GitHubApp
+    spec = secret.spec
+    return spec is not None and (type(spec) is GitHubApp or takes_handed_over(spec))
 
 
 def _sent_key(sandbox: SecretOwner, secret: Secret) -> str:

@@ -31,6 +31,9 @@ class GatewayOptions:
     control: Annotated[
         str | None, _option("control", "ADDRESS:PORT", f"The control API. It needs {_TOKEN}.")
     ] = None
+    ceiling: Annotated[
+        Path | None, _option("ceiling", "FILE", "A policy that every request must also pass.")
+    ] = None
     store: Annotated[
         str | None, _option("store", "URL", "postgresql://..., for replicas. Default: SQLite.")
     ] = None
@@ -93,6 +96,7 @@ class GatewayOptions:
             policies=self.policies,
             token=_token(_TOKEN) if self.control else "",
             previous_token=_token(_PREVIOUS_TOKEN) if self.control and rotating else "",
+            ceiling=self.ceiling,
             store=self.store or None,
             store_grace=grace,
             advertise=advertise,
@@ -107,7 +111,9 @@ def _token(variable: str) -> str:
     token = os.environ.get(variable, "").strip()
     hint = "Make one with `openssl rand -hex 32`."
     if not (token and token.isascii() and token.isprintable()):
-        bad_input(f"--control needs the operator's token in {variable}, as one line of ASCII. {hint}")
+        bad_input(
+            f"--control needs the operator's token in {variable}, as one line of ASCII. {hint}"
+        )
     # This holds on loopback too, because a sandbox on this machine could guess a short token.
     if len(token) < _SHORTEST_TOKEN:
         bad_input(f"{variable} needs at least {_SHORTEST_TOKEN} characters. {hint}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gatekeeper.cli.options import Format, Output, StateDir, Texts, bad_input, refusing
+from gatekeeper.cli.options import Format, Output, StateDir, Texts, bad_input, pairs, refusing
 from gatekeeper.console import say
 
 if TYPE_CHECKING:
@@ -33,6 +33,17 @@ Sandboxes = Annotated[
     Texts,
     typer.Option("--sandbox", metavar="NAME", help="Only this sandbox. Repeatable."),
 ]
+Secrets = Annotated[
+    Texts,
+    typer.Option("--secret", metavar="NAME", help="Only uses of this secret, and attempts at it."),
+]
+Labels = Annotated[
+    Texts,
+    typer.Option("--label", metavar="NAME=VALUE", help="Only sandboxes that have each such label."),
+]
+Hosts = Annotated[
+    Texts, typer.Option("--host", metavar="HOST", help="Only this host, or *.DOMAIN. Repeatable.")
+]
 Since = Annotated[
     str | None, typer.Option(metavar="WHEN", help="From then on: 15m, 2d, 2030-01-02T15:04Z.")
 ]
@@ -54,7 +65,25 @@ def sources(files: list[Path] | None, last: bool, state_dir: Path | None) -> lis
     return files or [Path(os.path.expanduser(default or "-"))]
 
 
-def selection(sandboxes: Texts, since: str | None, until: str | None, **marks: bool) -> "Selection":
+def _host(text: str) -> str:
+    from gatekeeper.policy import BadName, normalise_host
+
+    wildcard = "*." if text.strip().startswith("*.") else ""
+    try:
+        return wildcard + normalise_host(text.strip().removeprefix(wildcard))
+    except BadName as error:
+        bad_input(f"--host takes a name, an address or *.DOMAIN: {error}")
+
+
+def selection(
+    secrets: Texts,
+    labels: Texts,
+    hosts: Texts,
+    sandboxes: Texts = None,
+    since: str | None = None,
+    until: str | None = None,
+    **marks: bool,
+) -> "Selection":
     from gatekeeper.audit.selection import Selection, moment
 
     def parsed(flag: str, text: str | None) -> datetime | None:
@@ -66,13 +95,24 @@ def selection(sandboxes: Texts, since: str | None, until: str | None, **marks: b
     start, end = parsed("--since", since), parsed("--until", until)
     if start and end and start >= end:
         bad_input("--since must be earlier than --until")
-    return Selection(frozenset(sandboxes or ()), start, end, **marks)
+    return Selection(
+        frozenset(sandboxes or ()),
+        start,
+        end,
+        **marks,
+        secrets=frozenset(secrets or ()),
+        labels=tuple(pairs(labels, "--label").items()),
+        hosts=tuple(map(_host, hosts or ())),
+    )
 
 
 @app.command()
 def log(
     files: Files = None,
     sandbox: Sandboxes = None,
+    secret: Secrets = None,
+    label: Labels = None,
+    host: Hosts = None,
     since: Since = None,
     until: Until = None,
     denied: Annotated[
@@ -80,6 +120,9 @@ def log(
     ] = False,
     flagged: Annotated[
         bool, typer.Option("--flagged", help="Only attempts to misuse a credential.")
+    ] = False,
+    control: Annotated[
+        bool, typer.Option("--control-plane", help="Only a gateway's API calls and other changes.")
     ] = False,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Wait for new events, across rotation.")
@@ -94,7 +137,9 @@ def log(
     from gatekeeper.audit.logs import Logs
     from gatekeeper.audit.reader import AuditError
 
-    wanted = selection(sandbox, since, until, denied=denied, flagged=flagged)
+    wanted = selection(
+        secret, label, host, sandbox, since, until, denied=denied, flagged=flagged, control=control
+    )
     terminal = sys.stdout.isatty()
     line: Callable[[Event], bytes] = json_line
     if output is Format.TEXT:

@@ -20,6 +20,8 @@ COMMANDS = (
     "witness",
     "policy",
     "sandbox",
+    "token",
+    "secret",
     "ca",
     "log",
     "report",

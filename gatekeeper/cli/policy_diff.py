@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from gatekeeper.cli.log import Rotated
+from gatekeeper.cli.log import Hosts, Labels, Rotated, Secrets, selection
 from gatekeeper.cli.options import (
     FORMAT,
     Exit,
@@ -50,6 +50,9 @@ def diff(
         list[Path] | None,
         typer.Option("--replay", metavar="AUDIT...", help="Count past traffic that would change."),
     ] = None,
+    secret: Secrets = None,
+    label: Labels = None,
+    host: Hosts = None,
     rotated: Rotated = True,
     params: Params = None,
     given_only: Annotated[
@@ -69,7 +72,7 @@ def diff(
     if (base is not None and within) or len(files) < wanted or (len(files) > wanted and not logs):
         bad_input("write OLD NEW, --base GIT_REF FILE, or --within CEILING FILE")
     if not logs:
-        refuse_unused("without --replay", "--no-rotated")
+        refuse_unused("without --replay", "--no-rotated", "--secret", "--label", "--host")
     given = pairs(params, "--param")
     with refusing(PolicyError), refusing(TooComplex, code=Exit.INCONCLUSIVE):
         before = PolicyVersion(within or files[0], base, may_be_missing=base is not None)
@@ -85,7 +88,10 @@ def diff(
             changes, undecided = compare(old, new)
     changes = [change for change in changes if change.widens or not within]
     # The shell spreads `--replay audit*` over the option and the arguments.
-    past = replay(old, new, read_traffic([*logs, *files[wanted:]], rotated)) if logs else None
+    past = None
+    if logs:
+        chosen = selection(secret, label, host)
+        past = replay(old, new, read_traffic([*logs, *files[wanted:]], rotated, chosen))
     widenings = sum(change.widens for change in changes)
 
     if output == "json":

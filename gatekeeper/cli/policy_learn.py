@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gatekeeper.cli.log import Last, Rotated, sources
+from gatekeeper.cli.log import Hosts, Labels, Last, Rotated, Secrets, selection, sources
 from gatekeeper.cli.options import Format, Output, StateDir, bad_input, pairs, print_json
 from gatekeeper.cli.policy_options import Params, PolicyOptions
 from gatekeeper.cli.policy_shared import read_traffic
@@ -29,6 +29,9 @@ def learn(
             min=0, metavar="N", help="Past this many for a host and method, allow their folders."
         ),
     ] = 50,
+    secret: Secrets = None,
+    label: Labels = None,
+    host: Hosts = None,
     rotated: Rotated = True,
     last: Last = False,
     state_dir: StateDir = None,
@@ -43,7 +46,8 @@ def learn(
     if not logs and not last:
         bad_input("name an audit log, or add --last")
     base = PolicyOptions(policy, params).load() if policy else None
-    proposal = learn(read_traffic(sources(logs, last, state_dir), rotated), base, max_paths)
+    traffic = read_traffic(sources(logs, last, state_dir), rotated, selection(secret, label, host))
+    proposal = learn(traffic, base, max_paths)
     include = {"file": _as_include(policy), **pairs(params, "--param")} if policy else None
     if output is Format.JSON:
         allow = [entry(rule) for rule, _ in proposal.rules]

@@ -12,6 +12,7 @@ from gatekeeper.policy import PolicyError, Problem
 from gatekeeper.policy.loading.folder import list_policies, only_file
 
 if TYPE_CHECKING:
+    from gatekeeper.audit.selection import Selection
     from gatekeeper.review.traffic import LoggedEvent
 
 
@@ -34,12 +35,14 @@ def policy_files(path: Path) -> list[Path]:
     return list(map(only_file, named.values()))
 
 
-def read_traffic(logs: Sequence[Path], rotated: bool) -> Iterator[tuple["LoggedEvent", int]]:
+def read_traffic(
+    logs: Sequence[Path], rotated: bool, wanted: "Selection"
+) -> Iterator[tuple["LoggedEvent", int]]:
     from gatekeeper.audit.logs import Logs
     from gatekeeper.audit.reader import AuditError
     from gatekeeper.review.traffic import logged_event
 
     with refusing(AuditError), closing(Logs(logs, rotated)) as opened:
-        for event in opened.in_any_order():
+        for event in wanted.of(opened.in_any_order()):
             if event.verdict != "pending":
                 yield logged_event(event), event.count or 1  # An unfinished exchange did happen.

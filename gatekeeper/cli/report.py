@@ -26,6 +26,9 @@ def report(
         ),
     ] = None,
     sandbox: log.Sandboxes = None,
+    secret: log.Secrets = None,
+    label: log.Labels = None,
+    host: log.Hosts = None,
     since: log.Since = None,
     until: log.Until = None,
     top: Annotated[
@@ -44,7 +47,7 @@ def report(
     from gatekeeper.report.page import render
     from gatekeeper.report.tally import tally
 
-    wanted = log.selection(sandbox, since, until)
+    wanted = log.selection(secret, label, host, sandbox, since, until)
     if output is None and format == "html" and sys.stdout.isatty():
         bad_input("say where the page goes, as in --output report.html")
     logs_named = log.sources(files, last, state_dir)

@@ -1,29 +1,31 @@
 """`gatekeeper sandbox`: the sandboxes of a gateway."""
 
-import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gatekeeper.cli.options import Exit, Format, Output, bad_input, grouped, pairs, refusing, stop
+from gatekeeper.cli.control_client import TIME, as_json, calling, table
+from gatekeeper.cli.options import Exit, Format, Output, Texts, bad_input, grouped, pairs, refusing
 from gatekeeper.cli.sandbox_options import Control, ControlCa, Labels, Sources, TermsOptions
-from gatekeeper.policy.errors import printable
 from gatekeeper.quota import Rate
 
 if TYPE_CHECKING:
     from gatekeeper.client import Client, Grant, Sandbox
+    from gatekeeper.control.messages import Affected
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Create, change and revoke a gateway's sandboxes.")
 app.add_typer(group, name="sandbox")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The sandbox's name.")]
+OneName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One sandbox.")]
+Selector = Annotated[
+    Texts, typer.Option(metavar="NAME=VALUE", help="All sandboxes that have each such label.")
+]
 GrantOutput = Annotated[
     Literal["text", "json", "sh", "dotenv"],
     typer.Option(
@@ -32,17 +34,6 @@ GrantOutput = Annotated[
         help="How to print the result. sh and dotenv print the variables alone.",
     ),
 ]
-
-
-@contextmanager
-def _client(control: str, ca_file: Path | None) -> Iterator["Client"]:
-    from gatekeeper.client import Client, ControlError, NotFound, Unreachable
-
-    try:
-        yield Client(control, ca_file=ca_file)
-    except ControlError as error:
-        codes = {NotFound: Exit.DOES_NOT_HOLD, Unreachable: Exit.INCONCLUSIVE}
-        stop(error, codes.get(type(error), Exit.BAD_INPUT))
 
 
 def _write_files(client: "Client", grant: "Grant", folder: Path | None) -> None:
@@ -67,7 +58,7 @@ def create(
 ) -> None:
     """Register a sandbox, and print all that it needs. Safe to repeat."""
     terms = asked.terms()
-    with _client(control, control_ca) as client:
+    with calling(control, control_ca) as client:
         grant = client.create(name, policy, sources=source or [], **terms)
         _write_files(client, grant, asked.trust_dir)
     _print_grant(grant, output, with_proxy=True)
@@ -82,26 +73,89 @@ def update(
     policy: Annotated[
         str | None, typer.Option(metavar="NAME", help="Switch to it, and drop added allow rules.")
     ] = None,
+    remove_deny: Annotated[
+        Texts, typer.Option(metavar="RULE", help="Remove a deny rule that was added.")
+    ] = None,
+    withdraw: Annotated[
+        Texts, typer.Option(metavar="NAME", help="Delete the value that was handed over for NAME.")
+    ] = None,
     asked: TermsOptions,
     control_ca: ControlCa = None,
     output: GrantOutput = "text",
 ) -> None:
     """Switch a sandbox's policy, or add to its terms. Its token and placeholders stay."""
     terms = asked.terms()
-    with _client(control, control_ca) as client:
-        grant = client.update(name, policy, **terms)
+    with calling(control, control_ca) as client:
+        grant = client.update(
+            name, policy, remove_deny=[*(remove_deny or ())], withdraw=withdraw or [], **terms
+        )
         _write_files(client, grant, asked.trust_dir)
     _print_grant(grant, output, with_proxy=False)
 
 
 @group.command()
 def revoke(
-    name: Name, control: Control, control_ca: ControlCa = None, output: Output = Format.TEXT
+    control: Control,
+    name: OneName = None,
+    label: Selector = None,
+    control_ca: ControlCa = None,
+    output: Output = Format.TEXT,
 ) -> None:
-    """End a sandbox and its connections. Exit 1 if there is none."""
-    with _client(control, control_ca) as client:
-        sandbox = client.revoke(name)
-    print(_json(sandbox) if output == "json" else f"{name} is revoked")
+    """End a sandbox and its connections, or all with each --label. Exit 1 if there is none."""
+    labels = _selector(name, label)
+    with calling(control, control_ca) as client:
+        if name is None:
+            _print_affected(client.revoke_labelled(labels), "revoked", output)
+        else:
+            sandbox = client.revoke(name)
+            print(as_json(sandbox) if output == "json" else f"{name} is revoked")
+
+
+@group.command()
+def suspend(
+    control: Control,
+    name: OneName = None,
+    label: Selector = None,
+    control_ca: ControlCa = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Cut sandboxes off until `resume`, and refuse new ones with each --label."""
+    labels = _selector(name, label)
+    with calling(control, control_ca) as client:
+        affected = client.suspend(name, labels=labels)
+    note = "; new ones with these labels are refused until `resume`" if labels else ""
+    _print_affected(affected, f"suspended{note}", output)
+
+
+@group.command()
+def resume(
+    control: Control,
+    name: OneName = None,
+    label: Selector = None,
+    control_ca: ControlCa = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Let suspended sandboxes carry on, and accept new ones with each --label again."""
+    labels = _selector(name, label)
+    with calling(control, control_ca) as client:
+        affected = client.resume(name, labels=labels)
+    note = "; new ones are accepted again" if affected.holds_lifted else ""
+    _print_affected(affected, f"resumed{note}", output)
+
+
+def _selector(name: str | None, label: Texts) -> dict[str, str]:
+    if (name is None) == (not label):
+        bad_input("give either a sandbox's name or --label NAME=VALUE")
+    return pairs(label, "--label")
+
+
+def _print_affected(affected: "Affected", outcome: str, output: Format) -> None:
+    """A misspelt label matches nothing, and that must not look like a success."""
+    count = len(affected.sandboxes)
+    subject = "1 sandbox is" if count == 1 else f"{count:,} sandboxes are"
+    print(as_json(affected) if output == "json" else f"{subject} {outcome}")
+    if not (count or affected.holds_lifted):
+        raise typer.Exit(Exit.DOES_NOT_HOLD)
 
 
 @group.command()
@@ -109,9 +163,9 @@ def show(
     name: Name, control: Control, control_ca: ControlCa = None, output: Output = Format.TEXT
 ) -> None:
     """Print a live sandbox, without its credentials. Exit 1 if there is none."""
-    with _client(control, control_ca) as client:
+    with calling(control, control_ca) as client:
         sandbox = client.show(name)
-    print(_json(sandbox) if output == "json" else _table(_facts(sandbox)))
+    print(as_json(sandbox) if output == "json" else table(_facts(sandbox)))
 
 
 @group.command("list")
@@ -122,20 +176,20 @@ def list_all(
     output: Output = Format.TEXT,
 ) -> None:
     """List the live sandboxes that have each --label."""
-    with _client(control, control_ca) as client:
+    with calling(control, control_ca) as client:
         found = client.sandboxes(pairs(label, "--label"))
-    columns = ("name", "policy", "expires", "sources", "labels")
+    columns = ("name", "policy", "expires", "sources", "labels", "state")
     rows = [
         [facts.get(column, "") for column in columns] for facts in map(dict, map(_facts, found))
     ]
-    print(_json(found) if output == "json" else _table([[c.upper() for c in columns], *rows]))
+    print(as_json(found) if output == "json" else table([[c.upper() for c in columns], *rows]))
 
 
 def _print_grant(grant: "Grant", output: str, with_proxy: bool) -> None:
     if output == "json":
-        print(_json(grant))
+        print(as_json(grant))
     elif output == "text":
-        print(_table([*_facts(grant), *([("proxy", grant.proxy)] if with_proxy else [])]))
+        print(table([*_facts(grant), *([("proxy", grant.proxy)] if with_proxy else [])]))
         if with_proxy:
             print("\nFor its variables, repeat this with --format sh, dotenv or json.")
     else:
@@ -146,18 +200,13 @@ def _print_grant(grant: "Grant", output: str, with_proxy: bool) -> None:
         sys.stdout.buffer.write(os.fsencode(text))
 
 
-def _json(value: object) -> str:
-    import msgspec
-
-    return json.dumps(msgspec.to_builtins(value), indent=2)
-
-
 def _facts(sandbox: "Sandbox") -> list[tuple[str, str]]:
     limits = ((field.name, getattr(sandbox.quota, field.name)) for field in fields(sandbox.quota))
     facts = {
         "name": sandbox.name,
         "policy": sandbox.policy,
-        "expires": f"{sandbox.expires:%Y-%m-%dT%H:%M:%SZ}",
+        "expires": format(sandbox.expires, TIME),
+        "state": "suspended" if sandbox.suspended else "",
         "params": " ".join(map("=".join, sandbox.params.items())),
         "allow": ", ".join(sandbox.allow),
         "deny": ", ".join(sandbox.deny),
@@ -171,8 +220,3 @@ def _facts(sandbox: "Sandbox") -> list[tuple[str, str]]:
 
 def _limit(limit: int | Rate) -> str:
     return f"{limit.amount}/{limit.seconds:g}s" if isinstance(limit, Rate) else str(limit)
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(printable("  ".join(map(str.ljust, row, widths)).rstrip()) for row in rows)

@@ -97,7 +97,11 @@ class ControlLog:
                 sandbox=None,
                 client="-",
                 protocol="control",
-                verdict="deny" if reason in _REFUSALS else "error" if reason in _ERRORS else "allow",
+                verdict="deny"
+                if reason in _REFUSALS
+                else "error"
+                if reason in _ERRORS
+                else "allow",
                 reason=reason.value,
                 rule=None,
                 policy=None,

@@ -6,7 +6,7 @@ with the operator's files and variables, nor with where their secrets may be sen
 
 import json
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -14,15 +14,23 @@ from itertools import islice
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from gatekeeper.control.records import PolicyInputs, PolicySet, PolicyTemplate, Rejected
+from gatekeeper.control.records import (
+    PolicyInputs,
+    PolicySet,
+    PolicyTemplate,
+    Rejected,
+    SandboxSpec,
+)
 from gatekeeper.policy import Policy, PolicyError, Problem, Rule, Secret, load, loads
 from gatekeeper.policy.actions import Protocol
-from gatekeeper.policy.errors import did_you_mean
+from gatekeeper.policy.ceiling import CappedPolicy
+from gatekeeper.policy.errors import Invalid, did_you_mean
+from gatekeeper.policy.labels import labels_in, with_labels
 from gatekeeper.policy.loading.conflicts import conflicts, overlaps
 from gatekeeper.policy.loading.loader import declared_params, read_file
 from gatekeeper.policy.loading.reader import MAX_PROBLEMS
 from gatekeeper.policy.loading.template import Instance, Template
-from gatekeeper.policy.sources import HANDED_OVER, GitHubApp
+from gatekeeper.policy.sources import HANDED_OVER, GitHubApp, takes_handed_over
 from gatekeeper.policy.targets import HostPattern, Target, shared_ports
 
 _RECENT = 64  # This many policies are kept although no sandbox is using them.
@@ -55,6 +63,7 @@ class CatalogEntry:
         self._loader = Template(Path(template.path), template.read)
         self._in_use = WeakValueDictionary[PolicyInputs, Policy]()
         self._recent = lru_cache(_RECENT)(self._build)
+        self._choose_rules = lru_cache(_RECENT)(self._find_chosen_rules)
 
     def load(self, params: Mapping[str, str | None]) -> Policy:
         return self._loader.load(params).policy
@@ -97,7 +106,24 @@ class CatalogEntry:
 
     @property
     def handed_over(self) -> list[str]:
-        return [name for name, each in self.sample.secrets.items() if each.source == HANDED_OVER]
+        return [
+            name for name, each in self.sample.secrets.items() if takes_handed_over(each.origin)
+        ]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Name the labels that choose a secret's source."""
+        return sorted({name for each in self.sample.secrets.values() for name in labels_in(each)})
+
+    def params_choose_rules(self, terms: PolicyInputs) -> bool:
+        """Return whether the params decide more than paths and names. Raises Rejected."""
+        try:
+            return bool(terms.params) and self._choose_rules(terms.params)
+        except PolicyError as error:
+            raise Rejected(str(error)) from None
+
+    def _find_chosen_rules(self, params: tuple[tuple[str, str], ...]) -> bool:
+        return bool(self._chosen_rules(self._loader.load(dict(params))))
 
     def policy(self, terms: PolicyInputs) -> Policy:
         policy = self._in_use.get(terms)
@@ -121,13 +147,17 @@ class CatalogEntry:
 
     def _chosen_by_params(self, instance: Instance) -> Iterator[Problem]:
         """Find where a param decides how an operator's secret is used. It may choose only paths."""
-        policy, own_allow, own_deny = instance
+        policy = instance.policy
         for secret in _operator_secrets(policy):
             if (fixed := self.sample.secrets.get(secret.name)) is secret:
                 continue
             if fixed is None or _secret_without_params(secret) != _secret_without_params(fixed):
                 cause = f"a param cannot decide how the operator's secret {secret.name} is used"
                 yield Problem(secret.where, cause, "Keep params to its paths: and repos:.")
+        yield from _widening(self._chosen_rules(instance), policy, "a param")
+
+    def _chosen_rules(self, instance: Instance) -> list[Rule]:
+        _, own_allow, own_deny = instance
         chosen = [rule for rule in own_allow if _rule_without_params(rule) not in self._written]
         chosen += (
             replace(rule, target=rule.target._replace(host=host))
@@ -135,7 +165,7 @@ class CatalogEntry:
             for host in rule.exceptions
             if (rule.where, host) not in self._excepted
         )
-        yield from _widening(chosen, policy, "a param")
+        return chosen
 
 
 def _rule_without_params(rule: Rule) -> tuple[str, Rule]:
@@ -195,6 +225,8 @@ class Catalog:
     def __init__(self) -> None:
         self.entries: dict[str, CatalogEntry] = {}
         self._prepared: dict[str, CatalogEntry] = {}
+        self._ceiling: CatalogEntry | None = None
+        self._finished = WeakValueDictionary[Hashable, Policy]()
 
     def prepare(self, policies: PolicySet) -> None:
         """Do the slow part of `replace_all` beforehand. It may run in a thread."""
@@ -214,6 +246,9 @@ class Catalog:
         """Returns the names whose policies have changed, come or gone."""
         before, now = self.entries, self._entries_for(policies)
         self.entries, self._prepared = now, {}
+        if policies.ceiling != (self._ceiling and self._ceiling.template):
+            self._ceiling = CatalogEntry(policies.ceiling) if policies.ceiling else None
+            return {*before, *now}
         return {name for name in (*before, *now) if before.get(name) is not now.get(name)}
 
     def find(self, name: str) -> CatalogEntry:
@@ -222,9 +257,39 @@ class Catalog:
             raise Rejected(f"there is no policy {name!r}. {did_you_mean(name, entries)}".strip())
         return entries[name]
 
-    def policy(self, terms: PolicyInputs) -> Policy:
-        """Raises Rejected."""
+    def policy(self, terms: PolicyInputs, labels: Mapping[str, str] = {}) -> Policy:
+        """Return a sandbox's policy, with its labels filled in and under the ceiling, if any.
+
+        Raises Rejected.
+        """
+        entry, ceiling = self.find(terms.policy), self._ceiling
         try:
-            return self.find(terms.policy).policy(terms)
+            base = entry.policy(terms)
+            if not (entry.labels or ceiling):
+                return base
+            key = base, ceiling, *map(labels.get, entry.labels)
+            if (policy := self._finished.get(key)) is None:
+                policy = _for_tenant(base, labels) if entry.labels else base
+                policy = CappedPolicy(policy, ceiling.sample) if ceiling else policy
+                self._finished[key] = policy
         except PolicyError as error:
             raise Rejected(str(error)) from None
+        except Invalid as error:
+            raise Rejected(f"{error.cause}. {error.fix}") from None
+        return policy
+
+    def samples(self, specs: Iterable[SandboxSpec]) -> list[Policy]:
+        """Return policies that name, between them, each source that these sandboxes can use."""
+        tenants: dict[Hashable, Policy] = {}
+        for spec in specs:
+            if (entry := self.entries.get(spec.terms.policy)) and entry.labels:
+                labels = spec.trusted_labels
+                if (key := (entry, *map(labels.get, entry.labels))) not in tenants:
+                    with suppress(Invalid):
+                        tenants[key] = _for_tenant(entry.sample, labels)
+        return [*(entry.sample for entry in self.entries.values()), *tenants.values()]
+
+
+def _for_tenant(policy: Policy, labels: Mapping[str, str]) -> Policy:
+    filled = [with_labels(secret, labels) for secret in policy.secrets.values()]
+    return Policy(policy.allow, policy.deny, filled, like=policy)

@@ -9,7 +9,15 @@ from collections.abc import Callable, Collection, Mapping
 
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.meters import QuotaTable, SharedMeter
-from gatekeeper.control.records import PolicySet, Rejected, SandboxRecord, StateDelta, token_hash
+from gatekeeper.control.records import (
+    EVERY_SECRET,
+    PolicySet,
+    Rejected,
+    SandboxRecord,
+    StateDelta,
+    token_hash,
+)
+from gatekeeper.control.values import usable_values
 from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Policy, loads
 from gatekeeper.proxy.gate import Gate
@@ -52,6 +60,7 @@ class Fleet:
         self._by_source: dict[str, _FleetEntry] = {}
         self._expiries: list[tuple[float, str]] = []  # This is a heap.
         self._to_refresh: set[_FleetEntry] = set()  # These are stale, and have connections open.
+        self._refreshed: dict[str, int] = {}  # This is as in a StateDelta.
         self._checked_idle = time.monotonic()
         self.read_at = -math.inf
         self._clock_offset = time.time() - time.monotonic()
@@ -69,7 +78,7 @@ class Fleet:
         return self._admit(entry) if entry and entry.record.name == user else None
 
     def _admit(self, entry: _FleetEntry | None) -> Sandbox | None:
-        if entry is None or entry.record.expires <= self._now():
+        if entry is None or entry.record.suspended_by or entry.record.expires <= self._now():
             return None
         entry.used = True
         return self._refresh(entry) if entry.stale else entry.sandbox
@@ -81,14 +90,15 @@ class Fleet:
             sandbox = entry.sandbox = Sandbox(record.name, policy, self._key, uid=record.uid)
         elif sandbox.policy is not policy:
             sandbox.adopt(policy)
-        sandbox.labels, sandbox.values = record.spec.labels or None, record.values
+        sandbox.labels, sandbox.policy_name = record.spec.labels or None, record.spec.terms.policy
+        sandbox.values = usable_values(record, policy) if record.values else {}
         sandbox.meter, entry.meter.quota = entry.meter, record.spec.quota
         entry.stale = False
         return sandbox
 
     def _policy(self, record: SandboxRecord) -> Policy:
         try:
-            return self._catalog.policy(record.spec.terms)
+            return self._catalog.policy(record.spec.terms, record.spec.trusted_labels)
         except Rejected as error:
             self._say(f"sandbox {record.name} is refused everything: {error}")
             return _CLOSED
@@ -102,11 +112,14 @@ class Fleet:
         self._end(ended)
         reloaded = self._catalog.replace_all(delta.policies) if delta.policies is not None else ()
         updated = [entry for entry in map(self._put, delta.records) if entry and entry.sandbox]
-        if updated:
-            self._gate.activities.review(*map(self._refresh, updated))
+        if suspended := [e.sandbox for e in updated if e.sandbox and e.record.suspended_by]:
+            self._gate.activities.end(suspended, Reason.REVOKED)
+        if running := [entry for entry in updated if not entry.record.suspended_by]:
+            self._gate.activities.review(*map(self._refresh, running))
+        self._refresh_secrets(delta.refreshed)
         if reloaded:
             self._mark_stale(reloaded)
-            self._gate.secret_store.keep(each.sample for each in self._catalog.entries.values())
+            self._gate.secret_store.keep(self._samples())
         if delta.read_at is not None:
             self.read_at = delta.read_at
             if time.monotonic() - self.read_at <= self._grace:
@@ -114,6 +127,19 @@ class Fleet:
         if delta.clock_offset is not None:
             self._clock_offset = delta.clock_offset
         self._end_expired()
+
+    def _samples(self) -> list[Policy]:
+        return self._catalog.samples(e.record.spec for e in self._entries.values())
+
+    def _refresh_secrets(self, revisions: Mapping[str, int]) -> None:
+        # A snapshot repeats the refreshes that were made long ago.
+        names = {name for name, _ in revisions.items() - self._refreshed.items()}
+        self._refreshed |= revisions
+        if EVERY_SECRET in names:
+            self._gate.secret_store.drop_stored_values()
+        if names - {EVERY_SECRET}:
+            secrets = (secret for each in self._samples() for secret in each.secrets.values())
+            self._gate.secret_store.drop_values(each for each in secrets if each.name in names)
 
     async def prepare(self, policies: PolicySet) -> None:
         """Parse them in a thread, so that `apply` does not hold up the loop."""

@@ -14,9 +14,9 @@ from gatekeeper.control.messages import Create, Grant, NamedPolicy, Sandbox, Upd
 from gatekeeper.control.records import (
     Conflict,
     Forbidden,
-    Rejected,
     NoSuchSandbox,
     PolicyInputs,
+    Rejected,
     SandboxRecord,
     SandboxSpec,
     token_hash,
@@ -104,7 +104,10 @@ class SandboxRegistry:
         entry = self._entry(caller, call.policy)
         params = checks.params(call.params)
         terms = PolicyInputs(call.policy, params, checks.rules(call.allow), checks.rules(call.deny))
-        labels, sources = checks.labels(caller.with_forced(call.labels)), checks.sources(call.sources)
+        labels, sources = (
+            checks.labels(caller.with_forced(call.labels)),
+            checks.sources(call.sources),
+        )
         quota, ttl = checks.quota(call.quota, DEFAULT_QUOTA), checks.ttl(call.ttl)
         if checks.raises_quota(quota, DEFAULT_QUOTA):
             caller.require_add_rules("raise a quota")

@@ -24,7 +24,16 @@ from gatekeeper.control.records import (
     StateDelta,
     StoreError,
 )
-from gatekeeper.control.tables import SCHEMA_VERSION, endings, head, holds, refreshes, replicas, sandboxes, sources
+from gatekeeper.control.tables import (
+    SCHEMA_VERSION,
+    endings,
+    head,
+    holds,
+    refreshes,
+    replicas,
+    sandboxes,
+    sources,
+)
 from gatekeeper.reasons import Reason
 
 REMEMBER_SECONDS = 600  # Endings, and replicas that have fallen silent, are kept this long.
@@ -233,7 +242,9 @@ class Store:
                     delta.ended = {
                         r.uid: Reason(r.reason) for r in connection.execute(_ENDED, since)
                     }
-                delta.refreshed = {r.secret: r.revision for r in connection.execute(_REFRESHED, since)}
+                delta.refreshed = {
+                    r.secret: r.revision for r in connection.execute(_REFRESHED, since)
+                }
                 delta.records = [_record(r, self.key) for r in rows if r.uid not in delta.ended]
         return present, delta, [_replica_info(row) for row in state if row.id is not None]
 

@@ -32,7 +32,9 @@ _FOR_LABEL = {
 def token_routes(services: Services) -> APIRouter:
     router, registry, log = new_router(), services.tokens, services.log
 
-    @router.post("/tokens/{name}", status_code=201, response_model=NewToken, responses=failures(409))
+    @router.post(
+        "/tokens/{name}", status_code=201, response_model=NewToken, responses=failures(409)
+    )
     async def create_token(
         name: str, terms: CreateToken, caller: ThisCaller, call: ThisCall
     ) -> Response:

@@ -183,6 +183,8 @@ def _event(sandbox: Sandbox | None, client: str) -> Event:
         host=None,
         port=None,
         labels=sandbox.labels if sandbox else None,
+        uid=sandbox.uid if sandbox and sandbox.policy_name else None,
+        policy_name=sandbox.policy_name if sandbox else None,
     )
 
 

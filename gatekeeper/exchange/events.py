@@ -36,6 +36,8 @@ def connection_event(
         client_info.port,
     )
     event.labels = sandbox.labels if sandbox else None
+    if sandbox and sandbox.policy_name:
+        event.uid, event.policy_name = sandbox.uid, sandbox.policy_name
     if sandbox and head and (names := secrets_in_head(sandbox.keyring, head)):
         event.secrets, event.secrets_sent = names, ()
     return conclude(event, refusal, waived)
@@ -74,6 +76,8 @@ def request_event(
         int((monotonic() - started) * 1e5) / 100,
         verdict.request.websocket,
     )
+    if sandbox.policy_name:
+        event.uid, event.policy_name = sandbox.uid, sandbox.policy_name
     if verdict.action_reader:
         event.actions = verdict.action_reader.logged_actions
     if site and site.forward:

@@ -3,7 +3,7 @@
 A decision takes three steps. `policy` finds a host's rules with `index`, `rules` matches a request
 against them, and `site` turns the result into a Decision with a fix, and a message from `denials`.
 A *site* is one scheme, host and port. `contacts` judges what a model's provider would send on the
-sandbox's behalf.
+sandbox's behalf. `ceiling` puts one policy under another, and `labels` fills in `${label.NAME}`.
 
 The values are in `model` (rules, requests and decisions) and in `secret`, `sources` and
 `positions`. Each part of a rule has a module: `targets` (with `names`, `addresses` and `suffixes`),

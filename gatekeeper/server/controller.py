@@ -10,25 +10,33 @@ from socket import socket
 
 import uvicorn
 
+from gatekeeper.audit.recorder import Recorder
 from gatekeeper.console import say
 from gatekeeper.control.api import application
+from gatekeeper.control.audit import ControlLog, ControlReason
+from gatekeeper.control.callers import OPERATOR, PREVIOUS_OPERATOR
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.database import Database
 from gatekeeper.control.deltas import DeltaPublisher
 from gatekeeper.control.grants import Grants, describe
 from gatekeeper.control.incidents import Incidents
-from gatekeeper.control.routing import Services
-from gatekeeper.control.tokens import TokenRegistry
-from gatekeeper.control.audit import ControlLog, ControlReason
-from gatekeeper.control.callers import OPERATOR, PREVIOUS_OPERATOR
-from gatekeeper.audit.recorder import Recorder
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.meters import RowAllocator
 from gatekeeper.control.protected import ProtectedAddresses
-from gatekeeper.control.records import CEILING, EVERY_SECRET, PolicySet, Rejected, SandboxRecord, StateDelta, StoreError
+from gatekeeper.control.records import (
+    CEILING,
+    EVERY_SECRET,
+    PolicySet,
+    Rejected,
+    SandboxRecord,
+    StateDelta,
+    StoreError,
+)
 from gatekeeper.control.registry import SandboxRegistry
 from gatekeeper.control.replica import Replica
+from gatekeeper.control.routing import Services
 from gatekeeper.control.store import Store
+from gatekeeper.control.tokens import TokenRegistry
 from gatekeeper.net.ca import fingerprint
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
@@ -81,7 +89,9 @@ class Controller:
             else:
                 self._log.record(ControlReason.POLICY_REMOVED, policy_name=name)
         for name, problem in self._policies.problems.items():
-            self._log.record(ControlReason.POLICY_NOT_LOADED, None, None, {"problem": problem}, name)
+            self._log.record(
+                ControlReason.POLICY_NOT_LOADED, None, None, {"problem": problem}, name
+            )
 
     def _log_expired(self, records: list[SandboxRecord]) -> None:
         for sandbox in map(describe, records):

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from socket import socket
 from typing import Any
 
@@ -13,10 +14,10 @@ from gatekeeper.console import say
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.deltas import ReplicaState
 from gatekeeper.control.meters import QuotaTable
-from gatekeeper.control.records import PolicySet, StateDelta
+from gatekeeper.control.records import CEILING, PolicySet, StateDelta
 from gatekeeper.environment import ExportError, GateAddress
 from gatekeeper.net.tls import OwnCertificate
-from gatekeeper.policy import format_authority
+from gatekeeper.policy import Policy, format_authority
 from gatekeeper.proxy.accept import preload
 from gatekeeper.server.children import ChildSpec
 from gatekeeper.server.context import GatewayContext
@@ -42,14 +43,18 @@ def serve_gateway(
 
     Raises StartError or PolicyError.
     """
-    watcher = PolicyWatcher[LoadedFolder](partial(read_folder, gateway.policies))
-    if problems := watcher.current.problems:
-        raise StartError("\n".join(problems.values()))
+    if gateway.ceiling and settings.observe:
+        raise StartError("--observe would let through what --ceiling refuses; give one of them")
+    read = partial(read_folder, gateway.policies, gateway.ceiling, _own_paths(settings, gateway))
+    watcher = PolicyWatcher[LoadedFolder](read)
     keys, catalog = Keys.open(settings), Catalog()
     catalog.replace_all(watcher.current.policies)
-    samples = [entry.sample for entry in catalog.entries.values()]
-    if missing := [line for policy in samples for line in keys.missing_secrets(policy)]:
-        raise StartError("\n".join(dict.fromkeys(missing)))
+    # One team's mistake closes its own policy, and must not keep a replica from starting.
+    for line in _problems(watcher.current.policies, catalog):
+        say(line)
+    for entry in catalog.entries.values():
+        for line in _missing_secrets(keys, entry.sample):
+            say(line)
     try:
         key = store_key(settings.state)
     except StateError as error:
@@ -117,6 +122,7 @@ class _Gateway:
         async for had_hangup, problem in follow(watcher, supervisor.hangup, supervisor.in_thread):
             if had_hangup:
                 await supervisor.order(ReopenLog())
+                await supervisor.order_controller(ReopenLog())
             policies = watcher.current.policies
             if problem:
                 failed = msgspec.structs.replace(policies, all_loaded=False)
@@ -128,22 +134,40 @@ class _Gateway:
                     say(line)
 
     def _describe_reload(self) -> list[str]:
-        keys, loaded, lines = self._context.keys, self._watcher.current, []
-        changed = self._catalog.replace_all(loaded.policies)
-        entries = self._catalog.entries
-        for name, problem in loaded.problems.items():
-            outcome = "not reloaded, keeping the last good one" if name in entries else "not loaded"
-            lines.append(f"policy {name} {outcome}: {problem}")
+        keys, policies = self._context.keys, self._watcher.current.policies
+        changed = self._catalog.replace_all(policies)
+        entries, lines = self._catalog.entries, _problems(policies, self._catalog)
         # A restarted worker would inherit this process's sources.
         keys.vault.keep(entry.sample for entry in entries.values())
         for name in sorted(changed):
             if name in entries:
-                missing = keys.missing_secrets(entries[name].sample)
-                lines += (f"{each}; requests that need it are refused" for each in missing)
+                lines += _missing_secrets(keys, entries[name].sample)
                 lines.append(f"policy {name} reloaded")
             else:
                 lines.append(f"policy {name} removed; its sandboxes are refused everything")
         return lines
+
+
+def _problems(policies: PolicySet, catalog: Catalog) -> list[str]:
+    lines = []
+    for name, problem in policies.problems.items():
+        kept = name in catalog.entries or name == CEILING
+        outcome = "not reloaded, keeping the last good one" if kept else "not loaded"
+        lines.append(f"{'ceiling' if name == CEILING else f'policy {name}'} {outcome}: {problem}")
+    return lines
+
+
+def _missing_secrets(keys: Keys, policy: Policy) -> list[str]:
+    return [f"{each}; requests that need it are refused" for each in keys.missing_secrets(policy)]
+
+
+def _own_paths(settings: Settings, gateway: GatewaySettings) -> list[Path]:
+    paths = [settings.state]
+    if gateway.tls_files:
+        paths.append(gateway.tls_files[1])
+    if gateway.store and gateway.store.startswith("sqlite:///"):
+        paths.append(Path(gateway.store.removeprefix("sqlite:///")))
+    return paths
 
 
 def _certificate(gateway: GatewaySettings) -> OwnCertificate | None:

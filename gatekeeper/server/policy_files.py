@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
+from gatekeeper.broker.own_keys import own_key_problem
 from gatekeeper.control.catalog import CatalogEntry, read_template
-from gatekeeper.control.records import PolicySet, PolicyTemplate
+from gatekeeper.control.records import CEILING, PolicySet, PolicyTemplate
 from gatekeeper.policy import Policy, PolicyError, Problem
 from gatekeeper.policy.loading.folder import list_policies, only_file
 from gatekeeper.server.watch import MayBeCutShort
@@ -28,28 +29,60 @@ def read_policy(
 @dataclass(frozen=True)
 class LoadedFolder:
     policies: PolicySet
-    problems: dict[str, str]  # The key is a policy's name.
     files: set[Path]
 
 
 def read_folder(
-    folder: Path, in_force: LoadedFolder | None, may_be_cut_short: MayBeCutShort
+    folder: Path,
+    ceiling: Path | None,
+    own_paths: list[Path],
+    in_force: LoadedFolder | None,
+    may_be_cut_short: MayBeCutShort,
 ) -> LoadedFolder:
-    """A policy with a problem keeps its last good version. Only the folder raises PolicyError."""
-    last_good = in_force.policies.templates if in_force else {}
+    """A policy with a problem keeps its last good version.
+
+    Only the folder raises PolicyError, or a ceiling that has no good version.
+    `own_paths` hold the gate's own keys.
+    """
+    before = in_force.policies if in_force else PolicySet()
+    named, last_good = list_policies(folder), dict(before.templates)
+    if ceiling:
+        named[CEILING] = [ceiling]
+    if before.ceiling:
+        last_good[CEILING] = before.ceiling
     templates, problems, files = {}, {}, {folder}
-    for name, paths in list_policies(folder).items():
+    for name, paths in named.items():
         files.update(paths)
         try:
-            templates[name] = _read_named(paths, last_good.get(name), may_be_cut_short)
+            template = _read_named(paths, last_good.get(name), may_be_cut_short)
+            if template != last_good.get(name):
+                _require_usable(name, template, own_paths)
+            templates[name] = template
         except PolicyError as error:
             problems[name] = str(error)
             files.update(error.files)
             if name in last_good:
                 templates[name] = last_good[name]
+            elif name == CEILING:
+                raise
     files.update(Path(file) for template in templates.values() for file in template.texts)
     digest = sha256(msgspec.msgpack.encode(templates)).hexdigest()[:12]
-    return LoadedFolder(PolicySet(templates, digest, all_loaded=not problems), problems, files)
+    cap = templates.pop(CEILING, None)
+    return LoadedFolder(PolicySet(templates, digest, not problems, problems, cap), files)
+
+
+def _require_usable(name: str, template: PolicyTemplate, own_paths: list[Path]) -> None:
+    policy, problems = CatalogEntry(template).sample, []
+    for secret in policy.secrets.values():
+        if cause := own_key_problem(secret.origin, own_paths):
+            problems.append(Problem(secret.where, cause))
+    if name == CEILING:
+        if template.params:
+            problems.append(Problem(template.path, "a ceiling takes no params"))
+        cause, fix = "a ceiling cannot forward", "Allow the mirror itself."
+        problems += (Problem(rule.where, cause, fix) for rule in policy.allow if rule.forward)
+    if problems:
+        raise PolicyError(problems, map(Path, template.texts))
 
 
 def _read_named(

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of, json_object
+from gatekeeper.broker.own_keys import OWN_VARIABLES
 from gatekeeper.broker.sources import MAX_SECRET_BYTES, Unavailable
 from gatekeeper.policy.sources import Command
 
@@ -40,6 +41,7 @@ class CommandOutput(FetchedSource[Command]):
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # Its errors may show the value.
                 cwd="/",  # Many tools read files in the working folder, where a sandbox may write.
+                env={name: text for name, text in os.environ.items() if name not in OWN_VARIABLES},
                 start_new_session=True,
             )
         except OSError as error:

@@ -34,7 +34,8 @@ class AccessToken(FetchedSource[OAuth2]):
         if "refresh_token" not in inputs:
             return self._ask(inputs, None)
         with RefreshTokenChain(self.services.state, inputs["refresh_token"]) as chain:
-            if (lease := chain.leases.get(str(self.spec))) and time() < lease.renewal:
+            lease = chain.leases.get(str(self.spec))
+            if lease and lease.start > self.dropped_at and time() < lease.renewal:
                 return lease  # Another process has fetched it already.
             chain.save()  # No token is spent unless its successor can be saved.
             lease = chain.leases[str(self.spec)] = self._ask(inputs, chain)

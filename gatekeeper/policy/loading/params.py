@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from gatekeeper.policy.errors import Invalid, did_you_mean
+from gatekeeper.policy.labels import LABEL_REFERENCE
 from gatekeeper.policy.targets import Target, parse_target
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -33,9 +34,15 @@ def referenced_params(text: str) -> list[str]:
     return [name.partition(".")[0] for name in REFERENCE.findall(text)]
 
 
-def substitute(text: str, params: Mapping[str, str | None], in_host: bool = False) -> str:
+def substitute(
+    text: str, params: Mapping[str, str | None], in_host: bool = False, keep_labels: bool = False
+) -> str:
     def replace(match: re.Match[str]) -> str:
         name, dot, part = match[1].partition(".")
+        if name not in params and LABEL_REFERENCE.fullmatch(match[0]):
+            if keep_labels:
+                return match[0]
+            raise Invalid(f"{match[0]} can stand only in a secret's from:", "Use a param here.")
         if name not in params:
             fix = did_you_mean(name, params) or f"Declare it: params: [{name}]."
             raise Invalid(f"{match[0]} is not a param of this file", fix)

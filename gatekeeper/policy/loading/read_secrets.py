@@ -46,7 +46,9 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
     if not reader.items(fields.get("hosts")):
         reader.problem(node, f"the secret {name} has no hosts", "List where it may go in hosts:.")
     reader.require_trusted(fields, "from", "hosts")
+    reader.in_source = True
     source = read_source(reader, fields.get("from"))
+    reader.in_source = False
     hosts = reader.values(fields.get("hosts"), _host, in_host=True)
     methods, paths = read_methods(reader, fields), read_paths(reader, fields)
     aliases = reader.values(fields.get("aliases"), variable)

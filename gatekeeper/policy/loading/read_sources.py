@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gatekeeper.policy.errors import Invalid
+from gatekeeper.policy.labels import LABEL_REFERENCE
 from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.params import NAME
 from gatekeeper.policy.loading.reader import Reader, one_of
@@ -22,6 +23,7 @@ from gatekeeper.policy.sources import (
     Origin,
     Spec,
     VaultPath,
+    takes_handed_over,
 )
 from gatekeeper.policy.targets import DEFAULT_PORT, parse_target
 
@@ -84,7 +86,9 @@ class MappingReader:
     def source(self, key: str) -> Origin:
         """Reads a source that supplies an input of another source, such as its login."""
         origin = read_source(self.reader, self.fields.get(key))
-        if origin == HANDED_OVER or isinstance(origin, GitHubApp):
+        if origin == HANDED_OVER and key == "refresh_token":
+            return origin
+        if takes_handed_over(origin) or isinstance(origin, GitHubApp):
             self.reader.problem(self.fields[key], f"{key}: cannot differ between sandboxes")
         return origin
 
@@ -110,7 +114,8 @@ def _short_source(reader: Reader, text: str) -> str:
     if text.lower() == HANDED_OVER:
         return HANDED_OVER
     if kind.lower() == "env":
-        return f"env:{variable(rest)}"
+        variable(LABEL_REFERENCE.sub("LABEL", rest))
+        return f"env:{rest}"
     if kind.lower() == "file":
         return f"file:{reader.path(rest).absolute()}"
     if kind.lower() in SOURCE_KEYS:

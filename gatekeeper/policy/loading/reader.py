@@ -21,6 +21,7 @@ class Reader:
         self.problems = problems
         self.params: dict[str, str | None] = {}
         self.untrusted: frozenset[str] = frozenset()  # The operator did not set these params.
+        self.in_source = False  # Only a secret's source may use a sandbox's labels.
         self.used_params: set[str] = set()
         # These settings do nothing, which `policy check` reports. They do not stop the loading.
         self.ignored: list[Problem] = []
@@ -84,7 +85,7 @@ class Reader:
             text = text.strip()
             if "${" in text:
                 self.used_params.update(referenced_params(text))
-                text = substitute(text, self.params, in_host)
+                text = substitute(text, self.params, in_host, self.in_source)
             return parse(text)
         except Invalid as error:
             self.problem(node, error.cause, error.fix)
