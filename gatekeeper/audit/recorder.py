@@ -1,6 +1,7 @@
 """Takes every event of one worker, and passes it to the log, the metrics and any subscribers."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 
 from gatekeeper.audit.event import Event, new_event_id
@@ -21,6 +22,7 @@ class Recorder:
         self, log_file: Path | None, limits: Limits, omit_paths: PathFilter | None = None
     ) -> None:
         self.healthy = True
+        self.replica: str | None = None  # A gateway sets this to its own name.
         self.metrics = Metrics()
         self._omit_paths = omit_paths
         self._log = LogWriter(log_file, limits, self.metrics.summed, self._set_healthy)
@@ -30,6 +32,10 @@ class Recorder:
         # An event that comes with an id has been named elsewhere, so it must keep its own line.
         if may_sum := event.id is None:
             event.id = new_event_id()
+        if self.replica is not None:
+            event.replica = self.replica
+            if event.duration_ms is not None:
+                event.started = event.time - timedelta(milliseconds=event.duration_ms)
         if self._omit_paths is not None:
             event = self._omit_paths.apply(event)
         self._log.write(event, may_sum)

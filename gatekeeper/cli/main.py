@@ -14,6 +14,7 @@ from gatekeeper.console import say
 COMMANDS = (
     "serve",
     "run",
+    "doctor",
     "env",
     "firewall",
     "verify",

@@ -115,7 +115,7 @@ class ControlLog:
             if call:
                 event.client, event.method, event.path = call.client, call.method, call.path
                 event.status, event.detail = call.status, call.detail
-                event.caller, call.logged = call.caller and call.caller.name, True
+                event.caller, call.logged = call.caller.name if call.caller else None, True
             if sandbox:
                 event.sandbox, event.uid = sandbox.name, sandbox.uid
                 event.labels, event.policy_name = sandbox.labels or None, sandbox.policy

@@ -85,3 +85,11 @@ refreshes = Table(
     Column("secret", Text, primary_key=True),
     Column("revision", BigInteger, nullable=False),
 )
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("revision", BigInteger, nullable=False, index=True),
+    Column("data", LargeBinary, nullable=False),
+)

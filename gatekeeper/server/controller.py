@@ -5,7 +5,6 @@ import gc
 import signal
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
 from socket import socket
 
 import uvicorn
@@ -141,7 +140,7 @@ class Controller:
             await protected.resolve()
             store = Store(database, StoreKey(context.store_key), context.keys.placeholders)
             loop = asyncio.get_running_loop()
-            store.on_expired = partial(loop.call_soon_threadsafe, self._log_expired)
+            store.on_expired = lambda ended: loop.call_soon_threadsafe(self._log_expired, ended)
             replica = Replica(store, publisher, protected, self._fingerprints, say)
             await replica.join()
         except StoreError as error:

@@ -45,7 +45,8 @@ def serve_gateway(
     """
     if gateway.ceiling and settings.observe:
         raise StartError("--observe would let through what --ceiling refuses; give one of them")
-    read = partial(read_folder, gateway.policies, gateway.ceiling, _own_paths(settings, gateway))
+    own_paths = _own_paths(settings, gateway)
+    read = partial(read_folder, gateway.policies, ceiling=gateway.ceiling, own_paths=own_paths)
     watcher = PolicyWatcher[LoadedFolder](read)
     keys, catalog = Keys.open(settings), Catalog()
     catalog.replace_all(watcher.current.policies)

@@ -40,6 +40,7 @@ class GatewayWorker(Worker):
     def __init__(self, context: GatewayContext, number: int, listeners: Listeners) -> None:
         super().__init__(context.settings, context.keys, Policy(), listeners)
         self._context = context
+        self.recorder.replica = context.replica_name
         self.recorder.share_between_sandboxes(16 * 1024)
         key, grace = context.keys.placeholders, context.gateway.store_grace
         self._fleet = Fleet(self._gate, key, grace, say, context.quota_table, number)

@@ -1,6 +1,6 @@
 """Reads one policy, or a gateway's folder of them, in place of what is in force."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -34,10 +34,10 @@ class LoadedFolder:
 
 def read_folder(
     folder: Path,
-    ceiling: Path | None,
-    own_paths: list[Path],
     in_force: LoadedFolder | None,
     may_be_cut_short: MayBeCutShort,
+    ceiling: Path | None = None,
+    own_paths: Sequence[Path] = (),
 ) -> LoadedFolder:
     """A policy with a problem keeps its last good version.
 
@@ -71,7 +71,7 @@ def read_folder(
     return LoadedFolder(PolicySet(templates, digest, not problems, problems, cap), files)
 
 
-def _require_usable(name: str, template: PolicyTemplate, own_paths: list[Path]) -> None:
+def _require_usable(name: str, template: PolicyTemplate, own_paths: Sequence[Path]) -> None:
     policy, problems = CatalogEntry(template).sample, []
     for secret in policy.secrets.values():
         if cause := own_key_problem(secret.origin, own_paths):

@@ -1,4 +1,4 @@
-"""Control tokens, suspensions and refreshed secrets.
+"""Control tokens, suspensions, refreshed secrets and approvals.
 
 It only adds, so replicas that serve with schema 1 carry on until they are replaced.
 """
@@ -33,4 +33,10 @@ def upgrade() -> None:
         "refreshes",
         Column("secret", Text, primary_key=True),
         Column("revision", BigInteger, nullable=False),
+    )
+    op.create_table(
+        "approvals",
+        Column("key", Text, primary_key=True),
+        Column("revision", BigInteger, nullable=False, index=True),
+        Column("data", LargeBinary, nullable=False),
     )
