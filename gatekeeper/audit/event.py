@@ -48,6 +48,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     forwarded_to: str | None = None  # This is the mirror that stands in for `host`.
     id: str | None = None  # The recorder fills this in. Logs of earlier releases have none.
     secrets_sent: tuple[str, ...] | None = None  # It is set whenever `secrets` is.
+    approval: str | None = None  # This is the id of the entry that asked a person.
+    answered_by: str | None = None
     # Only a gateway sets the rest.
     uid: str | None = None  # A sandbox's name can be used again, but its uid cannot.
     policy_name: str | None = None

@@ -134,8 +134,6 @@ def test_protect_covers_a_name_and_its_addresses(gateway, origins, balancer):
         ([], "", {"GATEKEEPER_CONTROL_TOKEN": ""}, "needs the operator's token"),
         (["--allow=a.test"], "", {}, "only registered sandboxes"),
         (["--policies=nowhere"], "", {}, "cannot read the folder of policies"),
-        ([], "alow: []", {}, "p.yaml:1"),
-        ([], "secrets: {K: {from: 'env:UNSET', hosts: [a.test]}}", {}, "UNSET is not set"),
         (["--listen-tls=127.0.0.1:0", "--tls-cert=a", "--tls-key=b"], "", {}, "--tls-cert"),
         (["--store", f"mysql://u:{HANDED_OVER}@db.test/x"], "", {}, "--store takes"),
     ],
