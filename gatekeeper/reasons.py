@@ -211,6 +211,7 @@ class Reason(StrEnum):
     IDLE_TIMEOUT = "idle_timeout", 504, "error", "Nothing moved for idle_timeout"
     SHUTDOWN = "shutdown", 503, "error", "The gate is stopping"
     INTERNAL_ERROR = "internal_error", 500, "error", "The gate failed, and so refuses"
+    HISTORY_DELETED = "history_deleted", 0, "error", "Rotation deleted the oldest file of the log"
 
 
 # What a policy alone can answer, and so what an entry under `tests:` can expect.

@@ -5,11 +5,14 @@ import os
 import select
 import stat
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
-from gatekeeper.audit.lines import LINE_BYTES
+from gatekeeper.audit.event import Event, new_event_id
+from gatekeeper.audit.lines import LINE_BYTES, json_line
 from gatekeeper.limits import Limits
+from gatekeeper.reasons import Reason
 
 STDOUT = 1
 
@@ -108,6 +111,7 @@ class RotatingFile:
     def __init__(self, path: Path, limits: Limits) -> None:
         self._path = path
         self._limits = limits
+        self._notices = b""  # These lines tell of deleted files, and go before the next event.
         self._fd = self._open()
 
     def write(self, lines: bytes) -> int:
@@ -116,10 +120,12 @@ class RotatingFile:
             try:
                 held = os.fstat(self._fd)
                 if self._is_current(held):
-                    room = self._limits.audit_file_bytes - held.st_size
+                    room = self._limits.audit_file_bytes - held.st_size - len(self._notices)
                     part = _fitting(lines, room)
                     # A line torn by a crash stays the last of its file.
                     if not held.st_size or (len(part) <= room and not _is_torn(self._fd)):
+                        while self._notices:
+                            self._notices = self._notices[_append(self._fd, self._notices) :]
                         return _append(self._fd, part)
                     self._rotate()
             finally:
@@ -147,4 +153,31 @@ class RotatingFile:
             if not os.path.lexists(names[-1]):
                 break
         for index in reversed(range(1, len(names))):
+            notice = _deletion_notice(Path(names[index]))
             os.replace(names[index - 1], names[index])
+            self._notices += notice
+
+
+def _deletion_notice(file: Path) -> bytes:
+    """Return the line that records the loss of this file, or nothing if there is no such file."""
+    try:
+        found = file.stat()
+    except FileNotFoundError:
+        return b""
+    written = datetime.fromtimestamp(found.st_mtime, UTC).isoformat(timespec="seconds")
+    notice = Event(
+        time=datetime.now(UTC),
+        sandbox=None,
+        client="",
+        protocol="log",
+        verdict="error",
+        reason=Reason.HISTORY_DELETED,
+        rule=None,
+        policy=None,
+        host=None,
+        port=None,
+        detail=f"{file.name}, last written at {written}, with {found.st_size} bytes",
+        count=0,
+        id=new_event_id(),
+    )
+    return json_line(notice)

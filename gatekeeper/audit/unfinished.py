@@ -17,6 +17,6 @@ def each_once(events: Iterable[Event]) -> Iterator[Event]:
             if unfinished:
                 unfinished.pop(event.id, None)
             yield event
-        else:
+        elif event.protocol != "log":  # A line about the log itself is no exchange.
             unfinished[event.id] = event
     yield from unfinished.values()

@@ -32,6 +32,7 @@ from gatekeeper.policy.loading.reader import MAX_PROBLEMS
 from gatekeeper.policy.loading.template import Instance, Template
 from gatekeeper.policy.sources import HANDED_OVER, GitHubApp, takes_handed_over
 from gatekeeper.policy.targets import HostPattern, Target, shared_ports
+from gatekeeper.policy.variant import extend
 
 _RECENT = 64  # This many policies are kept although no sandbox is using them.
 
@@ -143,7 +144,7 @@ class CatalogEntry:
         allow, deny = base.allow + added.allow, base.deny + added.deny
         _require_none(conflicts(allow, deny, list(base.secrets.values())))
         _require_none(_widening(list(added.allow), base, "an added rule"))
-        return Policy(allow, deny, base.secrets.values(), like=self._loader.first)
+        return extend(base, added)
 
     def _chosen_by_params(self, instance: Instance) -> Iterator[Problem]:
         """Find where a param decides how an operator's secret is used. It may choose only paths."""

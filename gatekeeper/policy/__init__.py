@@ -5,6 +5,8 @@ against them, and `site` turns the result into a Decision with a fix, and a mess
 A *site* is one scheme, host and port. `contacts` judges what a model's provider would send on the
 sandbox's behalf. `ceiling` puts one policy under another, and `labels` fills in `${label.NAME}`.
 
+A `variant` is a policy that shares most of its rules, index and `digest` with another.
+
 The values are in `model` (rules, requests and decisions) and in `secret`, `sources` and
 `positions`. Each part of a rule has a module: `targets` (with `names`, `addresses` and `suffixes`),
 `paths`, `actions`, `llm` and `forward`.

@@ -83,6 +83,7 @@ async def test_rotation_keeps_the_newest_events_in_order_within_the_limits(log):
     lines = record_all(
         log, [event(port=n) for n in range(200)], audit_file_bytes=2000, audit_files=3
     )
+    lines = [line for line in lines if line["reason"] != "history_deleted"]
     assert [line["port"] for line in lines] == list(range(200 - len(lines), 200))
     files = sorted(log.parent.iterdir())
     assert [file.name for file in files] == [log.name, *(f"{log.name}.{n}" for n in (1, 2, 3))]

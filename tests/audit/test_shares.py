@@ -4,9 +4,11 @@ import asyncio
 import os
 
 from gatekeeper.audit import shares
+from gatekeeper.audit.lines import terminal_line
+from gatekeeper.audit.logs import Logs
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.limits import MIB, Limits
-from tests.audit.events import event, in_loop, logged, parsed, refusal, total
+from tests.audit.events import event, in_loop, logged, parsed, read_back, refusal, total
 from tests.audit.test_outages import open_reader
 
 SENT = {"secrets": ("KEY",), "secrets_sent": ("KEY",)}
@@ -92,3 +94,18 @@ async def test_over_its_share_an_open_exchange_keeps_its_line_if_it_has_a_secret
         *(("early", 0), ("secret", 0), ("secret", 1), ("early", 1), ("plain0", 50))
     ]
     assert len(lines[1]["path"]) == shares.TEXT_CHARS
+
+
+@in_loop
+async def test_deleted_history_is_on_record_and_counts_as_no_event(tmp_path):
+    recorder = Recorder(log := tmp_path / "log", Limits(audit_file_bytes=2000, audit_files=1))
+    for n in range(30):
+        recorder.record(event(port=n))
+    recorder.close()
+    notice = next(line for line in logged(log) if line["reason"] == "history_deleted")
+    assert notice["count"] == 0 and "log.1, last written at 20" in notice["detail"]
+    assert len(read_back(log)) == total(logged(log)) < 30
+    logs = Logs([log])
+    shown = b"".join(map(terminal_line, logs.in_time_order()))
+    logs.close()
+    assert b"history_deleted" in shown and b"open" not in shown

@@ -145,7 +145,8 @@ def test_follow_catches_up_with_several_rotations_or_says_that_it_cannot(log, ke
             for number in range(2, 7):
                 sink.write(lines(number))
             expected = [2, 3, 4, 5, 6][-kept - 1 :]
-            assert take(len(expected)) == expected
+            notices = 3 if kept == 2 else 0  # Each tells of a deleted file, and has no port.
+            assert list(filter(None, take(len(expected) + notices))) == expected
             assert bool(warnings) == (kept == 2)
 
 

@@ -44,10 +44,6 @@ class Template:
         self.bases: dict[Hashable, Policy] = {}  # The key is a layout of runs and own rules.
         self.free_of_conflicts: Hashable = None
 
-    @property
-    def first(self) -> Policy | None:
-        return next(iter(self.bases.values()), None)
-
     def load(self, params: Mapping[str, str | None]) -> Instance:
         """Returns what `load` would, and raises what it would."""
         loader = _TemplateLoader(self._read, self)
