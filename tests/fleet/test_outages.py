@@ -217,7 +217,7 @@ def test_nothing_waits_for_a_standard_error_that_nobody_reads(make_gateway, api,
         assert [gateway.inside(each).get(api).status for each in (revoked, kept)] == [407, 200]
         for _ in range(2):  # The supervisor has a message for each of these.
             gateway.write_named("p", allow=[])
-            wait_for(lambda: gateway.inside(kept).get(api).status == 403)
+            wait_for(lambda: gateway.inside(kept).connect(api.authority)[1].status == 403)
             gateway.write_named("p", allow=[api.rule()])
-            wait_for(lambda: gateway.inside(kept).get(api).status == 200)
+            wait_for(lambda: gateway.inside(kept).connect(api.authority)[1].status == 200)
         wait_for(lambda: heard(f"sandbox {revoked.name} revoked"))
