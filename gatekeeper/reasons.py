@@ -58,6 +58,12 @@ class Reason(StrEnum):
     )
 
     # The gate refuses.
+    SEAL_INVALID = (
+        "seal_invalid",
+        403,
+        "deny",
+        "A sealed value was altered, or is for another sandbox or secret. Discard it and log in",
+    )
     UNKNOWN_CLIENT = "unknown_client", 403, "deny", "This client is not a known sandbox"
     HOST_MISMATCH = (
         "host_mismatch",
@@ -183,6 +189,12 @@ class Reason(StrEnum):
         502,
         "error",
         "The response cannot be checked for secrets",
+    )
+    TOKEN_NOT_SEALED = (
+        "token_not_sealed",
+        502,
+        "error",
+        "The response may hold a token, and cannot be sealed",
     )
     SECRET_IN_RESPONSE = (
         "secret_in_response",

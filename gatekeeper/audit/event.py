@@ -57,6 +57,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     started: datetime | None = None
     caller: str | None = None  # This names the control token.
     changes: dict[str, str] | None = None
+    sealed: tuple[str, ...] = ()  # The response's fields that were sealed; "cookie" for any cookie.
+    cookies_dropped: bool = False
 
     @property
     def secrets_that_left(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import string
 from base64 import b32encode, urlsafe_b64encode
 from collections.abc import Iterable
 
+from gatekeeper.broker.sealing import Sealer, checksum
 from gatekeeper.policy import Secret
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS, cgi_name
 
@@ -24,16 +25,11 @@ def placeholder(key: bytes, sandbox: str, secret: Secret) -> str:
     seed = hmac.digest(key, f"{sandbox}\0{secret.name}".encode(), "sha256")
     noise = hashlib.shake_256(seed).digest(count - 4)
     text = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in noise)
-    return prefix + text + _check(text)
-
-
-def _check(text: str) -> str:
-    """Lets `verify`, which must stand alone, tell a placeholder from a real key."""
-    return hashlib.sha256(text[-18:].encode()).hexdigest()[:4]
+    return prefix + text + checksum(text)
 
 
 def is_placeholder(text: str) -> bool:
-    return text[-4:] == _check(text[:-4])
+    return text[-4:] == checksum(text[:-4])
 
 
 def _shape(secret: Secret) -> tuple[str, int]:
@@ -61,6 +57,7 @@ class Keyring:
 
     def __init__(self, key: bytes, sandbox: str, secrets: Iterable[Secret]) -> None:
         self.secrets = {placeholder(key, sandbox, secret).encode(): secret for secret in secrets}
+        self.sealer = Sealer(key, sandbox, self.secrets.values())
         self.pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
         positions = [place for secret in self.secrets.values() for place in secret.positions]
         headers = [p.name for p in positions if p.kind == "header"]

@@ -35,6 +35,7 @@ _SERVICES = {
     "vault": ("VaultSecret", "vault"),
     "aws_secret": ("ManagedSecret", "aws"),
     "oauth2": ("AccessToken", "oauth2"),
+    "login": ("LoginToken", ""),
     "google": ("ServiceAccount", "google"),
     "github_app": ("InstallationToken", "github"),
 }

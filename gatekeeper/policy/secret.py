@@ -66,6 +66,7 @@ class Secret:
     claims: str | None = None  # This JSON is for a placeholder that is shaped as a JWT.
     files: tuple[LoginFile, ...] = ()
     signs: bool = False  # An AWS login signs requests, and never travels itself.
+    issues: tuple[Position, ...] = ()  # A response holds a new credential in these, to be sealed.
     optional: bool = field(default=False, compare=False)  # The gate starts without its value.
 
     def __hash__(self) -> int:

@@ -33,7 +33,7 @@ class Site:
     __slots__ = (
         *("_decisions", "_open_addresses", "_rules_at", "_unlimited_secrets", "base", "decision"),
         *("forward", "guarded", "host", "http2", "mirror", "passthrough", "port", "rules"),
-        *("scheme", "secrets", "secrets_rotate", "url", "withheld"),
+        *("scheme", "secrets", "secrets_rotate", "issues", "url", "withheld"),
     )
 
     def __init__(
@@ -67,6 +67,7 @@ class Site:
         # At a guarded site, the gate looks for other people's credentials and cookies.
         self.guarded = bool(secrets) or self.rules.denies_foreign
         self.secrets_rotate = not all(secret.fixed for secret in secrets)
+        self.issues = any(secret.issues for secret in secrets)
         limited = any(secret.methods is not None or secret.paths is not None for secret in secrets)
         self._unlimited_secrets = None if limited else tuple(secret.name for secret in secrets)
 

@@ -122,6 +122,15 @@ class OAuth2(Spec):
 
 
 @dataclass(frozen=True)
+class Login(Spec):
+    """A subscription's login, which `gatekeeper login` has saved in the state folder."""
+
+    kind = "login"
+
+    url: str  # This is the issuer's token endpoint.
+
+
+@dataclass(frozen=True)
 class Google(Spec):
     kind = "google"
     parts = ("key",)

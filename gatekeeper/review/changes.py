@@ -22,6 +22,7 @@ KINDS = {
     "source_changed": (True, "A secret comes from a new source"),
     "position_added": (True, "A secret is sent in a new position"),
     "unwatched": (True, "Someone else's credential is no longer refused in"),
+    "unsealed": (True, "A credential that the origin issues is no longer sealed"),
     "uninspected": (True, "No longer inspected"),
     "ech_added": (True, "An encrypted ClientHello, which can name another host, is newly relayed"),
     "destination_changed": (True, "Requests go to another place"),
@@ -30,6 +31,7 @@ KINDS = {
     "refused": (False, "Newly refused"),
     "secret_removed": (False, "A secret can no longer go"),
     "position_removed": (False, "A secret is no longer sent in a position"),
+    "sealed": (False, "A credential that the origin issues is now sealed"),
     "inspected": (False, "Now inspected"),
     "ech_removed": (False, "An encrypted ClientHello is no longer relayed"),
     "dns_removed": (False, "DNS queries no longer sent upstream"),
@@ -41,6 +43,7 @@ _CHANGES: dict[str, tuple[str | None, str | None]] = {
     "secret": ("secret_added", "secret_removed"),
     "source": ("source_changed", None),
     "position": ("position_added", "position_removed"),
+    "sealing": ("sealed", "unsealed"),
     "passthrough": ("uninspected", "inspected"),
     "ech": ("ech_added", "ech_removed"),
     "watched": (None, "unwatched"),
@@ -69,7 +72,15 @@ class Permission(NamedTuple):
     """One thing that a policy grants a request."""
 
     kind: Literal[
-        "request", "secret", "source", "position", "passthrough", "ech", "destination", "watched"
+        "request",
+        "secret",
+        "source",
+        "position",
+        "passthrough",
+        "ech",
+        "destination",
+        "watched",
+        "sealing",
     ]
     secret: str = ""
     detail: str = ""
@@ -148,6 +159,8 @@ def _secret_permissions(secret: Secret) -> Iterator[Permission]:
     yield Permission("source", secret.name, secret.source)
     for position in secret.positions or ("the default headers",):
         yield Permission("position", secret.name, str(position))
+    for place in secret.issues:
+        yield Permission("sealing", secret.name, str(place))
     if secret.inject:
         yield Permission("position", secret.name, "injected as {}: {}".format(*secret.inject))
 

@@ -26,15 +26,15 @@ class RefreshTokenChain:
 
     def __init__(self, state: Path, first: str) -> None:
         name, key = (hmac.digest(first.encode(), use, "sha256") for use in (b"name", b"key"))
-        self._path = state / "refresh-tokens" / name[:16].hex()
+        self.path = state / "refresh-tokens" / name[:16].hex()
         self._cipher = Fernet(urlsafe_b64encode(key))
         self.token = first
         self.leases: dict[str, Lease] = {}  # These are access tokens, by their source's text.
 
     def __enter__(self) -> Self:
         try:
-            self._path.parent.mkdir(mode=0o700, exist_ok=True)
-            self._lock = os.open(self._path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+            self.path.parent.mkdir(mode=0o700, exist_ok=True)
+            self._lock = os.open(self.path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX)
                 self._load()
@@ -50,11 +50,11 @@ class RefreshTokenChain:
 
     def _load(self) -> None:
         try:
-            self.token, leases = json.loads(self._cipher.decrypt(self._path.read_bytes()))
+            self.token, leases = json.loads(self._cipher.decrypt(self.path.read_bytes()))
         except FileNotFoundError:
             return
         except InvalidToken:
-            raise Unavailable(f"{self._path} is damaged; give a new refresh token") from None
+            raise Unavailable(f"{self.path} is damaged; give a new refresh token") from None
         for source, (value, start, seconds) in leases.items():
             if time.time() < start + seconds:
                 self.leases[source] = Lease(value.encode(), start, seconds)
@@ -70,14 +70,14 @@ class RefreshTokenChain:
 
     def save(self) -> None:
         leases = {key: (each.value.decode(), *each[1:]) for key, each in self.leases.items()}
-        draft = self._path.with_suffix(".new")
+        draft = self.path.with_suffix(".new")
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
                 file.write(self._cipher.encrypt(json.dumps([self.token, leases]).encode()))
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self._path)
-            for folder in self._path.parents[:2]:
+            draft.replace(self.path)
+            for folder in self.path.parents[:2]:
                 descriptor = os.open(folder, os.O_RDONLY)
                 try:
                     os.fsync(descriptor)
@@ -87,4 +87,4 @@ class RefreshTokenChain:
             raise self._unusable(error) from None
 
     def _unusable(self, error: OSError) -> Unavailable:
-        return Unavailable(f"cannot keep refresh tokens in {self._path.parent}: {error.strerror}")
+        return Unavailable(f"cannot keep refresh tokens in {self.path.parent}: {error.strerror}")

@@ -15,7 +15,7 @@ from gatekeeper.policy.suffixes import public_suffix_under
 from gatekeeper.policy.targets import Target, parse_target
 
 SECRET_KEYS = (
-    "from optional hosts methods paths aliases prefix length jwt files in inject aws"
+    "from optional hosts methods paths aliases prefix length jwt files in inject issues aws"
 ).split()
 MIN_RANDOM = 22  # This many characters of base 62 hold 128 bits.
 MAX_LENGTH = 1024
@@ -56,6 +56,7 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
     length = reader.value(fields.get("length"), partial(_length, prefix))
     positions = reader.limit(fields, "in", _position) or []
     inject = _inject(reader, fields["inject"]) if "inject" in fields else None
+    issues = reader.limit(fields, "issues", _issued) or []
     claims = read_claims(reader, fields.get("jwt"))
     if claims and length:
         reader.problem(fields["length"], "length: does not go with jwt:")
@@ -82,6 +83,7 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
         claims=claims,
         files=files,
         signs=signs,
+        issues=tuple(dict.fromkeys(issues)),
         optional=optional,
     )
 
@@ -146,6 +148,17 @@ def _position(text: str) -> Position:
             return Position("json", name)
     forms = ("header:NAME", "query:NAME", "path", "form:NAME", "json:KEY.KEY", "websocket")
     raise Invalid(f"{text!r} is not a position", did_you_mean(text, forms))
+
+
+def _issued(text: str) -> Position:
+    if text.partition(":")[0].strip().lower() not in ("json", "header"):
+        raise Invalid(
+            f"{text!r} is not a field of a response", "Write json:KEY.KEY or header:NAME."
+        )
+    place = _position(text)
+    if place == Position("header", "set-cookie"):
+        raise Invalid("cookies are always sealed", "Remove header:Set-Cookie.")
+    return place
 
 
 def _header(text: str) -> str:

@@ -19,6 +19,7 @@ from gatekeeper.policy.sources import (
     Command,
     GitHubApp,
     Google,
+    Login,
     OAuth2,
     Origin,
     Spec,
@@ -33,6 +34,7 @@ SOURCE_KEYS = {
     "vault": "path field namespace token role secret_id jwt auth_mount refresh".split(),
     "aws_secret": "region field url key_id secret_key session_token refresh".split(),
     "oauth2": "client_id client_secret refresh_token client_auth scopes audience resource".split(),
+    "login": [],
     "google": "scopes subject".split(),
     "github_app": "private_key repos permissions url".split(),
 }
@@ -234,6 +236,10 @@ def _oauth2(entry: MappingReader) -> OAuth2:
     )
 
 
+def _login(entry: MappingReader) -> Login:
+    return Login(entry.text("login", _token_url))
+
+
 def _google(entry: MappingReader) -> Google:
     entry.need("scopes")
     return Google(entry.source("google"), entry.texts("scopes"), entry.text("subject"))
@@ -268,6 +274,7 @@ _READERS: dict[str, Callable[[MappingReader], Spec]] = {
     "vault": _vault,
     "aws_secret": _aws_secret,
     "oauth2": _oauth2,
+    "login": _login,
     "google": _google,
     "github_app": _github_app,
 }
