@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # A test runs the first release from the history.
       - id: python
         uses: actions/setup-python@v5
         with:

@@ -19,7 +19,7 @@ GATEKEEPER = get_command(application())
 
 # The pages that tell of each command.
 HOME = {
-    "serve": "serve gateway audit addons",
+    "serve": "serve gateway teams audit addons",
     "run": "run serve audit addons",
     "doctor": "run",
     "env": "serve",
@@ -28,6 +28,8 @@ HOME = {
     "witness": "verify",
     "policy": "review policy",
     "sandbox": "gateway",
+    "token": "teams gateway",
+    "secret": "incidents gateway",
     "ca": "serve",
     "log": "audit",
     "report": "audit",
@@ -98,7 +100,7 @@ def test_a_command_in_prose_has_the_options_that_it_is_given(page):
 
 @each_page
 def test_each_command_line_parses(page, monkeypatch):
-    if page.name == "deploy":  # it says that it is set
+    if page.name in ("deploy", "teams", "incidents"):  # it says that it is set
         monkeypatch.setenv("GATEKEEPER_CONTROL", "127.0.0.1:3129")
     for name, value in re.findall(r"(GATEKEEPER_\w+)='?([^\s']+)", "\n".join(page.blocks("sh"))):
         monkeypatch.setenv(name, value)
@@ -112,6 +114,7 @@ def test_each_command_line_parses(page, monkeypatch):
 def test_each_variable_that_a_page_names_is_read(page):
     known = {param.envvar for command in LEAVES.values() for param in command.params}
     known |= {"GATEKEEPER_CONTROL_TOKEN", "GATEKEEPER_PROXY"}  # no option stands for these
+    known.add("GATEKEEPER_CONTROL_TOKEN_PREVIOUS")
     assert not set(re.findall(r"\bGATEKEEPER_[A-Z_]+", page.text)) - known
 
 

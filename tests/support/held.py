@@ -1,6 +1,7 @@
 """A long-lived connection of each kind, which a test can probe for life."""
 
 import queue
+from contextlib import suppress
 
 from tests.support.origins import echo
 from tests.support.websocket import WebSocket, echo_messages
@@ -53,3 +54,7 @@ class Held:
     def carries(self):
         self._send(b"\n")
         return bool(self.receive())
+
+    def assert_ends(self):
+        with suppress(ConnectionError):
+            assert not self.carries()
