@@ -194,7 +194,7 @@ def _lock_addons(view: FilesystemView, addons: Sequence[str]) -> None:
         files = [AddonSpec.parse(text).path for text in addons]
     except AddonError as error:
         raise SetupError(str(error)) from None
-    for file in files:
+    for file in filter(None, files):
         if view.writable(folder := resolve_path(file.parent).end):
             if folder in view.named:
                 raise SetupError(

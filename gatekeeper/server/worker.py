@@ -149,7 +149,8 @@ class Worker:
 
         try:
             self._addons = Addons(self._gate, self._settings.addons, say, self.announces)
-            await self._addons.start(self._settings.addon_options, self._sandbox.policy)
+            options, state_dir = self._settings.addon_options, self._settings.state
+            await self._addons.start(options, self._sandbox.policy, state_dir)
         except AddonError as error:
             raise StartError(str(error)) from None
 

@@ -83,7 +83,11 @@ def test_every_worker_runs_the_addons_for_hosts_by_pattern(make_gate, origins):
     ("text", "flags", "cause"),
     [
         (None, ["--addon=./absent.py"], "no such file"),
-        (None, ["--addon=leak-gard"], "example, leak-guard, package-age"),
+        (None, ["--addon=leak-gard"], "example, leak-guard, package-age, record, or mitmproxy's"),
+        (None, ["--addon=modifybody"], "does nothing without --addon-option modify_body="),
+        (None, ["--addon=blocklist", "--addon-option=block_list=x"], "Cannot parse block_list"),
+        (None, ["--addon=stickycookie"], "one sandbox's login"),
+        (None, ["--addon=record", "--addon-option=record_dir=/dev/null/x"], "cannot write in"),
         (None, ["--addon=example@a.test:443"], "no scheme or port"),
         (None, ["--addon=example@"], "is not a host"),
         (None, ["--addon=package-age"], "package-age@HOST"),
@@ -102,7 +106,7 @@ def test_every_worker_runs_the_addons_for_hosts_by_pattern(make_gate, origins):
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from importing mitmproxy's addons
-def test_an_addon_that_cannot_work_is_explained(monkeypatch, addon, text, flags, cause):
+def test_an_addon_that_cannot_work_is_explained(monkeypatch, tmp_path, addon, text, flags, cause):
     """In this process, as a gate is slow to start. The next test sees one exit for such a cause."""
     from gatekeeper.proxy.addons import AddonError, Addons
 
@@ -114,7 +118,8 @@ def test_an_addon_that_cannot_work_is_explained(monkeypatch, addon, text, flags,
         name, value = flag.split("=", 1)
         given[name].append(value)
     with pytest.raises(AddonError, match=re.escape(cause)):
-        asyncio.run(Addons(None, given["--addon"], print).start(given["--addon-option"], Policy()))
+        addons = Addons(None, given["--addon"], print)
+        asyncio.run(addons.start(given["--addon-option"], Policy(), tmp_path))
 
 
 def test_a_named_host_is_never_relayed_past_its_addon(make_gate, origins):

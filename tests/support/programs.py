@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ SEARCH_PATH = os.pathsep.join(
         "/usr/sbin",
         "/sbin",
         str(CHECKOUT / ".tools" / "bin"),
+        str(Path(sys.executable).parent),  # The test requirements bring uv.
     ]
 )
 

@@ -5,7 +5,7 @@ Addons are two steps of an `HttpTransaction`, so they see placeholders and never
     judge ──> request hooks ──> judge again ──> swap in secrets ──> origin
     client <── response hooks <── scrub <─────────────────────────────┘
 
-spec        what --addon says
+spec        what --addon says; `builtin` lists mitmproxy's own addons
 loader      modules, options, and the hooks of an addon's own life
 thread      where addon code runs, and its deadline
 manager     `Addons`: all of the above for one process
@@ -16,7 +16,8 @@ bodies      bodies that addons read whole; `codings` bounds what they decode to
 websocket   a WebSocket's messages
 """
 
+from gatekeeper.proxy.addons.hooks import Observer
 from gatekeeper.proxy.addons.manager import Addons
 from gatekeeper.proxy.addons.spec import AddonError
 
-__all__ = ["AddonError", "Addons"]
+__all__ = ["AddonError", "Addons", "Observer"]

@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from mitmproxy import http
@@ -19,11 +21,35 @@ log = logging.getLogger("gatekeeper.addons")
 Filter = Callable[[bytes], bytes | Iterable[bytes]]
 
 
+_STREAM_TYPES = ("text/event-stream", "application/grpc", "application/x-ndjson")
+
+
+@dataclass(frozen=True)
+class Observer:
+    """As a message's `.stream`, it is shown each piece, and the body keeps its Content-Length."""
+
+    see: Callable[[bytes], None]
+
+    def __call__(self, data: bytes) -> bytes:
+        self.see(data)
+        return data
+
+
 class BodyPlan(NamedTuple):
     """What the addons want done with a body."""
 
     readers: list[str]  # These addons need all of the body at once.
     filters: list[tuple[Addon, Filter]]
+    observers: tuple[tuple[Addon, Observer], ...] = ()  # They see what the filters pass on.
+
+
+@lru_cache(256)  # Each of these lines is said once, not for every request.
+def _report_held_stream(addon: str, host: str, kind: str) -> None:
+    log.warning(
+        "addon %s holds back a stream (%s) from %s until it ends. To let it through, "
+        "set flow.response.stream in responseheaders, or keep the addon to other hosts",
+        *(addon, kind, host),
+    )
 
 
 class FlowHooks:
@@ -81,10 +107,17 @@ class FlowHooks:
                 break
             with self.validating():
                 stream = getattr(self.flow, side).stream
-            if callable(stream):
+            if isinstance(stream, Observer):
+                plan = plan._replace(observers=(*plan.observers, (addon, stream)))
+            elif callable(stream):
                 plan.filters.append((addon, stream))
             elif not stream and side in addon.hooks:
                 plan.readers.append(addon.spec.name)
+        if plan.readers and self.flow.response and side == "response":
+            with self.validating():
+                content_type = self.flow.response.headers.get("content-type", "").lower()
+            for kind in filter(content_type.startswith, _STREAM_TYPES):
+                _report_held_stream(plan.readers[0], self.flow.request.host, kind)
         return plan
 
     async def filter(self, plan: BodyPlan, data: bytes, last: bool) -> bytes:
@@ -92,6 +125,8 @@ class FlowHooks:
             if data or last:
                 data = await self._call(addon, "stream", self._apply, function, data, last)
                 self._require_alive(addon)
+        for addon, observer in plan.observers if data else ():
+            await self._call(addon, "stream", observer, data)
         return data
 
     def _apply(self, function: Filter, data: bytes, last: bool) -> bytes:

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from mitmproxy.exceptions import OptionsError
@@ -41,13 +42,13 @@ class Addons:
         self._thread = AddonThread()
         self._covering = lru_cache(_REMEMBERED_HOSTS)(self._find_covering)
 
-    async def start(self, options: Sequence[str], policy: Policy) -> None:
+    async def start(self, options: Sequence[str], policy: Policy, state_dir: Path) -> None:
         if conflicts := self._conflicts(policy):
             raise AddonError("\n".join(conflicts))
         sys.stdout = sys.stderr  # An addon's print() must not land in the audit log.
         logging.getLogger().addHandler(_AddonLogHandler(self._say))
         logging.getLogger().setLevel(logging.INFO)
-        loader = self._loader = await self._step("addons", AddonLoader)
+        loader = self._loader = await self._step("addons", AddonLoader, state_dir)
         for spec in self._specs:
             await self._step(f"addon {spec.name}", loader.load, spec)
         await self._step("--addon-option", loader.set_options, options)

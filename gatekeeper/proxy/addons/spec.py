@@ -8,6 +8,7 @@ import gatekeeper
 from gatekeeper.policy import BadName
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.targets import HostPattern, parse_host_pattern
+from gatekeeper.proxy.addons.builtin import BUILT_IN, NOT_OFFERED
 
 
 class AddonError(Exception):
@@ -16,7 +17,7 @@ class AddonError(Exception):
 
 class AddonSpec(NamedTuple):
     name: str
-    path: Path
+    path: Path | None  # It is None for one of mitmproxy's own.
     hosts: tuple[HostPattern, ...]  # If there are none, it covers every host.
 
     @classmethod
@@ -31,11 +32,16 @@ class AddonSpec(NamedTuple):
                 raise AddonError(f"--addon {what}: there is no such file")
             return cls(path.stem, path, patterns)
         # A bare name never means a file in the working folder: the sandbox may write there.
-        shipped = _shipped()
+        shipped, module = _shipped(), what.replace("_", "").replace("-", "")
+        if module in BUILT_IN:
+            return cls(module, None, patterns)
+        if module in NOT_OFFERED:
+            raise AddonError(f"--addon {what} is not offered: {NOT_OFFERED[module]}")
         if (name := what.replace("_", "-")) not in shipped:
             raise AddonError(
                 f"--addon {what}: no such addon is shipped. "
-                f"Choose from {', '.join(shipped)}; for a file, write ./{what}.py"
+                f"Choose from {', '.join(shipped)}, or mitmproxy's {', '.join(BUILT_IN)}; "
+                f"for a file, write ./{what}.py"
             )
         return cls(name, shipped[name], patterns)
 
