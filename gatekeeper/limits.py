@@ -20,6 +20,7 @@ class Limits:
     connections: int = 20_000
     audit_file_bytes: int = 100 * MIB
     audit_files: int = 10
+    audit_share_bytes: int = 16 * KIB  # A gateway's sandbox may add this much to the log a second.
     refusals_per_second: int = 200
 
     handshake_timeout: float = 10

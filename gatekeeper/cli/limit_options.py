@@ -35,6 +35,8 @@ def check_limits(
         unused |= dict.fromkeys(("addon_body_bytes", "addon_timeout"), "without an --addon")
     if not log_rotates:
         unused |= dict.fromkeys(("audit_file_bytes", "audit_files"), "unless the log is a file")
+    if not gateway:
+        unused["audit_share_bytes"] = "on a gate with one sandbox"
     if not drains:
         unused["drain_timeout"] = "here, where the gate ends with its command"
     # One sandbox of a gateway can hold at most half of the total.
