@@ -5,13 +5,12 @@ with Client("127.0.0.1:3129").sandbox("job-17", policy="setup", ttl=600) as sand
 """
 
 import os
-import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPException
 from pathlib import Path
 from typing import TypedDict, Unpack
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -31,6 +30,7 @@ from gatekeeper.control.messages import (
     TokenScope,
     Update,
 )
+from gatekeeper.control_address import ControlAddress
 from gatekeeper.quota import Quota, Rate
 
 __all__ = [
@@ -97,28 +97,13 @@ class Client:
         timeout: float = 30,
     ) -> None:
         """The defaults are GATEKEEPER_CONTROL and GATEKEEPER_CONTROL_TOKEN."""
-        control = (control or os.environ.get("GATEKEEPER_CONTROL", "")).strip()
-        self._token = (token or os.environ.get("GATEKEEPER_CONTROL_TOKEN", "")).strip()
-        if not (self._token and self._token.isascii() and self._token.isprintable()):
-            raise ControlError(
-                "put the operator's token, or a scoped one, in GATEKEEPER_CONTROL_TOKEN"
-            )
+        control = control or os.environ.get("GATEKEEPER_CONTROL", "")
+        token = token or os.environ.get("GATEKEEPER_CONTROL_TOKEN", "")
         try:
-            self._url = url = urlsplit(control if "://" in control else f"http://{control}")
-            if not url.hostname or url.port == 0 or url.scheme not in ("http", "https"):
-                raise ValueError
-            HTTPConnection(url.hostname.encode("idna").decode())
-        except (ValueError, HTTPException):
-            raise ControlError("name the control API as HOST:PORT, or by its URL") from None
-        self._timeout = timeout
-        self._tls = None
-        if ca_file and url.scheme != "https":
-            raise ControlError("a CA for the control API needs an https:// URL")
-        if url.scheme == "https":
-            try:
-                self._tls = ssl.create_default_context(cafile=ca_file)
-            except OSError as error:
-                raise ControlError(f"cannot use {ca_file}: {error.strerror}") from None
+            self._address = ControlAddress(control, token, ca_file)
+        except ValueError as error:
+            raise ControlError(str(error)) from None
+        self._where, self._timeout = self._address.where, timeout
 
     def create(self, name: str, policy: str, **terms: Unpack[NewTerms]) -> Grant:
         """Register a sandbox.
@@ -215,19 +200,11 @@ class Client:
         except msgspec.DecodeError:
             raise ControlError(f"{self._where} is not a gateway's control API") from None
 
-    @property
-    def _where(self) -> str:
-        return self._url.netloc.rpartition("@")[2]
-
     def _send(self, method: str, path: str, body: bytes | None = None) -> bytes:
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        if self._tls:
-            opened = HTTPSConnection(self._where, timeout=self._timeout, context=self._tls)
-        else:
-            opened = HTTPConnection(self._where, timeout=self._timeout)  # type: ignore[assignment]
+        address = self._address
         try:
-            with closing(opened) as connection:
-                connection.request(method, quote(self._url.path.rstrip("/")) + path, body, headers)
+            with closing(address.connection(self._timeout)) as connection:
+                connection.request(method, address.prefix + path, body, address.headers)
                 response = connection.getresponse()
                 status, data = response.status, response.read()
         except (OSError, HTTPException) as error:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.policy import Policy
+from gatekeeper.policy.asking import approvable
 from gatekeeper.quota import Meter
 
 LOCAL = "local"
@@ -31,8 +32,14 @@ class Sandbox:
         self.meter: Meter | None = None
         # The control API handed these over for this sandbox alone. The key is the secret's name.
         self.values: Mapping[str, bytes] = {}
+        self.asks_all = False  # This stands for --ask.
         self._key = key
         self.adopt(policy)
+
+    @property
+    def approvable(self) -> Policy | None:
+        """Returns the policy of all that a person could let through, if anybody is ever asked."""
+        return approvable(self.policy, self.asks_all)
 
     def adopt(self, policy: Policy) -> None:
         self.keyring = Keyring(self._key, self.uid, policy.secrets.values())

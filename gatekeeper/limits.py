@@ -27,6 +27,7 @@ class Limits:
     head_timeout: float = 30
     connect_timeout: float = 10
     addon_timeout: float = 10
+    ask_timeout: float = 120
     # Model calls can be silent for many minutes.
     first_byte_timeout: float = 900
     idle_timeout: float = 900

@@ -57,6 +57,12 @@ class Reason(StrEnum):
         "A placeholder was used outside its secret's scope",
     )
 
+    # A person decides.
+    APPROVED = "approved", 200, "allow", "A person approved it"
+    APPROVAL_NEEDED = "approval_needed", 403, "deny", "This needs a person's approval"
+    APPROVAL_TIMEOUT = "approval_timeout", 403, "deny", "Nobody answered within ask_timeout"
+    APPROVAL_DENIED = "approval_denied", 403, "deny", "A person denied this request"
+
     # The gate refuses.
     SEAL_INVALID = (
         "seal_invalid",
@@ -225,6 +231,10 @@ class Reason(StrEnum):
     INTERNAL_ERROR = "internal_error", 500, "error", "The gate failed, and so refuses"
     HISTORY_DELETED = "history_deleted", 0, "error", "Rotation deleted the oldest file of the log"
 
+
+APPROVAL_REASONS = frozenset(
+    {Reason.APPROVED, Reason.APPROVAL_NEEDED, Reason.APPROVAL_TIMEOUT, Reason.APPROVAL_DENIED}
+)
 
 # What a policy alone can answer, and so what an entry under `tests:` can expect.
 POLICY_REASONS = (

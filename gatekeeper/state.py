@@ -3,7 +3,8 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _KEY_BYTES = 32
@@ -12,6 +13,7 @@ _KEY_BYTES = 32
 Stamp = tuple[int, int, int] | None
 
 _LAST_RUN = "last-run"
+LIVE_SOCKETS = "live"
 
 
 class StateError(Exception):
@@ -85,6 +87,19 @@ def nameless_file(label: str) -> int:
         return os.dup(file.fileno())
 
 
+@contextmanager
+def short_path(path: Path) -> Iterator[str]:
+    """Gives a name for a Unix socket that fits its address, which holds only 108 bytes."""
+    if not os.path.isdir("/proc/self/fd"):
+        yield str(path)
+        return
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{folder}/{path.name}"
+    finally:
+        os.close(folder)
+
+
 def stamp(path: Path) -> Stamp:
     # stat follows links, so the swap of a mounted volume's link shows as another inode.
     try:
@@ -100,6 +115,10 @@ def placeholder_key(folder: Path) -> bytes:
 
 def store_key(folder: Path) -> bytes:
     return _key(folder / "store.key", "tokens")
+
+
+def webhook_key(folder: Path) -> bytes:
+    return _key(folder / "webhook.key", "signatures")
 
 
 def _key(path: Path, products: str) -> bytes:

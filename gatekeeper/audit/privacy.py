@@ -20,7 +20,7 @@ class PathFilter:
             if written.scheme or written.ports or written.path:
                 raise ValueError(f"{text!r} is more than a host. Write {written.host} alone.")
             self._patterns.append(written.host)
-        self._hides = lru_cache(1024)(self._matches)
+        self.hides = lru_cache(1024)(self._matches)
 
     def _matches(self, host: str | None) -> bool:
         # Unlike in a rule, "*" covers addresses. A summary that names no host may be of any.
@@ -31,13 +31,13 @@ class PathFilter:
 
     def apply(self, event: Event) -> Event:
         if event.actions:
-            event = replace(event, actions=tuple(map(self._action, event.actions)))
-        return replace(event, path=None) if event.path and self._hides(event.host) else event
+            event = replace(event, actions=tuple(map(self.action, event.actions)))
+        return replace(event, path=None) if event.path and self.hides(event.host) else event
 
-    def _action(self, action: str) -> str:
+    def action(self, action: str) -> str:
         """A URL that a prompt names loses its path too."""
         try:
             request = contacted(action)
         except Invalid:
             return action
-        return "/".join(action.split("/")[:3]) if request and self._hides(request.host) else action
+        return "/".join(action.split("/")[:3]) if request and self.hides(request.host) else action

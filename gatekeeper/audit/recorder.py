@@ -42,6 +42,11 @@ class Recorder:
         for subscriber in self._subscribers:
             subscriber(event)
 
+    def record_control(self, event: Event) -> None:
+        """Only the log gets it, since it is no traffic."""
+        event.id, event.replica = new_event_id(), self.replica
+        self._log.write(self._omit_paths.apply(event) if self._omit_paths else event, False)
+
     def share_between_sandboxes(self, bytes_per_second: int) -> None:
         """A gate with one sandbox does without, as there is nobody else to protect."""
         self._log.shares = LogShares(bytes_per_second)

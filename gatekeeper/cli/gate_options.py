@@ -6,6 +6,8 @@ from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import typer
+
 from gatekeeper.cli.limit_options import check_limits, is_rotated, parse_limits
 from gatekeeper.cli.options import StateDir, Texts, bad_input, option
 from gatekeeper.limits import Limits
@@ -62,6 +64,17 @@ class GateOptions:
         bool,
         option("observe", None, "Let through what the policy would refuse, and log would_deny."),
     ] = False
+    ask: Annotated[
+        bool | None,
+        typer.Option(
+            "--ask/--no-ask",
+            envvar="GATEKEEPER_ASK",
+            help="Ask a person about what no rule covers. Default: only with a profile.",
+        ),
+    ] = None
+    approval_webhook: Annotated[
+        str | None, option("approval-webhook", "URL", "Gets a signed notice of each new question.")
+    ] = None
     limit: Annotated[
         Texts, option("limit", "NAME=VALUE", "Change a limit, as in idle_timeout=5m.")
     ] = None
@@ -99,6 +112,10 @@ class GateOptions:
             bad_input(f"--audit-omit-paths: {error}")
         if self.addon_option and not self.addon:
             bad_input("--addon-option needs an --addon")
+        if self.ask and self.observe:
+            bad_input("--observe lets everything through, so --ask would have nothing to ask")
+        if self.approval_webhook is not None:
+            _check_webhook(self.approval_webhook.strip())
         log = None if str(audit_log) == "-" else audit_log
         limits = parse_limits(self.limit)
         check_limits(
@@ -116,12 +133,31 @@ class GateOptions:
             audit_log=log,
             engine=self.engine,
             observe=self.observe,
+            ask=bool(self.ask),
+            approval_webhook=self.approval_webhook and self.approval_webhook.strip(),
             clients=networks,
             limits=Limits(**limits),
             omit_paths=path_filter,
             addons=tuple(self.addon or ()),
             addon_options=tuple(self.addon_option or ()),
         )
+
+
+def _check_webhook(url: str) -> None:
+    """The URL is not repeated, as it may hold a token."""
+    from urllib.parse import urlsplit
+
+    from gatekeeper.policy.names import is_loopback
+
+    try:
+        parts = urlsplit(url)
+        plain_is_safe = parts.scheme == "http" and is_loopback(parts.hostname or "")
+        usable = parts.hostname and parts.port != 0 and not parts.username and url.isascii()
+        if usable and (parts.scheme == "https" or plain_is_safe):
+            return
+    except ValueError:
+        pass
+    bad_input("--approval-webhook takes an https:// URL without a login, or http:// on loopback")
 
 
 def address(text: str, flag: str, default_port: int | None = None) -> tuple[str, int]:

@@ -14,6 +14,9 @@ from gatekeeper.console import say
 COMMANDS = (
     "serve",
     "run",
+    "watch",
+    "approvals",
+    "allow",
     "doctor",
     "env",
     "firewall",

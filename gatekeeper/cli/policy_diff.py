@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 SHOWN_EXAMPLES = 5
 COMMENT_CHARS = 60_000  # GitHub refuses a comment of more than 65,536 characters.
+# With other values of the params, an include may bring `ask:` rules that these values do not.
+_ASK_KEY = re.compile(r"(?i)\bask\W*:")
 
 # A section is a heading and a list of items, each with its examples.
 type _Section = tuple[str, list[tuple[str, list[str]]]]
@@ -62,6 +64,7 @@ def diff(
     output: Annotated[Literal["text", "json", "markdown"], FORMAT] = "text",
 ) -> None:
     """Compare what two policies mean. Exit 1 if the new one widens anything, 3 if it may."""
+    from gatekeeper.review.asked_changes import with_asked_changes
     from gatekeeper.review.compare import compare
     from gatekeeper.review.every_value import EveryValueComparison
     from gatekeeper.review.samples import TooComplex
@@ -83,9 +86,17 @@ def diff(
             new, old = after.load(given), before.load(given)
         if every_value:
             comparison = EveryValueComparison(before, after, given)
-            (old, new), (changes, undecided) = comparison.policies, comparison.run()
+            (old, new), result = comparison.policies, comparison.run()
         else:
-            changes, undecided = compare(old, new)
+            result = compare(old, new)
+        if old.ask or new.ask or (every_value and _ASK_KEY.search(before.text + after.text)):
+            versions = before.approving(), after.approving()
+            if every_value:
+                approved = EveryValueComparison(*versions, given).run()
+            else:
+                approved = compare(versions[0].load(given), versions[1].load(given))
+            result = with_asked_changes(result, approved, old, new)
+    changes, undecided = result
     changes = [change for change in changes if change.widens or not within]
     # The shell spreads `--replay audit*` over the option and the arguments.
     past = None
@@ -96,9 +107,9 @@ def diff(
 
     if output == "json":
         widens = None if undecided and not widenings else bool(widenings)
-        result = {"old": old.digest, "new": new.digest, "widens": widens, "undecided": undecided}
+        verdict = {"old": old.digest, "new": new.digest, "widens": widens, "undecided": undecided}
         described = [_described(change) for change in changes]
-        print_json({**result, "changes": described, "replay": past and _described_replay(past)})
+        print_json({**verdict, "changes": described, "replay": past and _described_replay(past)})
     else:
         if undecided and not widenings:
             summary = "Cannot tell whether anything widens."
@@ -151,6 +162,7 @@ def _described_replay(past: "Replay") -> dict[str, Any]:
     totals = {"newly_allowed": past.allowed.total(), "newly_refused": past.refused.total()}
     lists = {
         "allowed": dict(past.allowed.most_common()),
+        "asked": dict(past.asked.most_common()),
         "refused": dict(past.refused.most_common()),
     }
     return {"events": past.events, "unjudged": past.unjudged, **totals, **lists}
@@ -188,12 +200,14 @@ def _shortened(lines: list[str]) -> list[str]:
 
 
 def _replay_sections(past: "Replay") -> Iterator[_Section]:
+    kinds = ("allowed", past.allowed), ("asked about", past.asked), ("refused", past.refused)
     items = [
         (
             f"{requests.total():,} would be newly {what}",
             _shortened([f"{count:,} x {text[:300]}" for text, count in requests.most_common()]),
         )
-        for what, requests in (("allowed", past.allowed), ("refused", past.refused))
+        for what, requests in kinds
+        if requests or what != "asked about"
     ]
     if past.unjudged:
         items.append((f"{past.unjudged:,} name no destination", []))

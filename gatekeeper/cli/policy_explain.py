@@ -32,7 +32,7 @@ def explain(
     ] = False,
     output: Output = Format.TEXT,
 ) -> None:
-    """Say what the gate would do with a request, and why. Exit 0 if it is allowed, 1 if not."""
+    """Say what the gate would do with a request, and why. Exit 0 only if it is allowed."""
     from gatekeeper.exchange.described import OfflineJudge
 
     policy = PolicyOptions(file, params).load()
@@ -46,7 +46,7 @@ def explain(
         request, decision, secrets = OfflineJudge(policy).judge(request)
     site = policy.site(request.scheme, request.host, request.port)
     withheld = [secret.name for secret in site.secrets if secret.name not in secrets]
-    verdict = "allow" if decision.allowed else "deny"
+    verdict = decision.outcome
     relayed = site.passthrough or any(rule.opaque for rule in decision.rules)
     inspected = request.scheme != "tcp" and not relayed
 
@@ -57,7 +57,7 @@ def explain(
         print_json({**about, **why, "secrets": secrets, **way, "policy": policy.digest})
     else:
         rows = [("request", str(request)), ("verdict", verdict)]
-        if decision.allowed:
+        if verdict != "deny":
             rows += [("rule", f"{rule.where}  {flow(entry(rule))}") for rule in decision.rules]
             if site.forward:
                 rows.append(("goes to", str(site.forward)))

@@ -152,6 +152,8 @@ def run(
     with refusing(SetupError, StartError, StateError, ExportError, PolicyError):
         plan = plan_run(command, load, options, settings, folder, push)
         plan = replace(plan, shares=replace(plan.shares, repository=not folder_only))
+        if plan.has_profile and gate.ask is None and not gate.observe:
+            settings = replace(settings, ask=True)
         for line in plan.overview if output is Format.TEXT else ():
             say(printable(line))
         code, summary = run(plan, reading, settings)

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gatekeeper.control.audit import CallInfo
 from gatekeeper.control.callers import Caller
+from gatekeeper.control.live_routes import live_routes
 from gatekeeper.control.messages import Failure
 from gatekeeper.control.records import Forbidden, Rejected, StoreError
 from gatekeeper.control.routing import Services, in_store, json_response
@@ -19,7 +20,7 @@ from gatekeeper.limits import MIB
 
 MAX_BODY_BYTES = MIB
 _SHOWN_PROBLEMS = 10
-_ROUTES = (sandbox_routes, incident_routes, token_routes)
+_ROUTES = (sandbox_routes, incident_routes, token_routes, live_routes)
 _NO_TOKEN = "this needs the operator's token or a live scoped one, in GATEKEEPER_CONTROL_TOKEN"
 
 

@@ -142,7 +142,7 @@ class CatalogEntry:
         base = self.policy(PolicyInputs(terms.policy, terms.params))
         added = loads(_section("allow", terms.allow) + _section("deny", terms.deny), "api")
         allow, deny = base.allow + added.allow, base.deny + added.deny
-        _require_none(conflicts(allow, deny, list(base.secrets.values())))
+        _require_none(conflicts(allow + base.ask, deny, list(base.secrets.values())))
         _require_none(_widening(list(added.allow), base, "an added rule"))
         return extend(base, added)
 
@@ -293,4 +293,4 @@ class Catalog:
 
 def _for_tenant(policy: Policy, labels: Mapping[str, str]) -> Policy:
     filled = [with_labels(secret, labels) for secret in policy.secrets.values()]
-    return Policy(policy.allow, policy.deny, filled, like=policy)
+    return Policy(policy.allow, policy.deny, filled, like=policy, ask=policy.ask)

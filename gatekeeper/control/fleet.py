@@ -88,6 +88,7 @@ class Fleet:
         policy = self._policy(record)
         if sandbox is None:
             sandbox = entry.sandbox = Sandbox(record.name, policy, self._key, uid=record.uid)
+            sandbox.asks_all = self._gate.asks_all
         elif sandbox.policy is not policy:
             sandbox.adopt(policy)
         sandbox.labels, sandbox.policy_name = record.spec.labels or None, record.spec.terms.policy

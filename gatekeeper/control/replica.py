@@ -5,13 +5,13 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from gatekeeper.control.deltas import DeltaPublisher
 from gatekeeper.control.protected import ProtectedAddresses
-from gatekeeper.control.records import StoreError
+from gatekeeper.control.records import StateDelta, StoreError
 from gatekeeper.control.store import REMEMBER_SECONDS, RUNNING_SECONDS, ReplicaInfo, Store
 
 POLL_SECONDS = 0.2
@@ -41,6 +41,8 @@ class Replica:
     ) -> None:
         self._store, self._publisher, self._protected = store, publisher, protected
         self._trusted, self._say = trusted, say
+        # It gets each read's revision and delta, before the other replicas are told of them.
+        self.after_read: Callable[[int, StateDelta], Awaitable[None]] | None = None
         self._id = secrets.token_hex(8)
         self._revision = 0  # This replica has read the store up to here.
         self._confirmed = 0  # Its workers have applied the changes up to here.
@@ -52,7 +54,7 @@ class Replica:
         # The pool is separate, so that a flood of API calls cannot delay a revocation.
         self._threads = ThreadPoolExecutor(4)
 
-    async def _call[*A, T](self, function: Callable[[*A], T], *args: *A) -> T:
+    async def call[*A, T](self, function: Callable[[*A], T], *args: *A) -> T:
         call = asyncio.get_running_loop().run_in_executor(self._threads, function, *args)
         try:
             return await asyncio.wait_for(call, STORE_SECONDS)
@@ -65,7 +67,7 @@ class Replica:
 
     async def join(self) -> None:
         """Register before the first read, so that each change is read here or waits for us."""
-        await self._call(self._store.join, self._describe(0))
+        await self.call(self._store.join, self._describe(0))
         await self._read()
 
     async def run(self) -> None:
@@ -87,6 +89,10 @@ class Replica:
         await asyncio.to_thread(self._threads.shutdown)
         with suppress(StoreError):
             await asyncio.to_thread(self._store.leave, self._id)
+
+    def read_soon(self) -> None:
+        """Passes on a change that nobody waits for."""
+        self._wake.set()
 
     async def wait_in_force(self, revision: int) -> None:
         """Returns once that change is in force on every worker of every replica."""
@@ -121,12 +127,14 @@ class Replica:
         # After a gap, the endings that we missed may be gone, or it may be another database.
         read_all = self._store_lost or abs(time.time() - self._last_read) > REMEMBER_SECONDS / 10
         began = time.time()
-        revision, delta, peers = await self._call(
+        revision, delta, peers = await self.call(
             self._store.since, None if read_all else self._revision
         )
         self._note_peers([peer for peer in peers if peer.id != self._id], delta.is_snapshot)
         delta.protected = self._protected.changes(self._store.database.addresses, peers)
         self._publisher.publish(delta)
+        if self.after_read:
+            await self.after_read(revision, delta)
         if revision != self._revision:
             self._advanced.set()
         if self._store_lost:
@@ -161,7 +169,7 @@ class Replica:
             self._confirmed = revision
             if self._peers:
                 with suppress(StoreError):
-                    await self._call(self._store.database.notify, f"{self._id} {revision}")
+                    await self.call(self._store.database.notify, f"{self._id} {revision}")
 
     def _on_notification(self, payload: str) -> None:
         sender, _, number = payload.partition(" ")
@@ -183,7 +191,7 @@ class Replica:
     async def _send_heartbeats(self) -> None:
         while True:
             with suppress(StoreError):
-                await self._call(self._store.heartbeat, self._describe(self._confirmed))
+                await self.call(self._store.heartbeat, self._describe(self._confirmed))
             await asyncio.sleep(HEARTBEAT_SECONDS)
 
     async def _purge(self) -> None:
@@ -191,4 +199,4 @@ class Replica:
         while True:
             await asyncio.sleep(PURGE_SECONDS)
             with suppress(StoreError):
-                await self._call(self._store.purge)
+                await self.call(self._store.purge)

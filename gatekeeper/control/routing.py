@@ -15,6 +15,7 @@ from gatekeeper.control.messages import Failure
 from gatekeeper.control.records import Rejected, StoreError
 from gatekeeper.control.registry import SandboxRegistry
 from gatekeeper.control.tokens import TokenRegistry
+from gatekeeper.live.api import LiveApi
 
 _STORE_SECONDS = 15.0
 
@@ -27,6 +28,7 @@ class Services:
     log: ControlLog
     wait_in_force: Callable[[int], Awaitable[None]]
     say: Callable[[str], None]
+    live: LiveApi
 
     def require_log(self) -> None:
         """Nothing is granted off the record. Revocations do not wait for the log."""

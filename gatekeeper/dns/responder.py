@@ -118,14 +118,19 @@ class Responder:
         elif not _is_host_name(query.name):
             query.finish("deny", Reason.BAD_NAME, Rcode.NXDOMAIN)
         else:
-            return self._apply_policy(query, sandbox.policy)
+            return self._apply_policy(query, sandbox)
         return None
 
-    def _apply_policy(self, query: _Query, policy: Policy) -> asyncio.Task[None] | None:
+    def _apply_policy(self, query: _Query, sandbox: Sandbox) -> asyncio.Task[None] | None:
+        policy = sandbox.policy
         decision = policy.lookup(query.name)
         query.event.rule = decision.rule
         if decision.allowed and query.rdtype in policy.forwarded_types(query.name):
             return self._start_forward(query)
+        # A name that a person could approve is answered here, so that its request can be shown.
+        approvable = None if decision.allowed or self._observe else sandbox.approvable
+        if approvable and (asked := approvable.lookup(query.name)).allowed:
+            decision, query.event.rule = asked, asked.rule
         if (decision.allowed or self._observe) and (
             intended := intended_tcp_name(policy, query.name, self._resolver.search_list)
         ):

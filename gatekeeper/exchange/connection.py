@@ -5,6 +5,9 @@
        v               └─────> anything else ──> judge_opaque ──> RELAY or REFUSE
     RELAY or REFUSE
 
+`approvable` is what `policy.asking` makes of the policy. With it, a tunnel is also opened for
+requests that a person could approve, and ASK takes the place of RELAY where only it has a rule.
+
 Each step is given the policy afresh, since it can change between any two. No step does I/O.
 """
 
@@ -13,7 +16,9 @@ from typing import NamedTuple
 
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Policy, Scheme, Site, is_address
+from gatekeeper.policy.asking import ASK_OPTION, UNCOVERED
 from gatekeeper.reasons import Reason
 
 _HTTP_PORTS = frozenset({80, 8080})
@@ -25,6 +30,7 @@ class Action(Enum):
     SNIFF = auto()  # Accept the tunnel without dialling, and read the client's first bytes.
     INTERCEPT = auto()  # End TLS, and judge each request.
     RELAY = auto()  # Dial, and pass the bytes on unread.
+    ASK = auto()  # Relay if a person approves.
 
 
 class ConnectionVerdict(NamedTuple):
@@ -39,13 +45,22 @@ class ClientHello(NamedTuple):
     encrypted: bool
 
 
-def judge_target(policy: Policy, host: str, port: int, observe: bool) -> ConnectionVerdict:
+def judge_target(
+    policy: Policy, host: str, port: int, observe: bool, approvable: Policy | None = None
+) -> ConnectionVerdict:
     """Judges the target of a CONNECT, of a SOCKS5 request or of a captured connection."""
     tcp = policy.site("tcp", host, port)
     if tcp.decision.allowed:
         return ConnectionVerdict(Action.RELAY, tcp)
     if _allows_web(policy, host, port):
         return ConnectionVerdict(Action.SNIFF, tcp)
+    if approvable and not observe:
+        asked = approvable.site("tcp", host, port)
+        if asked.decision.allowed and (asked.decision.rule != ASK_OPTION or port in _TCP_PORTS):
+            return ConnectionVerdict(Action.ASK, asked)
+        if _allows_web(approvable, host, port):
+            due = policy.site(_likely_scheme(port), host, port).decision
+            return ConnectionVerdict(Action.SNIFF, tcp, Refusal.of(due))
     if observe or is_address(host):  # The name in SNI or Host may yet replace an address.
         return ConnectionVerdict(Action.SNIFF, tcp, Refusal.of(tcp.decision))
     site = policy.site(_likely_scheme(port), host, port)
@@ -53,7 +68,12 @@ def judge_target(policy: Policy, host: str, port: int, observe: bool) -> Connect
 
 
 def judge_hello(
-    policy: Policy, host: str, port: int, hello: ClientHello, observe: bool
+    policy: Policy,
+    host: str,
+    port: int,
+    hello: ClientHello,
+    observe: bool,
+    approvable: Policy | None = None,
 ) -> ConnectionVerdict:
     """Judges a tunnel to `host` that has begun a TLS handshake."""
     if hello.name and hello.name != host and is_address(host):
@@ -61,16 +81,25 @@ def judge_hello(
         if (tcp := policy.site("tcp", host, port)).decision.allowed:
             return ConnectionVerdict(Action.RELAY, tcp)
     site = policy.site("https", host, port)
+    if approvable and not (observe or site.passthrough):
+        wider = approvable.site("https", host, port)
+        site = wider if wider.decision.allowed else site
     if refusal := _hello_refusal(site, hello, observe):
         return ConnectionVerdict(Action.RELAY if observe else Action.REFUSE, site, refusal)
     return ConnectionVerdict(Action.RELAY if site.passthrough else Action.INTERCEPT, site)
 
 
-def judge_opaque(policy: Policy, host: str, port: int, observe: bool) -> ConnectionVerdict:
+def judge_opaque(
+    policy: Policy, host: str, port: int, observe: bool, approvable: Policy | None = None
+) -> ConnectionVerdict:
     """Judges a tunnel that carries neither TLS nor HTTP."""
     tcp = policy.site("tcp", host, port)
     if tcp.decision.allowed:
         return ConnectionVerdict(Action.RELAY, tcp)
+    if approvable and not observe and tcp.decision.reason in UNCOVERED:
+        asked = approvable.site("tcp", host, port)
+        if asked.decision.allowed:
+            return ConnectionVerdict(Action.ASK, asked)
     web = _allows_web(policy, host, port)
     refusal = Refusal(Reason.UNKNOWN_PROTOCOL) if web else Refusal.of(tcp.decision)
     return ConnectionVerdict(Action.RELAY if observe else Action.REFUSE, tcp, refusal)
@@ -85,6 +114,14 @@ def judge_tunnel(policy: Policy, scheme: Scheme, host: str, port: int) -> Connec
         return judge_opaque(policy, host, port, observe=False)
     hello = ClientHello(None if is_address(host) else host, encrypted=False)
     return judge_hello(policy, host, port, hello, observe=False)
+
+
+def site_in_force(sandbox: Sandbox, old: Site, approved: bool) -> Site:
+    """Returns a site of the present policy. An approval counts while its `ask:` rule stands."""
+    site = sandbox.policy.site(old.scheme, old.host, old.port)
+    if approved and not site.decision.allowed and (approvable := sandbox.approvable):
+        return approvable.site(old.scheme, old.host, old.port)
+    return site
 
 
 def review_relay(site: Site, address: str | None, observe: bool) -> None:
@@ -103,7 +140,8 @@ def review_session(client: ClientInfo, observe: bool) -> None:
     """Raises a Refusal if the present policy allows no request at all in this idle tunnel."""
     if client.sandbox and client.host and client.port and not observe:
         scheme: Scheme = "https" if client.protocol == "https" else "http"
-        decision = client.sandbox.policy.site(scheme, client.host, client.port).decision
+        policy = client.sandbox.approvable or client.sandbox.policy
+        decision = policy.site(scheme, client.host, client.port).decision
         if not decision.allowed:
             raise Refusal.of(decision)
 

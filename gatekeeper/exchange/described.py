@@ -24,6 +24,7 @@ from gatekeeper.identity import LOCAL, Sandbox
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Decision, Invalid, Policy, Position, Request, Secret, format_authority
 from gatekeeper.policy.actions import OTHER, Actions, protocol_of
+from gatekeeper.policy.asking import needing_approval
 from gatekeeper.policy.policy import assumed_actions
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS
 from gatekeeper.reasons import Reason
@@ -39,7 +40,7 @@ _WEBSOCKET_HANDSHAKE = (
 class Explanation(NamedTuple):
     request: Request  # It now has the overrides, credential and actions that its query shows.
     decision: Decision
-    secrets: tuple[str, ...] = ()  # These may go with the request. A refused one has none.
+    secrets: tuple[str, ...] = ()  # These may go with the request. A denied one has none.
 
 
 class OfflineJudge:
@@ -60,20 +61,29 @@ class OfflineJudge:
             tunnel = judge_tunnel(policy, request.scheme, request.host, request.port)
             if tunnel.action is Action.RELAY:  # A tcp:// rule relays HTTPS at its port too.
                 site = tunnel.site
+        uncovered = None
         if request.method is None or site.scheme == "tcp":
+            wider = self._sandbox.approvable or policy
+            asked = wider.site(site.scheme, site.host, site.port)
+            if asked.decision.allowed and not site.decision.allowed:
+                site, uncovered = asked, site.decision
             request, decision, secrets = Explanation(request, site.decision)
         else:
-            request, decision, secrets = self._judge_http(request, carried)
+            verdict = _DescribedVerdict(self._sandbox, self._head(request, carried), request)
+            request, decision, secrets = self._judge_http(request, verdict)
+            if uncovered := verdict.uncovered:
+                site = verdict.site
         if decision.allowed and (address := site.literal or request.address):
             decision = site.address_denial(address, decision) or decision
         if decision.allowed and carried and carried.name not in secrets:
             message = f"The request is allowed, but {carried.name} may not go with it."
             decision = Decision(False, Reason.SECRET_OUT_OF_SCOPE, carried.where, message=message)
+        if decision.allowed and uncovered:
+            return Explanation(request, needing_approval(decision, uncovered), secrets)
         return Explanation(request, decision, secrets if decision.allowed else ())
 
-    def _judge_http(self, request: Request, carried: Secret | None) -> Explanation:
+    def _judge_http(self, request: Request, verdict: RequestVerdict) -> Explanation:
         sandbox = self._sandbox
-        verdict = _DescribedVerdict(sandbox, self._head(request, carried), request)
         try:
             verdict.judge_head(ClientInfo("", sandbox, request.scheme, request.host, request.port))
         except Refusal as refusal:

@@ -6,7 +6,7 @@ from time import monotonic as monotonic
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.attempts import secrets_in_head
 from gatekeeper.exchange.client_info import ClientInfo
-from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.reasons import Reason
 
@@ -80,9 +80,17 @@ def request_event(
         event.uid, event.policy_name = sandbox.uid, sandbox.policy_name
     if verdict.action_reader:
         event.actions = verdict.action_reader.logged_actions
+    if verdict.approval:
+        note_approval(event, verdict.approval)
     if site and site.forward:
         event.forwarded_to = str(site.forward)
     return event
+
+
+def note_approval(event: Event, approval: Approval) -> None:
+    event.approval, event.answered_by = approval.entry, approval.by
+    if event.reason == Reason.ALLOWED:
+        event.reason = Reason.APPROVED
 
 
 def conclude(event: Event, refusal: Refusal | None, waived: Refusal | None) -> Event:
@@ -91,6 +99,8 @@ def conclude(event: Event, refusal: Refusal | None, waived: Refusal | None) -> E
         event.verdict, event.reason = refusal.verdict, refusal.reason
         event.rule = refusal.rule or (event.rule if refusal.verdict == "error" else None)
         event.detail, event.flagged = refusal.detail, refusal.flagged
+        if refusal.approval:
+            event.approval, event.answered_by = refusal.approval, refusal.answered_by
     if waived and event.verdict != "deny":
         event.detail = event.reason if event.verdict == "error" else waived.detail
         event.verdict, event.reason, event.rule = "would_deny", waived.reason, waived.rule

@@ -4,7 +4,7 @@ from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
 from time import time
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 from urllib.parse import quote
 
 from gatekeeper.exchange.aws_errors import aws_error
@@ -21,6 +21,14 @@ def _date(second: int) -> bytes:
     return formatdate(second, usegmt=True).encode()
 
 
+class Approval(NamedTuple):
+    """A person's consent to something that no allow rule covers."""
+
+    entry: str
+    by: str
+    intent: tuple[object, ...]  # This is the question's.
+
+
 class Refusal(Exception):
     def __init__(
         self, reason: Reason, detail: str | None = None, *, rule: str | None = None, status: int = 0
@@ -33,6 +41,8 @@ class Refusal(Exception):
         self.detail = detail
         self.rule = rule
         self.fix: str | None = None
+        self.approval: str | None = None  # This is the id of the entry that a person can answer.
+        self.answered_by: str | None = None
         self.headers: Headers = []
         self.flagged = reason in _FLAGGED
         self._reply: tuple[Headers, bytes] | None = None

@@ -5,7 +5,10 @@
         └──> the driver holds the body ──> judge_body_start ─────────┘  │  (a git push)
                                                  └──> judge_body ───────┘
 
-Each step either returns or raises a Refusal. `judge_again` follows a change of policy, and
+Each step either returns or raises a Refusal. A step that finds no allow rule may turn to the rules
+of `policy.asking` instead. It then sets `uncovered`, and the driver must get a person's approval.
+
+`judge_again` follows a change of policy, and
 `check_address` a look-up. No step does I/O, reads a clock or sees a secret's value.
 """
 
@@ -20,12 +23,14 @@ from gatekeeper.exchange.credentials import is_name_alone, method_overrides, pai
 from gatekeeper.exchange.headers import ParsedRequestHeaders
 from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.protocols.llm.reader import PromptReader
-from gatekeeper.exchange.protocols.reading import ActionReader, head_of
-from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.protocols.reading import READERS, ActionReader, head_of
+from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.exchange.request_credentials import RequestCredentials, out_of_scope
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
-from gatekeeper.policy import Decision, Secret, Site
+from gatekeeper.policy import Decision, Policy, Secret, Site
+from gatekeeper.policy.actions import likely_protocol
+from gatekeeper.policy.asking import UNCOVERED
 from gatekeeper.policy.contacts import judge_contacts
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS
 from gatekeeper.reasons import Reason
@@ -45,15 +50,16 @@ class BodyUse(Enum):
     ACTIONS = auto()  # A rule limits what the request may do inside its protocol.
     FIELDS = auto()  # A field could override the method, or hold a credential.
     HASH = auto()  # An AWS signature covers the body.
+    APPROVAL = auto()  # A person's approval covers this body and no other.
 
 
 class RequestVerdict:
     """What the judge has found out about one request. It stays readable after a refusal."""
 
     __slots__ = (
-        *("_limits", "_observe", "action_reader", "body_uses", "credentials", "decision"),
-        *("dialled", "headers", "message_secrets", "methods", "path", "request", "sandbox"),
-        *("signing", "site", "waived"),
+        *("_limits", "_observe", "action_reader", "approval", "body_uses", "credentials"),
+        *("decision", "dialled", "headers", "message_secrets", "methods", "path", "request"),
+        *("sandbox", "signing", "site", "uncovered", "waived"),
     )
 
     # These are set once the destination is known, which is when `path` is not empty.
@@ -72,6 +78,8 @@ class RequestVerdict:
         self.path = ""
         self.decision = UNDECIDED
         self.waived: Refusal | None = None  # `--observe` let the request through in spite of this.
+        self.uncovered: Decision | None = None  # The allow rules' refusal, if a person decides.
+        self.approval: Approval | None = None  # The driver sets it.
         self.body_uses: tuple[BodyUse, ...] = ()
         self.credentials: RequestCredentials | None = None
         self.message_secrets: tuple[Secret, ...] = ()  # These may go into WebSocket messages.
@@ -89,10 +97,22 @@ class RequestVerdict:
         if site.mirror:
             mirror.drop_credentials(request, keyring, site)
             headers = heads.read_request(request, watched)
-        elif site.rules.denies_foreign and not watched:
+        self._read_head(headers, watched)
+        if self._decide(may_ask=True):
+            self._read_head(self.headers, watched)
+            self._decide()
+        if request.length != 0:
+            self._plan_body()
+
+    def _read_head(self, headers: ParsedRequestHeaders, watched: frozenset[bytes] | None) -> None:
+        """Finds out as much as the rules of `site` need to know."""
+        request, keyring, site = self.request, self.sandbox.keyring, self.site
+        if site.rules.denies_foreign and not (watched or site.mirror):
             headers = heads.read_request(request, CREDENTIAL_HEADERS)
         self.headers = headers
-        if headers.overrides_path and (site.rules.by_path or any(s.paths for s in site.secrets)):
+        if headers.overrides_path and (
+            self.uncovered or site.rules.by_path or any(s.paths for s in site.secrets)
+        ):
             raise Refusal(Reason.BAD_REQUEST, "X-Original-URL or X-Rewrite-URL overrides its path")
 
         path, _, query = request.target.partition(b"?")
@@ -105,24 +125,21 @@ class RequestVerdict:
             watched and (fields or keyring.in_path or not watched.isdisjoint(headers.by_cgi_name))
         ):
             self._find_credentials(path, fields)
-        if site.rules.protocols:
+        if site.rules.protocols or self.uncovered:
             self.action_reader = self._read_actions()
-        self._decide()
-        if request.length != 0:
-            self._plan_body()
 
     def judge_body_start(self, data: bytes, last: bool) -> bool:
         """Takes each piece of a held body. Returns True when the rest need not be held."""
         reader = self.action_reader
         if not (reader and reader.push and reader.feed(data, last)):
             return False
-        self._decide()
+        self._decide_with_body()
         return self.body_uses == (BodyUse.ACTIONS,)
 
     def judge_body(self, body: bytes) -> None:
         """Judges a held body, once all of it has arrived."""
         if self.action_reader and self.action_reader.feed(body, True):
-            self._decide()
+            self._decide_with_body()
         if not body or BodyUse.FIELDS not in self.body_uses:
             return
         if self.headers.tokens(b"content-encoding") not in ([], [b"identity"]):
@@ -133,7 +150,7 @@ class RequestVerdict:
         if self.credentials:
             self.credentials = self.credentials.with_body(body, content_type, form)
         self._check_scope()
-        self._decide()
+        self._decide_with_body()
 
     @property
     def prompt_reader(self) -> PromptReader | None:
@@ -152,7 +169,9 @@ class RequestVerdict:
             raise Refusal(Reason.REVOKED, "the host's mirror has changed")
         self.site, self.dialled = site, site.mirror or site
         self._check_scope()
-        self._decide()
+        was_uncovered, self.uncovered = self.uncovered, None
+        if self._decide(may_ask=was_uncovered is not None):
+            self._decide()
 
     def check_address(self, address: str) -> None:
         if denial := self.site.address_denial(address, self.decision):
@@ -179,8 +198,7 @@ class RequestVerdict:
     def needs_body_fields(self) -> bool:
         """Says whether a form's or a JSON body's fields could change the verdict."""
         content_type = heads.content_type(self.request).lower()
-        # Rack takes a body without a type for a form.
-        is_form = not content_type or content_type.startswith(_FORM_TYPES)
+        is_form = _is_form(content_type)
         for secret in self.site.secrets:
             if kinds := {place.kind for place in secret.positions} & {"form", "json"}:
                 typed = "form" in kinds if is_form else "json" in kinds and b"json" in content_type
@@ -189,6 +207,12 @@ class RequestVerdict:
                     return True
         may_override = self.methods[0] == "POST" and self.decision.method_bound
         return may_override and is_form and not self._observe
+
+    @property
+    def has_unread_form(self) -> bool:
+        unread = self.request.length != 0 and BodyUse.FIELDS not in self.body_uses
+        is_form = _is_form(heads.content_type(self.request).lower())
+        return unread and is_form and self.methods[0] == "POST"
 
     def _add_overrides(self, in_headers: list[bytes], fields: list[FormField]) -> None:
         self.methods = tuple(dict.fromkeys((*self.methods, *method_overrides(in_headers, fields))))
@@ -216,8 +240,14 @@ class RequestVerdict:
         foreign = bool(self.credentials and self.credentials.foreign)
         if "llm" in self.site.rules.protocols and (api := self.site.api_at(self.path)):
             return self._read_prompt(api, foreign)
+        protocols = self.site.protocols_for(self.methods, self.path, foreign)
+        if self.uncovered and not protocols:  # No rule needs the actions, but the person does.
+            rules = self.site.rules.on_path(self.site.rules.hits(self.path))[0]
+            named = {rule.protocol.name for rule in rules if rule.protocol}
+            named.add(likely_protocol(self.methods[0], self.path) or "")
+            protocols = sorted(named & READERS.keys())
         return ActionReader.begin(
-            self.site, self.request, self.headers, self.methods, self.path, foreign, self._limits
+            protocols, self.request, self.headers, self.methods, self.path, self._limits
         )
 
     def _read_prompt(self, api: str, foreign: bool) -> PromptReader | None:
@@ -242,6 +272,15 @@ class RequestVerdict:
             self.body_uses += (BodyUse.ACTIONS,)
             if self.prompt_reader:
                 self.check_body_size(self.request.length or 0)
+        if self.uncovered:
+            self._plan_approved_body()
+
+    def _plan_approved_body(self) -> None:
+        """A larger body, or one of unknown size, waits unread in the client's socket."""
+        if 0 < (self.request.length or 0) <= self._limits.held_body_bytes:
+            self.body_uses += (BodyUse.APPROVAL,)
+            if self.has_unread_form:
+                self.body_uses += (BodyUse.FIELDS,)
 
     def _check_scope(self) -> None:
         """An override in the body, or a new policy, can put a secret out of scope."""
@@ -254,7 +293,29 @@ class RequestVerdict:
             if any(secret.name not in in_scope for secret in self.message_secrets):
                 raise Refusal(Reason.SECRET_OUT_OF_SCOPE)
 
-    def _decide(self) -> None:
+    def _decide_with_body(self) -> None:
+        if self._decide(may_ask=True):
+            self._decide()
+            self._plan_approved_body()
+
+    def _turn_to_asking(self, refused: Decision) -> bool:
+        """Puts the request under the rules that a person could approve, if there are any here."""
+        if self.uncovered or self._observe or refused.reason not in UNCOVERED:
+            return False
+        policy, old = self.sandbox.approvable, self.site
+        site = policy and policy.site(old.scheme, old.host, old.port)
+        if not (site and site.decision.allowed):
+            return False
+        self.site, self.dialled = site, site.mirror or site
+        self.uncovered, self.decision = refused, UNDECIDED
+        return True
+
+    @property
+    def _policy(self) -> Policy:
+        return (self.uncovered and self.sandbox.approvable) or self.sandbox.policy
+
+    def _decide(self, may_ask: bool = False) -> bool:
+        """Returns True if it has turned to asking, and so has yet to decide."""
         foreign = self.credentials.foreign if self.credentials else None
         site, websocket, reader = self.site, self.request.websocket, self.action_reader
         if reader is None:
@@ -263,12 +324,14 @@ class RequestVerdict:
             decision = site.decide_actions(
                 self.methods, self.path, websocket, foreign is not None, reader.actions
             )
-            decision = judge_contacts(self.sandbox.policy, decision, reader.actions)
+            decision = judge_contacts(self._policy, decision, reader.actions)
         else:
-            return  # Only the body can tell, and the request is held until it has.
+            return False  # Only the body can tell, and the request is held until it has.
         self.decision = decision
         if decision.allowed:
-            return
+            return False
+        if may_ask and self._turn_to_asking(decision):
+            return True
         refusal = reader.refusal(decision) if reader else Refusal.of(decision)
         if refusal.flagged:
             refusal.detail = foreign
@@ -282,3 +345,9 @@ class RequestVerdict:
         if not self._observe:
             raise refusal
         self.waived = refusal
+        return False
+
+
+def _is_form(content_type: bytes) -> bool:
+    """Rack takes a body without a type for a form."""
+    return not content_type or content_type.startswith(_FORM_TYPES)

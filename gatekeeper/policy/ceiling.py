@@ -133,7 +133,7 @@ class CappedPolicy(Policy):
     """Its rules and secrets are those of `own`. Its decisions need the consent of `ceiling` too."""
 
     def __init__(self, own: Policy, ceiling: Policy) -> None:
-        super().__init__(own.allow, own.deny, own.secrets.values(), like=own)
+        super().__init__(own.allow, own.deny, own.secrets.values(), like=own, ask=own.ask)
         self.own, self.ceiling, self.digest = own, ceiling, own.digest
 
     def _site(self, scheme: Scheme, host: str, port: int) -> Site:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gatekeeper.policy.actions import Actions, Protocol
 from gatekeeper.policy.forward import Forward
@@ -105,10 +105,14 @@ class Expectation(NamedTuple):
     reason: Reason | None
     where: str
 
+    @property
+    def outcome(self) -> str:
+        return Decision(self.allowed, self.reason or Reason.DENIED).outcome
+
     def __str__(self) -> str:
         carrying = f" with {self.secret}" if self.secret else ""
-        why = f" as {self.reason}" if self.reason else ""
-        return f"{'allow' if self.allowed else 'deny'} {self.request}{carrying}{why}"
+        why = f" as {self.reason}" if self.reason and self.outcome != "ask" else ""
+        return f"{self.outcome} {self.request}{carrying}{why}"
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,12 @@ class Decision:
     foreign_ok: bool = False
     method_bound: bool = False  # Another method could change the verdict.
     lacking: Actions = ()  # The nearest rule does not permit these.
+
+    @property
+    def outcome(self) -> Literal["allow", "ask", "deny"]:
+        if self.reason == Reason.APPROVAL_NEEDED:
+            return "ask"
+        return "allow" if self.allowed else "deny"
 
     @cached_property
     def private_grants(self) -> frozenset[tuple[HostPattern, ...]]:

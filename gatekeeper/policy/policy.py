@@ -40,9 +40,11 @@ class Policy:
         files: Iterable[Path] = (),
         run: RunSection | None = None,
         like: "Policy | None" = None,
+        ask: Iterable[Rule] = (),
     ) -> None:
         """`like` only saves work: if it has the very same rules, its index is shared."""
         self.allow, self.deny = tuple(allow), tuple(deny)
+        self.ask = tuple(ask)  # Only `asking` makes decisions with these.
         self.tests = tuple(tests)
         self.files = tuple(files)
         self.run = run or RunSection()
@@ -82,11 +84,12 @@ class Policy:
     @cached_property
     def digest(self) -> str:
         others = [hash_of(tuple(self.secrets.values())), hash_of([self.run] if self.run else [])]
-        return combine(*self._rule_hashes(), others)
+        asks = [[hash_of(self.ask)]] if self.ask else []
+        return combine(*self._rule_hashes(), others, *asks)
 
     @cached_property
     def tcp_names(self) -> frozenset[str]:
-        targets = (rule.target for rule in self.allow if rule.target.scheme == "tcp")
+        targets = (r.target for r in (*self.allow, *self.ask) if r.target.scheme == "tcp")
         return frozenset(target.host.name for target in targets if target.host.kind == "name")
 
     def _site(self, scheme: Scheme, host: str, port: int) -> Site:

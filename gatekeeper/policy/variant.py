@@ -22,8 +22,10 @@ class Variant(Policy):
         changes: Mapping[int, Rule],
         secrets: Iterable[Secret],
         tests: Iterable[Expectation] = (),
+        ask: Iterable[Rule] | None = None,
     ) -> None:
         """The keys of `changes` number the rules that it replaces, or that follow the last."""
+        self.ask = base.ask if ask is None else tuple(ask)
         if isinstance(base, Variant):
             changes = {**base._changes, **changes}
             base = base._base

@@ -23,6 +23,7 @@ stay in force.
 
 These modules serve all the steps:
 
+approval    waits for a person, where no allow rule covers a request or a relay
 gate        what the connections of one process share
 activities  all that is under way, for deadlines, changes of policy and shutdown
 budgets     the bytes that are held in memory

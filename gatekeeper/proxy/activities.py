@@ -63,7 +63,10 @@ class AuditedActivity(Activity):
     event_id: str | None  # It is set once a line has been written.
 
     def log_open(self) -> None:
-        """Records `open_line` of its event so far."""
+        """Records `open_line` of `event_so_far`."""
+        raise NotImplementedError
+
+    def event_so_far(self) -> Event:
         raise NotImplementedError
 
     def open_line(self, event: Event) -> Event:

@@ -51,6 +51,7 @@ class Phase(Enum):
     READING_HEAD = auto()
     SNIFFING = auto()
     TLS_HANDSHAKE = auto()
+    AWAITING_APPROVAL = auto()  # It comes before DIALLING, if only a person can allow the relay.
     DIALLING = auto()
 
 
@@ -125,8 +126,10 @@ class ClientConnection(Activity):
     def enter(self, phase: Phase, due_refusal: Refusal | None = None) -> None:
         """`due_refusal` is logged if the client leaves or falls silent during this phase."""
         self.phase, self._due_refusal = phase, due_refusal
-        self.deadline = monotonic() + getattr(self.gate.limits, _TIMEOUTS[phase])
-        if phase is Phase.DIALLING:  # A slow origin does not make this a stalled client.
+        limit = _TIMEOUTS.get(phase)  # The wait for a person has a timer of its own.
+        self.deadline = monotonic() + getattr(self.gate.limits, limit) if limit else NEVER
+        # A slow origin or person does not make this a stalled client.
+        if phase in (Phase.AWAITING_APPROVAL, Phase.DIALLING):
             self.gate.admission.handshaking.pop(self, None)
 
     def identify(self, login: Login | None) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from typing import Any
 
+from gatekeeper.approvals.waiters import Waiters
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.limits import Limits
@@ -27,14 +28,17 @@ class Gate:
     origin_tls: OriginTls
     express: bool = True  # If false, mitmproxy parses everything.
     observe: bool = False
+    asks_all: bool = False  # This stands for --ask.
     addons: LoadedAddons | None = None
 
     activities: Activities = field(default_factory=Activities)
+    approvals: Waiters = field(init=False)
     admission: Admission = field(init=False)
     budget: MemoryBudget = field(init=False)
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        self.approvals = Waiters(self.limits.ask_timeout)
         self.admission = Admission(self.limits, self.recorder)
         self.budget = MemoryBudget(self.limits.held_total_bytes)
 

@@ -6,9 +6,9 @@ from time import monotonic
 
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.client_info import ClientInfo
-from gatekeeper.exchange.connection import review_relay
-from gatekeeper.exchange.events import connection_event
-from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.connection import review_relay, site_in_force
+from gatekeeper.exchange.events import connection_event, note_approval
+from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.net.stream import reset_on_close
 from gatekeeper.policy import Site
 from gatekeeper.proxy.activities import OPEN_LINE_SECONDS, RESTART, AuditedActivity
@@ -29,11 +29,12 @@ class Relay(AuditedActivity):
         address: str | None,
         waived: Refusal | None,
         sockets: tuple[socket.socket, socket.socket],
+        approval: Approval | None = None,
     ) -> None:
         self.sandbox, self.deadline = client_info.sandbox, RESTART
         self._gate, self._client_info, self._site = gate, client_info, site
         self._address, self._waived, self._sockets = address, waived, sockets
-        self._started = monotonic()
+        self._approval, self._started = approval, monotonic()
         self.open_line_at, self.event_id = self._started + OPEN_LINE_SECONDS, None
         client, origin = sockets
         meter, burst = self.sandbox.meter if self.sandbox else None, Burst()
@@ -74,12 +75,14 @@ class Relay(AuditedActivity):
 
     def review(self) -> None:
         assert self.sandbox is not None
-        old = self._site
-        self._site = self.sandbox.policy.site(old.scheme, old.host, old.port)
+        self._site = site_in_force(self.sandbox, self._site, self._approval is not None)
         review_relay(self._site, self._address, self._gate.observe)
 
     def log_open(self) -> None:
-        self._gate.recorder.record(self.open_line(self._event(None)))
+        self._gate.recorder.record(self.open_line(self.event_so_far()))
+
+    def event_so_far(self) -> Event:
+        return self._event(None)
 
     def stop(self, refusal: Refusal) -> None:
         self._close(refusal, reset=True)
@@ -87,6 +90,8 @@ class Relay(AuditedActivity):
     def _event(self, refusal: Refusal | None) -> Event:
         event = connection_event(self._client_info, refusal, self._site.decision.rule, self._waived)
         event.id = self.event_id
+        if self._approval:
+            note_approval(event, self._approval)
         event.bytes_sent, event.bytes_received = self._upload.count, self._download.count
         event.duration_ms = round((monotonic() - self._started) * 1000, 2)
         return event

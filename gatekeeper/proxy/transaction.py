@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from time import monotonic
 
+from gatekeeper.audit.event import Event
 from gatekeeper.broker.sources import Pending
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange, RequestStage
@@ -13,11 +14,13 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.activities import (
+    NEVER,
     OPEN_LINE_SECONDS,
     RESTART,
     AuditedActivity,
     revoke_if_forbidden,
 )
+from gatekeeper.proxy.approval import approve_request
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.held_body import HeldBody, Progress
 from gatekeeper.proxy.interfaces import AddonSteps, ClientSide, OriginSide, Upstream
@@ -77,7 +80,7 @@ class HttpTransaction(AuditedActivity):
         self.exchange = Exchange(client_info, sandbox, request, gate.limits, gate.observe)
         self._gate, self._upstream, self._client = gate, upstream, client
         self._held: HeldBody | None = None  # It is set in HOLDING_BODY.
-        self._task: asyncio.Task[None] | None = None  # It is set in the states of _TASK_TIMEOUTS.
+        self._task: asyncio.Task[None] | None = None  # It is set in the states that `_wait` enters.
         self._addons: AddonSteps | None = None  # It is set from REQUEST_HOOKS on.
         self._origin: OriginSide | None = None  # It is set from AWAITING_RESPONSE until released.
         self._queue: list[bytes] | None = []  # It is None once a retry is no longer possible.
@@ -211,6 +214,10 @@ class HttpTransaction(AuditedActivity):
     def _allowed(self, body: bytes | None) -> None:
         """Goes on with an allowed request. `body` is given if all of it was held."""
         gate, exchange = self._gate, self.exchange
+        if exchange.verdict.uncovered and not exchange.verdict.approval:
+            ask = partial(self._await_approval, body)
+            self._wait(TransactionState.AWAITING_APPROVAL, NEVER, ask)
+            return
         if gate.addons and self._needs_addons():
             self._begin_addons(gate.addons.begin(self, body))
             return
@@ -234,6 +241,20 @@ class HttpTransaction(AuditedActivity):
         if self._queue:
             addons.request_body(b"".join(self._queue), self._client_ended)
         self._queue, self._queued, self._origin_paused = [], 0, False
+
+    async def _await_approval(self, body: bytes | None) -> None:
+        try:
+            await approve_request(self._gate, self.exchange, body)
+        except Refusal as refusal:
+            if refusal.status != 200 or self._body_ended:
+                raise
+            # git reads a refusal only once it has sent its whole pack.
+            self.state, self._held = TransactionState.HOLDING_BODY, HeldBody(self.exchange.verdict)
+            self._held.refusal, self.deadline = refusal, RESTART
+        self._task = None
+        self._pause_body(False)
+        if self._held is None:
+            self._allowed(body)
 
     async def _await_secret(self, pending: Pending, body: bytes | None) -> None:
         await asyncio.wait([pending.done])
@@ -434,10 +455,14 @@ class HttpTransaction(AuditedActivity):
             self.exchange.review(self._origin.address if self._origin else None)
 
     def log_open(self) -> None:
-        event = self.open_line(self.exchange.event(None))
+        self._gate.recorder.record(self.open_line(self.event_so_far()))
+
+    def event_so_far(self) -> Event:
+        event = self.exchange.event(None)
+        event.id = self.event_id
         if self.exchange.stage is not RequestStage.SENT and self.exchange.status is None:
             event.verdict = event.reason = "pending"
-        self._gate.recorder.record(event)
+        return event
 
     # The end.
 

@@ -3,6 +3,7 @@
     ┌─> JUDGING ─> HOLDING_BODY ─> PARSING_BODY        if the verdict needs the body;
     │      │            │               │              only a large one is parsed in a thread
     │      │<───────────┴───────────────┘
+    │      ├──> AWAITING_APPROVAL                      if only a person can allow it
     │      │ The request is allowed.
     │      ├──> REQUEST_HOOKS ─────────────────────┐   once, if addons cover the host
     └──────│───────┘ The result is judged afresh.  │
@@ -36,6 +37,7 @@ class TransactionState(Enum):
     JUDGING = auto()  # It never waits, and is left within the same call.
     HOLDING_BODY = auto()  # It waits for the body, or for enough of a git push.
     PARSING_BODY = auto()  # It waits for the parser's thread.
+    AWAITING_APPROVAL = auto()  # It waits for a person's answer.
     REQUEST_HOOKS = auto()  # It waits for the addons, and for a body that they read.
     AWAITING_SECRET = auto()  # It waits for a secret's source.
     CONNECTING = auto()  # It waits for the look-up, the dial and the TLS handshake.

@@ -14,11 +14,12 @@ from gatekeeper.exchange.connection import (
     judge_opaque,
     judge_target,
 )
-from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.synthetic import name_for
 from gatekeeper.policy import Policy, Site, is_address
+from gatekeeper.proxy.approval import approve_connection
 from gatekeeper.proxy.client_hello import read_hello
 from gatekeeper.proxy.connection import ClientConnection, Phase, RefusalWriter, write_nothing
 from gatekeeper.proxy.http1.server import Http1Server
@@ -69,12 +70,19 @@ class Tunnel:
         assert self._client_info.sandbox is not None
         return self._client_info.sandbox.policy
 
+    @property
+    def _approvable(self) -> Policy | None:
+        assert self._client_info.sandbox is not None
+        return self._client_info.sandbox.approvable
+
     async def open(self, host: str, port: int) -> None:
         self._client_info.host, self._client_info.port = host, port
         self._connection.charge_to_sandbox()
         if is_address(host):  # The gate's own DNS may have handed it out for a name.
             host = name_for(self._policy, host) or host
-        await self._carry_out(judge_target(self._policy, host, port, self._gate.observe))
+        await self._carry_out(
+            judge_target(self._policy, host, port, self._gate.observe, self._approvable)
+        )
 
     async def _carry_out(self, verdict: ConnectionVerdict) -> None:
         action, site, refusal = verdict
@@ -87,6 +95,8 @@ class Tunnel:
             await self._intercept(site)
         elif action is Action.RELAY:
             await self._relay(site, refusal)
+        elif action is Action.ASK:
+            await self._ask(site)
         else:
             assert refusal is not None
             raise refusal
@@ -124,14 +134,18 @@ class Tunnel:
 
     async def serve_opaque(self, host: str, port: int) -> None:
         self._client_info.protocol = "tcp"
-        await self._carry_out(judge_opaque(self._policy, host, port, self._gate.observe))
+        await self._carry_out(
+            judge_opaque(self._policy, host, port, self._gate.observe, self._approvable)
+        )
 
     async def serve_tls(self, host: str, port: int) -> None:
         self._client_info.protocol = "tls"
         self._connection.write_refusal = lambda refusal: _ACCESS_DENIED_ALERT
         self._connection.enter(Phase.TLS_HANDSHAKE)
         hello = await self._read_hello()
-        await self._carry_out(judge_hello(self._policy, host, port, hello, self._gate.observe))
+        await self._carry_out(
+            judge_hello(self._policy, host, port, hello, self._gate.observe, self._approvable)
+        )
 
     async def _read_hello(self) -> ClientHello:
         reader, limit = self._reader, self._gate.limits.hello_bytes
@@ -158,7 +172,14 @@ class Tunnel:
         else:
             reader.hand_over(Http1Server(gate, pool, stream, client_info))
 
-    async def _relay(self, site: Site, waived: Refusal | None) -> None:
+    async def _ask(self, site: Site) -> None:
+        self._connection.enter(Phase.AWAITING_APPROVAL)
+        site, approval = await approve_connection(self._gate, self._client_info, site)
+        await self._relay(site, None, approval)
+
+    async def _relay(
+        self, site: Site, waived: Refusal | None, approval: Approval | None = None
+    ) -> None:
         gate, reader, client_info = self._gate, self._reader, self._client_info
         if client_info.protocol != "tls":
             client_info.protocol = "tcp"
@@ -176,7 +197,7 @@ class Tunnel:
         except BaseException:
             origin.close()
             raise
-        relay = Relay(gate, client_info, site, address, waived, (client, origin))
+        relay = Relay(gate, client_info, site, address, waived, (client, origin), approval)
         relay.start(reader.take(), on_close)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.lines import destination
 from gatekeeper.audit.selection import REFUSED
+from gatekeeper.reasons import APPROVAL_REASONS
 from gatekeeper.report.advice import advise, sample
 from gatekeeper.report.ranking import Ranking, Row
 from gatekeeper.report.timeline import VERDICTS, Timeline
@@ -15,7 +16,7 @@ Fields = dict[str, Any]
 
 def tally(events: Iterable[Event], top: int) -> Fields:
     timeline = Timeline()
-    refused, reasons, attempts, unfinished = (Ranking() for _ in range(4))
+    refused, reasons, attempts, unfinished, approvals = (Ranking() for _ in range(5))
     allowed, sandboxes, secrets = (Ranking(itemised=True) for _ in range(3))
     flagged = scrubbed = sent = received = 0
     for event in events:
@@ -34,6 +35,8 @@ def tally(events: Iterable[Event], top: int) -> Fields:
                 sample(refused.add(event.host, event), event)
         elif event.protocol != "dns":
             allowed.add(event.host, event)
+        if event.reason in APPROVAL_REASONS:
+            approvals.add((event.sandbox, event.host, event.reason, event.answered_by), event)
         if event.scrubbed:
             scrubbed += event.count
         if event.flagged:
@@ -56,6 +59,7 @@ def tally(events: Iterable[Event], top: int) -> Fields:
         "flagged_attempts": table(attempts, _attempt),
         "refused_hosts": table(refused, lambda row: {"host": row.key} | advise(row)),
         "unfinished": table(unfinished, _unfinished),
+        "approvals": table(approvals, _approval),
         "secrets": table(secrets, _secret),
         "allowed_hosts": table(allowed, lambda row: {"host": row.key} | _bytes(row)),
         "sandboxes": table(sandboxes, _sandbox),
@@ -76,6 +80,10 @@ def _count_secret(row: Row, name: str, event: Event) -> None:
 def _unfinished(row: Row) -> Fields:
     sandbox, request, secrets_sent = row.key
     return {"sandbox": sandbox, "request": request, "secrets_sent": secrets_sent}
+
+
+def _approval(row: Row) -> Fields:
+    return dict(zip(("sandbox", "host", "reason", "answered_by"), row.key, strict=True))
 
 
 def _attempt(row: Row) -> Fields:

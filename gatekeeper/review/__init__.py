@@ -4,6 +4,7 @@
   versions            reads a policy from disk or from a git commit
   every_value         compares for every value of the params, with param_values and masked_changes
   compare             compares two loaded policies, with diff, merged_rules and run_changes
+  asked_changes       adds what changes if a person approves every question
   diff                judges the same requests under both policies, and gathers them in changes
   request_samples     picks those requests, with samples, action_samples and resolved_addresses
 

@@ -18,6 +18,7 @@ from gatekeeper.reasons import Reason
 # For each kind of change, this says whether it widens, and gives its heading.
 KINDS = {
     "allowed": (True, "Newly allowed"),
+    "asked": (True, "Newly allowed if a person approves"),
     "secret_added": (True, "A secret can newly go"),
     "source_changed": (True, "A secret comes from a new source"),
     "position_added": (True, "A secret is sent in a new position"),
@@ -29,6 +30,8 @@ KINDS = {
     "dns_added": (True, "DNS queries newly sent upstream"),
     "run_widened": (True, "The sandbox is given more"),
     "refused": (False, "Newly refused"),
+    "now_asked": (False, "Now allowed only if a person approves"),
+    "no_longer_asked": (False, "Newly refused without asking"),
     "secret_removed": (False, "A secret can no longer go"),
     "position_removed": (False, "A secret is no longer sent in a position"),
     "sealed": (False, "A credential that the origin issues is now sealed"),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gatekeeper.policy.actions import OTHER
 from gatekeeper.policy.addresses import classify
+from gatekeeper.policy.asking import if_approved
 from gatekeeper.policy.contacts import contacted
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.llm import READ_AS, api_of, is_contact
@@ -23,7 +24,8 @@ from gatekeeper.review.traffic import LoggedEvent
 # These refusals mean only that a rule was missing. No other is a reason to propose one.
 _UNLISTED = frozenset(
     f"{what}_not_allowed" for what in "host port scheme method path websocket action".split()
-)
+) | {Reason.APPROVAL_NEEDED, Reason.APPROVAL_TIMEOUT}
+_ASKED = "an ask: rule leaves it to a person"
 _PRIVATE = "not a public address; if you mean it, allow it with private: or a rule for the address"
 
 
@@ -98,6 +100,8 @@ def learn(
             left_out[bare.url, cause] += times
         elif decision and not decision.allowed and decision.reason not in _UNLISTED:
             left_out[bare.url, f"the policy refuses it as {decision.reason}"] += times
+        elif _is_asked(request, base) if base else event.under_ask_rule:
+            left_out[bare.url, _ASKED] += times
         elif not (decision and decision.allowed):
             rule = smallest_rule(request)
             if _has_actions(request, decision) and not (rule and rule.protocol):
@@ -109,7 +113,7 @@ def learn(
     hosts = {place.host for place in uses}
     for event, times in looked_up.items():
         name = event.name or ""
-        if name in hosts or (base and base.lookup(name).allowed):
+        if name in hosts or (base and if_approved(base).lookup(name).allowed):
             continue
         if cause := _why_lookup_not_proposed(event, name, base):
             left_out[name, cause] += times
@@ -157,6 +161,10 @@ def _forwarded(rule: Rule, base: Policy) -> Rule:
     """At a host with a mirror, only rules that name the mirror count."""
     scheme, host, ports = rule.target
     return replace(rule, forward=base.site(scheme or "https", host.name, ports[0][0]).forward)
+
+
+def _is_asked(request: Request, base: Policy) -> bool:
+    return if_approved(base).decide(request).allowed and not base.decide(request).allowed
 
 
 def _why_not_proposed(event: LoggedEvent, request: Request) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from gatekeeper.policy.addresses import NON_PUBLIC
+from gatekeeper.policy.asking import if_approved
 from gatekeeper.policy.errors import Problem
 from gatekeeper.policy.loading.conflicts import overlaps
 from gatekeeper.policy.model import Expectation, Rule
@@ -22,15 +23,26 @@ type _Causes = Iterator[tuple[str, str]]  # Each item is a cause and its fix.
 
 
 def settings_without_effect(policy: Policy) -> Iterator[Problem]:
-    for rule in policy.allow:
+    for rule in (*policy.allow, *policy.ask):
         yield from (Problem(rule.where, *each) for each in _in_allow(rule))
+    yield from _never_asked(policy)
     yield from _overridden_allows(policy)
     for secret in policy.secrets.values():
-        for each in (*_in_secret(policy, secret), *_in_source(secret)):
+        for each in (*_in_secret(if_approved(policy), secret), *_in_source(secret)):
             yield Problem(secret.where, *each)
     yield from _colliding_login_files(policy)
     for test in policy.tests:
         yield from (Problem(test.where, *each) for each in _in_test(test))
+
+
+def _never_asked(policy: Policy) -> Iterator[Problem]:
+    """Whoever writes such a rule believes that a person sees requests which in fact just pass."""
+    if policy.ask:
+        asked = {c.rule for c in diff(policy, if_approved(policy)) if c.kind == "allowed"}
+        for rule in policy.ask:
+            if rule not in asked:
+                cause = "nobody is ever asked, since allow or deny rules settle all of this"
+                yield Problem(rule.where, cause, "Allow beats ask: narrow that rule.")
 
 
 def _in_allow(rule: Rule) -> _Causes:

@@ -24,7 +24,7 @@ def _run(judge: OfflineJudge, test: Expectation) -> ExpectationResult:
         request, decision, _ = judge.judge(test.request, test.secret)
     except Invalid as error:
         return ExpectationResult(test, False, str(error))
-    passed = decision.allowed == test.allowed and test.reason in (None, decision.reason)
+    passed = decision.outcome == test.outcome and test.reason in (None, decision.reason)
     where = f" ({decision.rule})" if decision.rule else ""
     detail = f"{decision.reason}: {decision.message}{where}"
     return ExpectationResult(test._replace(request=request), passed, detail)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.described import OfflineJudge
+from gatekeeper.policy.asking import ASK_OPTION, if_approved
 from gatekeeper.policy.model import Request
 from gatekeeper.policy.names import BadName, normalise_host
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.targets import Scheme
-from gatekeeper.reasons import Reason
+from gatekeeper.reasons import APPROVAL_REASONS, Reason
 
 # A refused CONNECT or SOCKS request does not say what it would have carried. Most carry TLS.
 _SCHEMES: dict[str, Scheme] = {"http": "http", "tcp": "tcp"}
@@ -33,6 +34,7 @@ class LoggedEvent(NamedTuple):
     secrets: tuple[str, ...] = ()
     flagged: bool = False
     actions: tuple[str, ...] = ()
+    under_ask_rule: bool = False
 
     @property
     def name(self) -> str | None:
@@ -60,11 +62,12 @@ class LoggedEvent(NamedTuple):
         return Request(scheme, host, port, *asked, None, self.actions)
 
 
-_fields = attrgetter(*LoggedEvent._fields)
+_fields = attrgetter(*LoggedEvent._fields[:-1])
 
 
 def logged_event(event: Event) -> LoggedEvent:
-    found = LoggedEvent._make(_fields(event))
+    under_ask_rule = event.reason in APPROVAL_REASONS and event.rule != ASK_OPTION
+    found = LoggedEvent._make((*_fields(event), under_ask_rule))
     # A placeholder in a request that was refused for another reason may have been mere text.
     if event.secrets and event.reason != Reason.SECRET_OUT_OF_SCOPE:
         return found._replace(secrets=event.secrets_that_left)
@@ -83,8 +86,9 @@ def _normalised(host: str) -> str | None:
 class Replay:
     events: int = 0
     unjudged: int = 0  # These events name no destination.
-    # These count how often each request would be newly allowed, or newly refused.
+    # These count how often each request would be newly allowed, asked about or refused.
     allowed: Counter[str] = field(default_factory=Counter)
+    asked: Counter[str] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
 
 
@@ -94,25 +98,30 @@ def replay(old: Policy, new: Policy, traffic: Iterable[tuple[LoggedEvent, int]])
     judges = OfflineJudge(old), OfflineJudge(new)
 
     @lru_cache(65536)
-    def judge(event: LoggedEvent) -> tuple[bool, bool, str] | None:
+    def judge(event: LoggedEvent) -> tuple[str, str, str] | None:
         if event.protocol == "dns" and (name := event.name):
-            return old.lookup(name).allowed, new.lookup(name).allowed, f"DNS {name}"
+            return _resolves(old, name), _resolves(new, name), f"DNS {name}"
         if (request := event.request) is None:
             return None
-        was, now = (_passes(each, request, event.secrets) for each in judges)
+        was, now = (_outcome(each, request, event.secrets) for each in judges)
         carrying = f" with {', '.join(event.secrets)}" if event.secrets else ""
         return was, now, f"{request}{carrying}" if was != now else ""
 
     result = Replay()
+    newly = {"allow": result.allowed, "ask": result.asked, "deny": result.refused}
     for event, times in traffic:
         result.events += times
         if (judged := judge(event)) is None:
             result.unjudged += times
         elif judged[0] != judged[1]:
-            (result.allowed if judged[1] else result.refused)[judged[2]] += times
+            newly[judged[1]][judged[2]] += times
     return result
 
 
-def _passes(judge: OfflineJudge, request: Request, secrets: tuple[str, ...]) -> bool:
+def _resolves(policy: Policy, name: str) -> str:
+    return if_approved(policy).lookup(name).outcome
+
+
+def _outcome(judge: OfflineJudge, request: Request, secrets: tuple[str, ...]) -> str:
     found = judge.judge(request)
-    return found.decision.allowed and {*secrets}.issubset(found.secrets)
+    return found.decision.outcome if {*secrets}.issubset(found.secrets) else "deny"

@@ -4,6 +4,7 @@ import errno
 import os
 import subprocess
 from collections.abc import Mapping
+from copy import copy
 from pathlib import Path
 
 from gatekeeper.policy.errors import PolicyError, Problem
@@ -19,7 +20,7 @@ class PolicyVersion:
         self._suffix = "" if ref is None else f" at {ref}"
         self._read_file = read_file if ref is None else _Commit(ref, path).read
         self._files: dict[Path, bytes] = {}
-        self.is_missing = False
+        self.is_missing = self._approves = False
         try:
             self._read(path)
         except FileNotFoundError:
@@ -43,10 +44,19 @@ class PolicyVersion:
         if self.is_missing:
             return Policy()
         try:
-            return load(self._path, params, self._read, spare_params=True)
+            policy = load(self._path, params, self._read, spare_params=True)
         except PolicyError as error:
             marked = (each._replace(where=each.where + self._suffix) for each in error.problems)
             raise PolicyError(marked) from None
+        if not self._approves:
+            return policy
+        return Policy(policy.allow + policy.ask, policy.deny, policy.secrets.values())
+
+    def approving(self) -> "PolicyVersion":
+        """Returns the same version as it is if a person approves every question."""
+        other = copy(self)
+        other._approves = True
+        return other
 
     def accepts(self, params: Mapping[str, str | None]) -> bool:
         try:

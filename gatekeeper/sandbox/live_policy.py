@@ -4,6 +4,7 @@ A file inside them keeps the text that it had at the start, whoever changes it.
 """
 
 import asyncio
+import json
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -11,8 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from gatekeeper.console import say
-from gatekeeper.policy import Policy, PolicyError, Problem
+from gatekeeper.policy import Policy, PolicyError, Problem, Rule, loads
+from gatekeeper.policy.loading.conflicts import conflicts
 from gatekeeper.policy.loading.loader import Read, read_file
+from gatekeeper.policy.render import entry, flow
 from gatekeeper.sandbox.paths import resolve_path
 from gatekeeper.sandbox.summary import Summary
 from gatekeeper.sandbox.view import FilesystemView
@@ -20,6 +23,7 @@ from gatekeeper.sandbox.view import FilesystemView
 if TYPE_CHECKING:
     from gatekeeper.server.worker import Worker
 
+_WRITTEN = ("{", '"')  # A rule that starts like this is YAML already.
 _AGAIN = "Start the run again."
 _CONFIRM = "If it is complete, end it with a line that has only `...`, or rename it into place."
 
@@ -35,6 +39,7 @@ class LivePolicy:
         self._load = load
         self._first_texts: dict[Path, bytes] = {}
         self._complete: Callable[[Policy], Policy] = lambda policy: policy
+        self._added: list[Rule] = []  # `gatekeeper allow` gave these.
         self._shared: set[Path] = set()
         self._frozen: set[Path] = set()
         self.current = self._first = load(self._read_first)
@@ -49,15 +54,31 @@ class LivePolicy:
         self, view: FilesystemView, worker: "Worker", summary: Summary
     ) -> AsyncIterator[None]:
         """If following fails, the body is cancelled: it must not go on under a stale policy."""
+        self._worker, self._summary = worker, summary
         self._shared = {*view.named, *filter(view.writable, view.mounts)}
         self._frozen = {f for f in self._first_texts if self._is_shared(f) or not os.path.isfile(f)}
         async with asyncio.TaskGroup() as tasks:
-            task = tasks.create_task(self._follow(worker, summary))
+            task = tasks.create_task(self._follow())
             yield
             task.cancel()
 
-    async def _follow(self, worker: "Worker", summary: Summary) -> None:
+    def add(self, text: str) -> str:
+        """Puts an allow rule in force until the run ends, and returns its line.
+
+        Raises PolicyError.
+        """
+        rules = _parse_rule(text)
+        self._put_in_force(_with_rules(self.current, rules))
+        self._added += rules
+        return flow(entry(rules[0]))
+
+    def _put_in_force(self, policy: Policy) -> None:
         from gatekeeper.server.messages import NewPolicy
+
+        self.current = self._summary.policy = policy
+        self._worker.apply(NewPolicy(policy))
+
+    async def _follow(self) -> None:
         from gatekeeper.server.watch import PolicyWatcher, follow
 
         live_files = self._first_texts.keys() - self._frozen
@@ -70,9 +91,8 @@ class LivePolicy:
             if problem:
                 _tell(f"the policy was not reloaded, so the last one stays:\n{problem}")
                 continue
-            before, self.current = self.current, watcher.current.policy
-            worker.apply(NewPolicy(self.current))
-            summary.policy = self.current
+            before = self.current
+            self._put_in_force(watcher.current.policy)
             later = "" if self.current.run == before.run else ", but run: waits for the next start"
             if self.current.digest != before.digest:
                 _tell(f"reloaded the policy{later}")
@@ -119,7 +139,7 @@ class LivePolicy:
         return [file for file in files if file not in self._frozen and not self._is_shared(file)]
 
     def _reload(self) -> Policy:
-        policy = self._complete(self._load(self._read_again))
+        policy = _with_rules(self._complete(self._load(self._read_again)), self._added)
         problems = [
             Problem(
                 str(file), "it lies in a shared folder, so it is read only at the start", _AGAIN
@@ -137,6 +157,27 @@ class LivePolicy:
         if problems:
             raise PolicyError(problems, policy.files)
         return policy
+
+
+def _parse_rule(text: str) -> list[Rule]:
+    """Takes a host, or a mapping as a refusal prints it, with or without its dash."""
+    text = text.strip().removeprefix("- ").strip()
+    added = loads(
+        f"allow:\n- {text if text.startswith(_WRITTEN) else json.dumps(text)}", "gatekeeper allow"
+    )
+    if "\n" in text or len(added.allow) != 1:
+        raise PolicyError([Problem("gatekeeper allow", "give one rule, on one line")])
+    return list(added.allow)
+
+
+def _with_rules(policy: Policy, rules: list[Rule]) -> Policy:
+    if not rules:
+        return policy
+    allow, secrets = [*policy.allow, *rules], list(policy.secrets.values())
+    if problems := list(conflicts(allow, policy.deny, secrets)):
+        raise PolicyError(problems, policy.files)
+    rest = policy.tests, policy.files, policy.run
+    return Policy(allow, policy.deny, secrets, *rest, ask=policy.ask)
 
 
 def _tell(message: str) -> None:

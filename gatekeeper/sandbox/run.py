@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -35,6 +36,9 @@ from gatekeeper.sandbox.venv import VenvPrograms
 from gatekeeper.server.settings import Settings
 from gatekeeper.server.tuning import room_for_connections, tune
 from gatekeeper.state import note_last_run, placeholder_key
+
+if TYPE_CHECKING:
+    from gatekeeper.live.local import LocalGate
 
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _INCONCLUSIVE = 3
@@ -103,6 +107,7 @@ def _run_command(
             process.publish(plan.published)
         # This import is slow, so it runs while bubblewrap mounts. The command is held back until
         # the gate serves.
+        from gatekeeper.server.live import api_of_one_worker
         from gatekeeper.server.worker import Worker
 
         keys = replace(sandbox.keys or open_keys(policy, settings), authority=sandbox.authority)
@@ -115,7 +120,10 @@ def _run_command(
             worker.recorder.subscribe(summary.add)
             await worker.start()
             try:
-                async with plan.live_policy.following(sandbox.journal.view, worker, summary):
+                async with (
+                    plan.live_policy.following(sandbox.journal.view, worker, summary),
+                    api_of_one_worker(settings, keys, _described(plan, settings), worker),
+                ):
                     await _supervise(process, monitor, job)
             finally:
                 process.kill()
@@ -140,6 +148,15 @@ def _run_command(
     if monitor.failure:
         summary.warnings.append(f"stopped the command: {monitor.failure}")
     return code, logged
+
+
+def _described(plan: RunPlan, settings: Settings) -> "LocalGate":
+    from gatekeeper.live.local import LocalGate
+
+    live, command = plan.live_policy, tuple(plan.arguments)
+    return LocalGate(
+        lambda: live.current, settings.audit_log, command, plan.shares.folder, live.add
+    )
 
 
 async def _supervise(process: SandboxProcess, monitor: MountMonitor, job: JobControl) -> None:

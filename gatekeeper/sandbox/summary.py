@@ -8,6 +8,7 @@ from pathlib import Path
 from gatekeeper.audit.event import Event
 from gatekeeper.net.synthetic import NETWORKS
 from gatekeeper.policy import Decision, Policy, is_address
+from gatekeeper.policy.asking import ASK_OPTION
 from gatekeeper.policy.errors import printable
 from gatekeeper.reasons import POLICY_REASONS, Reason
 from gatekeeper.review.traffic import logged_event
@@ -21,6 +22,7 @@ _SELF_EXPLANATORY = {*Reason} - {*POLICY_REASONS, Reason.BAD_QUERY, Reason.BAD_N
 }
 # These errors mean only that one side ended the connection.
 _ROUTINE = (Reason.CLIENT_CLOSED, Reason.SHUTDOWN, Reason.IDLE_TIMEOUT)
+_UNANSWERED = (Reason.APPROVAL_NEEDED, Reason.APPROVAL_TIMEOUT)
 _VERBS = {"deny": "refused", "would_deny": "would refuse", "error": "failed"}
 
 
@@ -66,6 +68,9 @@ class Summary:
             return f"That address stands for a name. If this is not HTTP, allow {rule}.", None
         if event.reason == Reason.ECH_NOT_ALLOWED:
             return f"{Reason.ECH_NOT_ALLOWED.sentence}: {event.detail}.", None
+        if event.rule == ASK_OPTION and event.reason in _UNANSWERED:
+            decision = self._decide(event)
+            return Reason(event.reason).sentence + ".", decision.fix if decision else None
         if event.reason in _SELF_EXPLANATORY:
             return Reason(event.reason).sentence + ".", None
         decision = self._decide(event)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import uvloop
 
 from gatekeeper.console import say
+from gatekeeper.limits import MIB
 from gatekeeper.proxy.errors import report
 from gatekeeper.server import stderr
 from gatekeeper.server.channel import Channel, Handler, send_last
@@ -74,9 +75,15 @@ class Child:
             return self._started.result()
         return f"a {self.spec.name} ended before it was ready"
 
-    def order(self, message: object) -> Coroutine[Any, Any, None]:
-        """Send it now. Awaiting the result ends when it is in force there, or the child is dead."""
+    def order(self, message: object) -> Coroutine[Any, Any, Any]:
+        """Send it now. The result is the answer once it is in force, or None if the child dies."""
         return self._answer_or_exit(self._channel.call(message))
+
+    def offer(self, message: object) -> bool:
+        """Send it unless the child has fallen behind, and return whether it was sent."""
+        if keeps_up := self._channel.backlog < MIB:
+            self._channel.send(message)
+        return keeps_up
 
     async def keep_pinging(self, is_stopping: Callable[[], bool]) -> None:
         """Kill it if it hangs. Counting pings, not seconds, excuses a pause of the whole gate."""
@@ -93,12 +100,13 @@ class Child:
         self.process.kill()
         say(f"{self} does not answer; killing it")
 
-    async def _answer_or_exit(self, answer: asyncio.Future[Any]) -> None:
+    async def _answer_or_exit(self, answer: asyncio.Future[Any]) -> Any:
         either = (answer, self.exited)
         await asyncio.wait(either, timeout=ANSWER_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         if not (answer.done() or self.exited.done()):
             self._kill_unanswering()
             await asyncio.wait([self.exited])
+        return answer.result() if answer.done() else None
 
     def _on_message(self, message: object) -> object:
         if not isinstance(message, Started | StartFailed):

@@ -9,9 +9,12 @@ from socket import socket
 
 import uvicorn
 
+from gatekeeper.approvals.messages import Submission, Withdrawal
+from gatekeeper.audit.event import Event
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.console import say
 from gatekeeper.control.api import application
+from gatekeeper.control.approvals import StoredQueue
 from gatekeeper.control.audit import ControlLog, ControlReason
 from gatekeeper.control.callers import OPERATOR, PREVIOUS_OPERATOR
 from gatekeeper.control.catalog import Catalog
@@ -36,6 +39,7 @@ from gatekeeper.control.replica import Replica
 from gatekeeper.control.routing import Services
 from gatekeeper.control.store import Store
 from gatekeeper.control.tokens import TokenRegistry
+from gatekeeper.live.api import LiveApi
 from gatekeeper.net.ca import fingerprint
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
@@ -43,7 +47,8 @@ from gatekeeper.proxy.errors import report
 from gatekeeper.server.children import connect_to_supervisor
 from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.listeners import BACKLOG
-from gatekeeper.server.messages import ReopenLog, Started
+from gatekeeper.server.live import SiblingWorkers, notifier
+from gatekeeper.server.messages import Events, ReopenLog, Started
 from gatekeeper.server.settings import StartError
 from gatekeeper.server.signals import StopSignals
 from gatekeeper.server.tuning import collect_garbage
@@ -55,19 +60,31 @@ _POLL_SECONDS = 1.0
 
 class Controller:
     def __init__(self, context: GatewayContext) -> None:
-        self._context = context
+        self._context, settings = context, context.settings
         self._catalog = Catalog()
         self._ca = Follower(context.settings.state, context.keys.authority, say)
         self._policies = context.state.snapshot().policies or PolicySet()
         self._catalog.replace_all(self._policies)
         try:
-            recorder = Recorder(context.settings.audit_log, context.settings.limits)
+            recorder = Recorder(settings.audit_log, settings.limits)
         except OSError as error:
             raise StartError(str(error)) from None
         recorder.replica = context.replica_name
         self._log = ControlLog(recorder)
         self._log_policies(())
         self._hangup = asyncio.Event()
+        self._queue: StoredQueue | None = None  # It is set once the store has been read.
+
+    def _on_message(self, message: object) -> object:
+        match message:
+            case Submission() | Withdrawal():
+                return self._queue.handle(message) if self._queue else None
+            case Events(events, dropped):
+                if self._workers.sink:
+                    self._workers.sink(events, dropped)
+            case StateDelta() | ReopenLog():
+                self._on_order(message)
+        return None
 
     def _on_order(self, order: StateDelta | ReopenLog) -> None:
         if isinstance(order, ReopenLog):
@@ -91,6 +108,10 @@ class Controller:
             self._log.record(
                 ControlReason.POLICY_NOT_LOADED, None, None, {"problem": problem}, name
             )
+
+    def _record_answer(self, event: Event) -> None:
+        omitted = self._context.settings.omit_paths
+        self._log.recorder.record_control(omitted.apply(event) if omitted else event)
 
     def _log_expired(self, records: list[SandboxRecord]) -> None:
         for sandbox in map(describe, records):
@@ -128,7 +149,9 @@ class Controller:
 
     async def run(self, api_sockets: list[socket], supervisor: socket) -> None:
         context, signals = self._context, StopSignals(signal.SIGTERM)
-        channel = connect_to_supervisor(supervisor, self._on_order, signals)
+        channel = connect_to_supervisor(supervisor, self._on_message, signals)
+        self._workers = workers = SiblingWorkers(channel, self._record_answer)
+        workers.send_events_to(None)  # An earlier control process may have subscribed.
         publisher = DeltaPublisher(channel.call, RowAllocator(context.quota_table))
         protected = ProtectedAddresses(
             context.listeners, context.gateway.protect, Resolver(context.settings.resolver)
@@ -142,7 +165,11 @@ class Controller:
             loop = asyncio.get_running_loop()
             store.on_expired = lambda ended: loop.call_soon_threadsafe(self._log_expired, ended)
             replica = Replica(store, publisher, protected, self._fingerprints, say)
+            on_new = notifier(context.settings, context.keys)
+            queue = StoredQueue(store, replica, workers.tell_all, on_new)
+            replica.after_read = queue.refresh
             await replica.join()
+            self._queue = queue
         except StoreError as error:
             raise StartError(str(error)) from None
 
@@ -150,8 +177,9 @@ class Controller:
         async with asyncio.TaskGroup() as group:
             work = [replica.run(), protected.run(), collect_garbage(), self._follow_ca()]
             work += self._end_expired(store), self._pass_on_hangups(Incidents(store, self._catalog))
+            work.append(queue.keep_watching())
             tasks = [group.create_task(each) for each in work]
-            async with self._api(api_sockets, store, replica, group):
+            async with self._api(api_sockets, store, replica, LiveApi(queue, workers), group):
                 gc.freeze()
                 channel.send(Started())
                 await signals.stop.wait()
@@ -166,7 +194,12 @@ class Controller:
 
     @asynccontextmanager
     async def _api(
-        self, sockets: list[socket], store: Store, replica: Replica, group: asyncio.TaskGroup
+        self,
+        sockets: list[socket],
+        store: Store,
+        replica: Replica,
+        live: LiveApi,
+        group: asyncio.TaskGroup,
     ) -> AsyncIterator[None]:
         context, gateway = self._context, self._context.gateway
         roots = context.settings.upstream_ca
@@ -180,6 +213,7 @@ class Controller:
             self._log,
             replica.wait_in_force,
             say,
+            live,
         )
         operators = {gateway.previous_token: PREVIOUS_OPERATOR, gateway.token: OPERATOR}
         operators.pop("", None)
@@ -203,6 +237,7 @@ class Controller:
         server = _Server(config)
         serving = group.create_task(server.serve(sockets))
         yield
+        live.end_streams()
         server.should_exit = True
         await serving
 

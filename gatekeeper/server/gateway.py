@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,7 @@ from gatekeeper.server.children import ChildSpec
 from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.gateway_worker import GatewayWorker
 from gatekeeper.server.listeners import Listeners, address_of, bind
-from gatekeeper.server.messages import ReopenLog
+from gatekeeper.server.messages import Events, ReopenLog, Subscribe, ToWorkers
 from gatekeeper.server.policy_files import LoadedFolder, read_folder
 from gatekeeper.server.serve import announce_ready
 from gatekeeper.server.settings import Address, GatewaySettings, Settings, StartError
@@ -107,7 +108,24 @@ class _Gateway:
         drain_timeout = context.settings.limits.drain_timeout
         workers = worker_specs(partial(GatewayWorker, context), listeners, drain_timeout)
         controller = ChildSpec("control process", run_controller, api_sockets)
-        self.supervisor = Supervisor(workers, drain_timeout, controller, self._publish)
+        self.supervisor = Supervisor(workers, drain_timeout, controller, self._on_message)
+        self._events_dropped = 0
+
+    def _on_message(self, message: object) -> Awaitable[Any]:
+        supervisor = self.supervisor
+        match message:
+            case StateDelta():
+                return self._publish(message)
+            case ToWorkers(order):
+                return supervisor.order(order)
+            case Subscribe(wanted):
+                return (supervisor.subscribe if wanted else supervisor.unsubscribe)(self._pass_on)
+        return supervisor.order_controller(message)  # A worker speaks to the approval queue.
+
+    def _pass_on(self, batch: Events) -> None:
+        dropped = self._events_dropped + batch.dropped
+        sent = self.supervisor.offer_controller(Events(batch.events, dropped))
+        self._events_dropped = 0 if sent else dropped + len(batch.events)
 
     def _publish(self, delta: StateDelta) -> asyncio.Future[Any]:
         self._context.state.apply(delta)

@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-from collections.abc import Awaitable
 from dataclasses import dataclass
 from socket import socket
 
@@ -41,7 +40,7 @@ class GatewayWorker(Worker):
         super().__init__(context.settings, context.keys, Policy(), listeners)
         self._context = context
         self.recorder.replica = context.replica_name
-        self.recorder.share_between_sandboxes(16 * 1024)
+        self.recorder.share_between_sandboxes(context.settings.limits.audit_share_bytes)
         key, grace = context.keys.placeholders, context.gateway.store_grace
         self._fleet = Fleet(self._gate, key, grace, say, context.quota_table, number)
         self._apply_delta(context.state.snapshot())
@@ -51,7 +50,7 @@ class GatewayWorker(Worker):
         self._tasks.append(self._gate.spawn(self._keep_ticking()))
         await super().start(all_metrics)
 
-    def apply(self, order: object) -> Awaitable[None] | None:
+    def apply(self, order: object) -> object:
         if not isinstance(order, StateDelta):
             return super().apply(order)
         if order.policies is not None:

@@ -4,7 +4,9 @@
     NewPolicy, ReloadFailed, ReopenLog             Started, StartFailed
     Subscribe, Ping                                Events, while somebody subscribes
     StateDelta (on a gateway)                      MetricsReport, GetMetrics
-                                                   StateDelta (from a gateway's control process)
+    Answered, ListConnections, RecordEvent         Submission, Withdrawal (for the approval queue)
+                                                   StateDelta, ToWorkers, Subscribe (from a
+                                                   gateway's control process)
 
 The supervisor acknowledges the control process's StateDelta when every worker has.
 """
@@ -24,11 +26,11 @@ class NewPolicy:
     def __reduce__(self) -> tuple[Any, ...]:
         # A policy's indexes and caches cannot be pickled, so the worker builds them again.
         policy = self.policy
-        return _new_policy, (policy.allow, policy.deny, tuple(policy.secrets.values()))
+        return _new_policy, (policy.ask, policy.allow, policy.deny, tuple(policy.secrets.values()))
 
 
-def _new_policy(*parts: Any) -> NewPolicy:
-    return NewPolicy(Policy(*parts))
+def _new_policy(ask: Any, allow: Any, deny: Any, secrets: Any) -> NewPolicy:
+    return NewPolicy(Policy(allow, deny, secrets, ask=ask))
 
 
 class ReloadFailed:
@@ -42,6 +44,13 @@ class ReopenLog:
 @dataclass(frozen=True)
 class Subscribe:
     wanted: bool
+
+
+@dataclass(frozen=True)
+class ToWorkers:
+    """The supervisor passes the order on, and answers with a list of the workers' answers."""
+
+    order: object
 
 
 class Ping:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -11,11 +11,15 @@ from pathlib import Path
 
 import uvloop
 
+from gatekeeper.approvals.messages import Outcome, Submission, Withdrawal
+from gatekeeper.approvals.queue import ApprovalQueue
 from gatekeeper.console import say
+from gatekeeper.live.local import LocalGate
 from gatekeeper.net import ca
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.proxy.accept import preload
 from gatekeeper.server.listeners import Listeners, address_of, bind, is_loopback
+from gatekeeper.server.live import ChildWorkers, api_of_one_worker, local_api, notifier
 from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
 from gatekeeper.server.policy_files import read_policy
 from gatekeeper.server.settings import Address, Settings, StartError
@@ -54,6 +58,8 @@ def serve(
     drain_timeout = settings.limits.drain_timeout
     proxy_url = advertise or format_authority(*address_of(listeners[0].proxy[0]))
 
+    local_gate = LocalGate(lambda: watcher.current, settings.audit_log)
+
     def export() -> None:
         if export_dir is not None:
             _export(export_dir, settings, watcher.current, proxy_url)
@@ -78,7 +84,8 @@ def serve(
 
     async def run_alone() -> bool:
         worker = make_worker(0, listeners[0])
-        return await run_single(worker, watcher, drain_timeout, on_ready, on_reload)
+        async with api_of_one_worker(settings, keys, local_gate, worker):
+            return await run_single(worker, watcher, drain_timeout, on_ready, on_reload)
 
     async def follow_policy(supervisor: Supervisor) -> None:
         async for had_hangup, problem in follow(watcher, supervisor.hangup, supervisor.in_thread):
@@ -95,8 +102,21 @@ def serve(
     never_block()
     if workers == 1:
         return uvloop.run(run_alone())
-    supervisor = Supervisor(worker_specs(make_worker, listeners, drain_timeout), drain_timeout)
-    return supervisor.run(on_ready, partial(follow_policy, supervisor))
+    specs = worker_specs(make_worker, listeners, drain_timeout)
+
+    def ask_queue(message: Submission | Withdrawal) -> Awaitable[Outcome | None]:
+        return queue.handle(message)
+
+    supervisor = Supervisor(specs, drain_timeout, handle=ask_queue)
+    children = ChildWorkers(supervisor)
+    queue = ApprovalQueue(children.tell_all, notifier(settings, keys, supervisor.in_thread))
+
+    async def supervise() -> None:
+        async with local_api(settings, local_gate, children, queue):
+            on_ready()
+            await follow_policy(supervisor)
+
+    return supervisor.run(lambda: None, supervise)
 
 
 def _export(folder: Path, settings: Settings, policy: Policy, proxy_url: str) -> None:

@@ -26,6 +26,8 @@ class Settings:
     audit_log: Path | None = None
     engine: Engine = "express"
     observe: bool = False
+    ask: bool = False
+    approval_webhook: str | None = field(default=None, repr=False)
     clients: tuple[Network, ...] = ()
     limits: Limits = field(default_factory=Limits)
     omit_paths: PathFilter | None = None

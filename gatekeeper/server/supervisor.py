@@ -34,7 +34,7 @@ class Supervisor:
         controller: ChildSpec | None = None,
         handle: Handler | None = None,
     ) -> None:
-        """The controller starts first and stops last. `handle` takes a gateway's own messages."""
+        """The controller starts first and stops last. `handle` takes all other messages."""
         # Each child's sockets stay open here, so that its clients can wait for its successor.
         self._specs = [*filter(None, [controller]), *workers]
         self._controller, self._handle = controller, handle
@@ -84,17 +84,28 @@ class Supervisor:
         encoded = Encoded.of(message)
         return asyncio.gather(*(child.order(encoded) for child in self._workers()))
 
-    async def order_controller(self, message: object) -> None:
+    async def order_one(self, message: object) -> None:
+        """Send it to any one worker that is alive."""
+        for child in self._workers():
+            if not child.exited.done():
+                await child.order(message)
+                return
+
+    def order_controller(self, message: object) -> Coroutine[Any, Any, Any]:
         assert self._controller is not None
-        await self._children[0].order(message)
+        return self._children[0].order(message)
+
+    def offer_controller(self, message: object) -> bool:
+        return self._children[0].offer(message)
 
     def subscribe(self, subscriber: Callable[[Events], None]) -> asyncio.Future[Any]:
         """Workers send their events up only while somebody subscribes."""
-        self._subscribers.append(subscriber)
+        if subscriber not in self._subscribers:
+            self._subscribers.append(subscriber)
         return self.order(Subscribe(True))
 
     def unsubscribe(self, subscriber: Callable[[Events], None]) -> asyncio.Future[Any]:
-        self._subscribers.remove(subscriber)
+        self._subscribers = [each for each in self._subscribers if each != subscriber]
         return self.order(Subscribe(bool(self._subscribers)))
 
     async def in_thread[T](self, work: Callable[[], T]) -> T:

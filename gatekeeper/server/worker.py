@@ -3,12 +3,12 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from functools import partial
 from socket import socket
 from typing import TYPE_CHECKING, Any, Self
 
+from gatekeeper.approvals.messages import Answered
 from gatekeeper.audit.metrics import MetricsSnapshot
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.audit.status import GetSnapshots, serve_status
@@ -17,6 +17,8 @@ from gatekeeper.broker.store import SecretStore
 from gatekeeper.console import say
 from gatekeeper.dns.server import DnsServer
 from gatekeeper.identity import LOCAL, Directory, OneSandbox, Sandbox
+from gatekeeper.live.connections import open_connections
+from gatekeeper.live.workers import ListConnections, RecordEvent
 from gatekeeper.net.ca import Authority
 from gatekeeper.net.dialler import Dialler
 from gatekeeper.net.resolver import Resolver
@@ -33,7 +35,7 @@ from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
 from gatekeeper.server.settings import Settings, StartError
 from gatekeeper.server.stderr import dropped_messages
 from gatekeeper.server.tuning import collect_garbage, room_for_connections
-from gatekeeper.state import StateError, placeholder_key
+from gatekeeper.state import StateError, placeholder_key, webhook_key
 
 if TYPE_CHECKING:
     from gatekeeper.proxy.addons import Addons
@@ -50,6 +52,7 @@ class Keys:
     placeholders: bytes
     origin_tls: OriginTls
     vault: SecretStore
+    webhook: bytes = b""
 
     @classmethod
     def open(cls, settings: Settings) -> Self:
@@ -65,7 +68,8 @@ class Keys:
             ServiceClient(state, origin_tls.http1, settings.resolver, settings.parent)
         )
         try:
-            return cls(Authority.open(state), placeholder_key(state), origin_tls, vault)
+            webhook = webhook_key(state) if settings.approval_webhook else b""
+            return cls(Authority.open(state), placeholder_key(state), origin_tls, vault, webhook)
         except StateError as error:
             raise StartError(str(error)) from None
 
@@ -106,7 +110,9 @@ class Worker:
             keys.origin_tls,
             express=settings.engine == "express",
             observe=settings.observe,
+            asks_all=settings.ask,
         )
+        self._sandbox.asks_all, self.approvals = settings.ask, self._gate.approvals
 
     def _directory(self, sock: socket) -> Directory:
         return OneSandbox(self._sandbox, None if is_loopback(sock) else self._settings.clients)
@@ -166,12 +172,13 @@ class Worker:
             snapshot.refusing = "the store is lost"
         return snapshot
 
-    def apply(self, order: object) -> Awaitable[None] | None:
-        """Put an order in force, on open connections too. If that takes longer, return the wait."""
+    def apply(self, order: object) -> object:
+        """Put an order in force, on open connections too. Return its answer, or an awaitable."""
         match order:
             case NewPolicy(policy):
                 self._sandbox.adopt(policy)
                 self._gate.activities.review(self._sandbox)
+                self.approvals.wake([self._sandbox.uid])
                 self._gate.secret_store.keep([policy])
                 if self._addons:
                     self._addons.notice(policy)
@@ -180,6 +187,12 @@ class Worker:
                 self.recorder.metrics.reloaded(False, self._sandbox.policy.digest)
             case ReopenLog():
                 self.recorder.reopen()
+            case Answered(uids):
+                self.approvals.wake(uids)
+            case RecordEvent(event):
+                self.recorder.record_control(event)
+            case ListConnections(labels):
+                return open_connections(self._gate.activities, labels, self._settings.omit_paths)
             case _:
                 raise TypeError(f"{type(order).__name__} is no order")
         return None

@@ -40,6 +40,7 @@ class _WorkerProcess:
         self._worker, self._recorder = worker, worker.recorder
         self._signals = StopSignals(signal.SIGTERM)
         self._channel = connect_to_supervisor(sock, self._on_order, self._signals)
+        worker.approvals.link = self._channel.call
         self._events: list[Event] = []
         self._dropped = 0
 

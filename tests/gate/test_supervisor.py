@@ -69,6 +69,7 @@ from tests.audit.events import event, until
 class Worker:
     def __init__(self, number, listeners):
         self.number, self.recorder = number, Recorder(pathlib.Path(sys.argv[1]), Limits())
+    approvals = type("Waiters", (), {})
     async def start(self, metrics): pass
     async def stop(self, timeout, hurry): return not self.recorder.close()
     def apply(self, order):

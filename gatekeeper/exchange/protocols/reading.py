@@ -11,8 +11,8 @@ from gatekeeper.exchange.protocols.push import Push
 from gatekeeper.exchange.protocols.strict import Found, Head, Unreadable
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import Limits
-from gatekeeper.policy import Decision, Site
-from gatekeeper.policy.actions import OTHER, PUSHING, Actions
+from gatekeeper.policy import Decision
+from gatekeeper.policy.actions import GIT_HANDSHAKE, OTHER, PUSHING, Actions
 from gatekeeper.reasons import Reason
 
 _LOGGED = 32
@@ -57,15 +57,14 @@ class ActionReader:
     @classmethod
     def begin(
         cls,
-        site: Site,
+        protocols: list[str],
         request: RequestHead,
         headers: ParsedRequestHeaders,
         methods: tuple[str, ...],
         path: str,
-        foreign: bool,
         limits: Limits,
     ) -> Self | None:
-        if not (protocols := site.protocols_for(methods, path, foreign)):
+        if not protocols:
             return None
         self = cls(head_of(request, headers, path))
         if len(methods) > 1 or request.websocket or b"content_encoding" in headers.lines:
@@ -123,12 +122,21 @@ class ActionReader:
         if self._problem and decision.reason == Reason.ACTION_NOT_ALLOWED:
             return Refusal(*self._problem, rule=decision.rule)
         refusal = Refusal.of(decision)
-        if decision.reason in _EXPLAINED and self.actions and not self._problem:
+        if decision.reason in _EXPLAINED:
+            self._word(refusal, decision.lacking)
+        return refusal
+
+    def explain_unapproved(self, refusal: Refusal) -> None:
+        """Git is not invited to name its refs, since that would put another question."""
+        if self.push or self.actions != (GIT_HANDSHAKE,):
+            self._word(refusal, ())
+
+    def _word(self, refusal: Refusal, lacking: Actions) -> None:
+        if self.actions and not self._problem:
             if self.push:
-                git.reject(refusal, self.push, decision.lacking)
+                git.reject(refusal, self.push, lacking)
             elif self._explain:
                 self._explain(refusal)
-        return refusal
 
     @property
     def logged_actions(self) -> Actions:

@@ -13,7 +13,7 @@ from gatekeeper.policy.loading.conflicts import conflicts, overridden_inspection
 from gatekeeper.policy.loading.document import Node, parse
 from gatekeeper.policy.loading.file_context import INCLUDE_KEYS, FileContext, bind_params
 from gatekeeper.policy.loading.params import NAME
-from gatekeeper.policy.loading.read_rules import parse_private, read_allow, read_deny
+from gatekeeper.policy.loading.read_rules import parse_private, read_allow, read_ask, read_deny
 from gatekeeper.policy.loading.read_run import read_run
 from gatekeeper.policy.loading.read_secrets import read_secret
 from gatekeeper.policy.loading.read_tests import read_test
@@ -28,7 +28,7 @@ from gatekeeper.policy.tokens import looks_like_token
 MAX_BYTES = 16 * 1024 * 1024  # This counts all files together.
 MAX_INCLUDES = 256
 MAX_INCLUDE_DEPTH = 16
-POLICY_KEYS = ("version", "params", "include", "allow", "deny", "secrets", "run", "tests")
+POLICY_KEYS = ("version", "params", "include", "allow", "ask", "deny", "secrets", "run", "tests")
 
 type Read = Callable[[Path], bytes]
 
@@ -104,6 +104,7 @@ class Loader:
         self.ignored: list[Problem] = []
         self.allow: list[Rule] = []
         self.inspected: list[Rule] = []  # These allows say `tls: inspect`.
+        self.ask: list[Rule] = []
         self.deny: list[Rule] = []
         self.secrets: list[Secret] = []
         self.secret_names: set[str] = set()  # This includes the secrets that have problems.
@@ -168,15 +169,26 @@ class Loader:
     def conflicts(self) -> Iterator[Problem]:
         return conflicts(self.allow, self.deny, self.secrets)
 
+    def _ask_conflicts(self, policy: Policy) -> Iterator[Problem]:
+        """An approved tcp:// connection hides as much as an allowed one."""
+        if opaque := [rule for rule in self.ask if rule.opaque]:
+            mirrors = [rule for rule in policy.allow if rule.forward]
+            yield from conflicts([*opaque, *mirrors], policy.deny, self.secrets)
+
     def finish(self) -> Policy:
         self.problems += islice(self.conflicts(), MAX_PROBLEMS)
         self.problems += islice(unknown_secrets(self.tests, self.secret_names), MAX_PROBLEMS)
         if self.problems:
             raise PolicyError(self.problems)
-        return self.build()
+        policy = self.build()
+        if problems := list(islice(self._ask_conflicts(policy), MAX_PROBLEMS)):
+            raise PolicyError(problems)
+        return policy
 
     def build(self) -> Policy:
-        return Policy(self.allow, self.deny, self.secrets, self.tests, self.files, self.run)
+        return Policy(
+            self.allow, self.deny, self.secrets, self.tests, self.files, self.run, ask=self.ask
+        )
 
     def flags(self, allow: Sequence[str], secrets: Sequence[str]) -> None:
         reader = Reader("--allow", None, self.problems)
@@ -244,6 +256,8 @@ class Loader:
             self.include(reader, node, context)
         one_allow = partial(self.read_allow, reader, context)
         self.allow += self.section("allow", fields.get("allow"), one_allow)
+        one_ask = partial(read_ask, reader, private=context.private)
+        self.ask += self.section("ask", fields.get("ask"), one_ask)
         self.deny += self.section("deny", fields.get("deny"), partial(read_deny, reader))
         secrets = fields.get("secrets")
         if secrets and isinstance(secrets.value, dict):

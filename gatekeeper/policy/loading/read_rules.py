@@ -33,6 +33,8 @@ _SHARED_KEYS = ("host", "ports", "methods", "paths", "reason")
 _INSPECTED = ("websocket", "http2", "foreign_credentials", *KEYS, "forward")
 _ALLOW_ONLY = (*_INSPECTED, "tls", "ech", "private", "dns")
 ALLOW_KEYS = (*_SHARED_KEYS, *_ALLOW_ONLY)
+_NEVER_ASKED = ("tls", "ech", "dns", "forward")
+ASK_KEYS = tuple(key for key in ALLOW_KEYS if key not in _NEVER_ASKED)
 DENY_KEYS = (*_SHARED_KEYS, "except", "websocket")
 DNS_TYPES = ("SRV", "TXT", "MX", "CAA", "NAPTR", "SSHFP", "TLSA", "URI")
 
@@ -78,6 +80,16 @@ def read_allow(reader: Reader, node: Node, private: tuple[HostPattern, ...] = ()
         return None
     target = Target(scheme, host, ports or _DEFAULT_PORTS[scheme])
     return Rule(target, methods, paths, where=reader.where(node), **options)
+
+
+def read_ask(reader: Reader, node: Node, private: tuple[HostPattern, ...] = ()) -> Rule | None:
+    """It has none of the options that act before there is a request to show to a person."""
+    fields = node.value if isinstance(node.value, dict) else {}
+    if misplaced := [key for key in fields if key.lower() in _NEVER_ASKED]:
+        cause = f"{misplaced[0]}: would act before anybody is asked"
+        reader.problem(fields[misplaced[0]], cause, "It belongs on an allow rule.")
+        return None
+    return read_allow(reader, node, private)
 
 
 def _options(reader: Reader, fields: dict[str, Node]) -> dict[str, Any]:

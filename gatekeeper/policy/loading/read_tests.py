@@ -15,7 +15,8 @@ from gatekeeper.policy.names import is_address, normalise_host, parse_authority
 from gatekeeper.policy.targets import DEFAULT_PORT, parse_scheme
 from gatekeeper.reasons import POLICY_REASONS, Reason
 
-TEST_KEYS = ("allow", "deny", "secret", "reason", "address", "foreign_credential")
+_OUTCOMES = ("allow", "ask", "deny")
+TEST_KEYS = (*_OUTCOMES, "secret", "reason", "address", "foreign_credential")
 
 _URL = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*+)://)?([^/?#]*)([^?#]*)\??([^#]*).*", re.DOTALL)
 _WEBSOCKET = {"ws": "http", "wss": "https"}
@@ -73,13 +74,19 @@ def parse_address(text: str) -> str:
 def read_test(reader: Reader, node: Node) -> Expectation | None:
     before = reader.failures
     fields = reader.mapping(node, "a test", TEST_KEYS)
-    if reader.failures == before and ("allow" in fields) == ("deny" in fields):
-        reader.problem(node, "a test has either allow: or deny:", "Start each test with '- '.")
-    request = reader.value(fields.get("allow") or fields.get("deny"), parse_request)
+    outcomes = [key for key in _OUTCOMES if key in fields]
+    if reader.failures == before and len(outcomes) != 1:
+        cause = "a test has either allow:, ask: or deny:"
+        reader.problem(node, cause, "Start each test with '- '.")
+    request = reader.value(fields[outcomes[0]] if outcomes else None, parse_request)
     secret = reader.value(fields.get("secret"), str)
     reason = reader.value(fields.get("reason"), one_of(*POLICY_REASONS))
     address = reader.value(fields.get("address"), parse_address)
     foreign = reader.value(fields.get("foreign_credential"), boolean)
+    if outcomes == ["ask"]:
+        if reason:
+            reader.problem(fields["reason"], "reason: does not go with ask:", "Remove it.")
+        reason = Reason.APPROVAL_NEEDED
     if reader.failures > before or request is None:
         return None
     request = request._replace(address=address, foreign=bool(foreign))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gatekeeper.policy.llm import APIS
-from gatekeeper.policy.loading.read_rules import ALLOW_KEYS, DENY_KEYS, DNS_TYPES
+from gatekeeper.policy.loading.read_rules import ALLOW_KEYS, ASK_KEYS, DENY_KEYS, DNS_TYPES
 from gatekeeper.policy.loading.read_secrets import MAX_LENGTH, MIN_RANDOM
 from gatekeeper.policy.loading.read_shapes import AWS_KEYS, FILE_KEYS
 from gatekeeper.policy.loading.read_sources import SOURCE_KEYS
@@ -177,13 +177,14 @@ def _run() -> Schema:
 def _test() -> Schema:
     keys = {
         "allow": _about("[METHOD] URL [ACTION...] of a request that must pass."),
+        "ask": _about("[METHOD] URL [ACTION...] of a request that a person must be asked about."),
         "deny": _about("[METHOD] URL [ACTION...] of a request that must be refused."),
         "secret": _about("The request carries this secret."),
         "reason": _about("The reason code to expect.", {"enum": [*map(str, POLICY_REASONS)]}),
         "address": _about("What the name resolves to."),
         "foreign_credential": _about("The request carries someone else's credential.", _FLAG),
     }
-    return {**_mapping(keys), "oneOf": [{"required": ["allow"]}, {"required": ["deny"]}]}
+    return {**_mapping(keys), "oneOf": [{"required": [k]} for k in ("allow", "ask", "deny")]}
 
 
 def schema() -> Schema:
@@ -207,6 +208,7 @@ def schema() -> Schema:
             "Presets and files that add to it.", _several({"anyOf": [name, include]})
         ),
         "allow": _about("One of these must permit all of a request.", rules(ALLOW_KEYS)),
+        "ask": _about("A person decides on what only one of these permits.", rules(ASK_KEYS)),
         "deny": _about("None of these may match a request.", rules(DENY_KEYS)),
         "secrets": _about("By placeholder variable.", {"type": ["object", "null"], **secrets}),
         "run": _about("The sandbox that gatekeeper run makes.", _run()),

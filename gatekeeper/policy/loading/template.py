@@ -25,7 +25,7 @@ class Instance(NamedTuple):
     """A policy, with those of its rules that use a param."""
 
     policy: Policy
-    own_allow: list[Rule]
+    own_allow: list[Rule]  # This has the `ask:` rules too.
     own_deny: list[Rule]
 
 
@@ -49,7 +49,7 @@ class Template:
         loader = _TemplateLoader(self._read, self)
         with self._lock:
             policy = loader.load(self._path, params, untrusted=True)
-        return Instance(policy, loader.own("allow"), loader.own("deny"))
+        return Instance(policy, loader.own("allow") + loader.own("ask"), loader.own("deny"))
 
 
 def _uses_param(node: Node) -> bool:
@@ -70,7 +70,7 @@ class _TemplateLoader(Loader):
         self.real_path = template.real_path
         self.preset_path, self.read_preset = template.preset_path, template.read_preset
         # The rules are gathered here, as shared runs and own rules, and not copied one by one.
-        self._parts: dict[str, list[Any]] = {"allow": [], "deny": []}
+        self._parts: dict[str, list[Any]] = {"allow": [], "ask": [], "deny": []}
 
     def own(self, key: str) -> list[Rule]:
         return [part for part in self._parts[key] if isinstance(part, Rule)]
@@ -90,9 +90,9 @@ class _TemplateLoader(Loader):
                 else:
                     number += len(part)
                     layout.append(id(part))  # The template keeps each run alive.
-        bases = self._template.bases
+        bases, self.ask = self._template.bases, _flat(self._parts["ask"])
         if base := bases.get(key := (*layout, *self.files)):
-            return Variant(base, changes, self.secrets, self.tests)
+            return Variant(base, changes, self.secrets, self.tests, self.ask)
         self._flatten()
         policy = super().build()
         if len(bases) < _MOST_BASES:

@@ -81,7 +81,11 @@ def discover_git_host(search: Search, base: Policy) -> Finding:
         if push:
             raise SetupError("--push needs a GitHub token. Export GH_TOKEN, or run `gh auth login`")
         return Finding(sections, read_only)
-    sections["secrets"] = {"GITHUB_TOKEN": _secret(name, token.source, push)}
+    # The token goes with a push that a person approves. But if a wide rule lets any push through
+    # unasked, only --push puts the token there.
+    limited = all(rule.methods and "POST" not in rule.methods for rule in base.rules_for(GITHUB)[0])
+    may_push = push or (limited and not settings.observe)
+    sections["secrets"] = {"GITHUB_TOKEN": _secret(name, token.source, may_push)}
     if not push:
         return Finding(sections, f"{read_only}, and from {name} with your token")
     default = _default_branch(settings, name, token.value)

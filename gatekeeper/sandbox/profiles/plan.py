@@ -30,6 +30,7 @@ class RunPlan:
     published: Mapping[int, int]
     host_ports: Sequence[int]
     overview: Sequence[str]
+    has_profile: bool
 
 
 def plan_run(
@@ -94,6 +95,7 @@ def plan_run(
         published,
         ports,
         lines,
+        bool(section.agent),
     )
 
 
@@ -116,4 +118,4 @@ def _joined(policy: Policy, others: Sequence[Policy]) -> Policy:
     secrets = [secret for each in (policy, *others) for secret in each.secrets.values()]
     if problems := list(conflicts(allow, deny, secrets)):
         raise PolicyError(problems, policy.files)
-    return Policy(allow, deny, secrets, policy.tests, policy.files, policy.run)
+    return Policy(allow, deny, secrets, policy.tests, policy.files, policy.run, ask=policy.ask)

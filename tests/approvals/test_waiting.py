@@ -1,0 +1,177 @@
+"""Requests that wait for a person, through a real gate."""
+
+import hmac
+import json
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from gatekeeper.live_client import LiveError
+from tests.support.approver import Approver
+from tests.support.canary import SECRETS
+from tests.support.gate import GATEKEEPER
+from tests.support.waiting import DEADLINE, wait_for
+
+
+@pytest.fixture
+def api(origins):
+    return origins.https()
+
+
+def sent(gate, origin, method="POST", target="/pulls", headers=(), body=b"{}"):
+    wire = gate.open(origin)
+    wire.send_request(method, target, {"Content-Type": "application/json", **dict(headers)}, body)
+    return wire
+
+
+def cli(gate, *words, code=0):
+    command = [*GATEKEEPER, *words, "--state-dir", gate.state_dir]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE)
+    assert done.returncode == code, done.stderr
+    return done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_nothing_leaves_before_the_answer_which_covers_one_request(
+    start_gate, api, resolver, workers
+):
+    policy = {"ask": [api.rule(methods=["POST"])], "secrets": {"API_KEY": api.secret()}}
+    gate = start_gate(policy, f"--workers={workers}")
+    person, key = Approver.of(gate), {"X-Api-Key": gate.placeholder()}
+    wires = [sent(gate, api, target="/pulls?draft=1", headers=key) for _ in range(4)]
+    wait_for(lambda: len(person.call("GET", "/v1/connections")) == 4)
+    entry = person.entry(url=f"{api.url}/pulls?draft=1", secrets=["API_KEY"], size=2, waiting=True)
+    assert len(person.entries()) == 1
+    assert api.untouched and not resolver.names
+
+    assert "allowed for this request" in cli(gate, "approvals", "allow", entry["id"])
+    approved = gate.event(reason="approved", approval=entry["id"])
+    assert approved["answered_by"] == gate.event(protocol="control")["answered_by"] != ""
+    cli(gate, "approvals", "allow", entry["id"], code=1)
+
+    while len(gate.events(reason="approval_denied")) < 3:
+        for each in person.entries():
+            person.answer(each, "deny", reason="Open an issue first.")
+    replies = [wire.read_response() for wire in wires]
+    assert sorted(reply.status for reply in replies) == [200, 403, 403, 403]
+    assert sum(b"Open an issue first." in reply.body for reply in replies) == 3
+    assert [request["x-api-key"] for request in api.requests] == [SECRETS["API_KEY"]]
+
+
+def test_a_late_answer_lets_one_retry_of_the_same_body_pass(start_gate, api):
+    gate = start_gate({"ask": [api.rule()]}, limits={"ask_timeout": 0.3})
+    reply = sent(gate, api, body=b"[1]").read_response()
+    assert reply.reason == "approval_timeout"
+    (entry,) = json.loads(cli(gate, "approvals", "list", "--format", "json"))
+    assert f"approvals allow {entry['id']}".encode() in reply.body
+    Approver.of(gate).answer(entry)
+    statuses = [sent(gate, api, body=b).read_response().status for b in (b"[2]", b"[1]", b"[1]")]
+    assert statuses == [403, 200, 403]
+    assert [request.body for request in api.requests] == [b"[1]"]
+
+
+def test_ask_refuses_at_once_unless_somebody_watches(start_gate, api):
+    gate = start_gate({"allow": [f"https://127.0.0.1:{api.port}"]}, "--ask")
+    person = Approver.of(gate)
+    assert sent(gate, api).read_response().reason == "approval_needed"
+    assert person.entry(rule="--ask", waiting=False) and api.untouched
+    with closing(person.live.stream()) as stream:
+        assert len(next(stream)["approvals"]) == 1
+        wire = sent(gate, api, target="/other")
+        person.answer(person.entry(path="/other", waiting=True), scope="host")
+        assert wire.read_response().status == 200
+        assert any(e["reason"] == "approved" for m in stream for e in m.get("events", ()))
+    assert not person.entries()
+    assert sent(gate, api, "PUT", "/third").read_response().status == 200
+
+    (lasting,) = person.call("GET", "/v1/approvals?all=true")
+    person.answer(lasting, "deny")
+    wait_for(lambda: sent(gate, api, "PUT", "/third").read_response().status == 403)
+
+
+def test_an_approval_opens_no_private_address(start_gate, api):
+    gate = start_gate({"allow": ["other.test"]}, "--ask")
+    person = Approver.of(gate)
+    sent(gate, api).read_response()
+    person.answer(person.entry(), scope="host")
+    assert sent(gate, api).read_response().reason == "private_address"
+    assert api.untouched
+
+
+def test_a_waiting_request_follows_the_policy(start_gate, api):
+    gate = start_gate({"ask": [api.rule()]})
+    person = Approver.of(gate)
+    doomed, freed = sent(gate, api, target="/a"), sent(gate, api, target="/b")
+    person.entry(path="/a"), person.entry(path="/b")
+    gate.load(allow=[api.rule(paths=["/b"])])
+    assert (doomed.read_response().reason, freed.read_response().status) == ("revoked", 200)
+    assert len(api.requests) == 1
+
+
+def test_a_large_body_waits_unread_and_arrives_whole(start_gate, api):
+    gate = start_gate({"ask": [api.rule()]}, limits={"held_body_bytes": 1024})
+    wire, person = sent(gate, api, body=b"x" * 100_000), Approver.of(gate)
+    person.answer(person.entry(size=100_000))
+    assert wire.read_response().status == 200
+    assert api.requests[0].body == b"x" * 100_000
+
+
+def test_a_connection_waits_too(start_gate, origins):
+    database = origins.tcp()
+    gate = start_gate({"ask": [database.rule()]})
+    person, wire = Approver.of(gate), gate.dial()
+    wire.send(
+        f"CONNECT {database.authority} HTTP/1.1\r\nHost: {database.authority}\r\n\r\n".encode()
+    )
+    entry = person.entry(protocol="tcp")
+    assert database.untouched
+    person.answer(entry)
+    assert wire.read_response("CONNECT").status == 200
+    assert wire.send(b"ping").read(4) == b"ping"
+    assert [each["reason"] for each in person.call("GET", "/v1/connections")] == ["approved"]
+    gate.load(allow=["other.test"])
+    gate.event(reason="revoked", approval=entry["id"])
+
+
+def test_what_is_shown_stays_text(start_gate, origins):
+    site = origins.https(name="xn--pple-43d.test")
+    gate = start_gate({"ask": [site.rule()]})
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call"}
+    call["params"] = {"name": "drop\u202eelbat"}
+    sent(gate, site, target="/mcp", body=json.dumps(call).encode())
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    sent(gate, site, target="/f", headers=form, body=b"_method=DELETE")
+    person = Approver.of(gate)
+    assert person.entry(path="/mcp")["actions"] and person.entry(path="/f", overrides=["DELETE"])
+    listing = cli(gate, "approvals", "list")
+    assert listing.isascii() and "xn--pple-43d.test" in listing and "DELETE" in listing
+
+
+def test_the_webhook_gets_a_signed_notice_without_the_query(start_gate, api, origins):
+    hook = origins.http()
+    gate = start_gate({"ask": [api.rule()]}, f"--approval-webhook=http://127.0.0.1:{hook.port}/n")
+    sent(gate, api, target="/pulls?token=abc")
+    wait_for(lambda: hook.requests)
+    (notice,) = hook.requests
+    key = (gate.state_dir / "webhook.key").read_bytes().strip()
+    signature = hmac.new(key, notice.body, "sha256").hexdigest()
+    assert notice["x-gatekeeper-signature"] == f"sha256={signature}"
+    assert json.loads(notice.body)["id"] == Approver.of(gate).entry()["id"]
+    assert b"token=abc" not in notice.body
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body", "status"),
+    [
+        ("GET", "/v1/approvals?al=true", None, 422),
+        ("POST", "/v1/approvals/none/allow", {}, 404),
+        ("POST", "/v1/approvals/none/allow", {"for": "ever"}, 422),
+        ("POST", "/v1/approvals/none/allow", {"ttl": 0}, 422),
+        ("POST", "/v1/rules", {"rule": "a.test"}, 409),
+    ],
+)
+def test_bad_calls(gate, method, path, body, status):
+    with pytest.raises(LiveError) as raised:
+        Approver.of(gate).call(method, path, body)
+    assert raised.value.status == status
