@@ -39,6 +39,7 @@ def gauge(gateway, name):
     return metric(gateway.status("/metrics")[1].partition("\n\n")[2], name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("called", ["itself", "another replica"])
 def test_a_revocation_waits_until_a_hung_worker_is_killed(
     make_gateway, postgres, origins, pki, api, called
@@ -64,6 +65,7 @@ def test_a_revocation_waits_until_a_hung_worker_is_killed(
     assert gauge(gateway, "restarts_total") == 1
 
 
+@pytest.mark.slow
 def test_a_revocation_that_cannot_be_confirmed_says_so_and_its_repeat_waits(make_gateway, api):
     gateway = make_gateway()
     gateway.write_named("p", allow=[api.rule()])
@@ -136,6 +138,7 @@ class Forwarder:
             sock.close()
 
 
+@pytest.mark.slow
 def test_a_silent_session_is_given_up_and_replaced(postgres, make_gateway, api):
     with closing(Forwarder(postgres.port)) as proxy:
         store = postgres.new_database().replace(f":{postgres.port}/", f":{proxy.port}/")
