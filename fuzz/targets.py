@@ -1,7 +1,7 @@
-from fuzz import bodies, content, language, lookups, prompts, protocols, secrets, wire
+from fuzz import bodies, content, language, lookups, prompts, protocols, sealed, secrets, wire
 
 TARGETS = {
     name: target
-    for module in (wire, lookups, content, bodies, protocols, prompts, secrets, language)
+    for module in (wire, lookups, content, bodies, protocols, prompts, sealed, secrets, language)
     for name, target in module.TARGETS.items()
 }

@@ -23,6 +23,7 @@ class Sandbox:
         key: bytes,
         labels: dict[str, str] | None = None,
         uid: str | None = None,
+        project: str = "",
     ) -> None:
         self.name = name
         # Placeholders derive from this. A gateway's names are reused; its uids never are.
@@ -33,7 +34,8 @@ class Sandbox:
         # The control API handed these over for this sandbox alone. The key is the secret's name.
         self.values: Mapping[str, bytes] = {}
         self.asks_all = False  # This stands for --ask.
-        self._key = key
+        # Every `run` has the same uid, so its sealed values are bound to its folder as well.
+        self._key, self._project = key, project
         self.adopt(policy)
 
     @property
@@ -42,7 +44,7 @@ class Sandbox:
         return approvable(self.policy, self.asks_all)
 
     def adopt(self, policy: Policy) -> None:
-        self.keyring = Keyring(self._key, self.uid, policy.secrets.values())
+        self.keyring = Keyring(self._key, self.uid, policy.secrets.values(), self._project)
         self.policy = policy
         # `exchange.caches` keeps its matchers here, so that their secrets go with the policy.
         self.matchers: dict[tuple[bytes, ...], Any] = {}

@@ -55,9 +55,11 @@ def key_id(placeholder: str) -> str:
 class Keyring:
     """One sandbox's placeholders, and the positions that its secrets declare."""
 
-    def __init__(self, key: bytes, sandbox: str, secrets: Iterable[Secret]) -> None:
+    def __init__(
+        self, key: bytes, sandbox: str, secrets: Iterable[Secret], project: str = ""
+    ) -> None:
         self.secrets = {placeholder(key, sandbox, secret).encode(): secret for secret in secrets}
-        self.sealer = Sealer(key, sandbox, self.secrets.values())
+        self.sealer = Sealer(key, f"{sandbox}\0{project}", self.secrets.values())
         self.pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
         positions = [place for secret in self.secrets.values() for place in secret.positions]
         headers = [p.name for p in positions if p.kind == "header"]

@@ -18,6 +18,7 @@ COMMANDS = (
     "approvals",
     "allow",
     "doctor",
+    "login",
     "env",
     "firewall",
     "verify",

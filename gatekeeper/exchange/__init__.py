@@ -13,13 +13,15 @@ Start with `exchange`, which holds these steps for one request, and then read `r
 3. Build    `upstream` makes the request for the origin. `offers` narrows its compression, `mirror`
             readdresses it, and `sigv4` signs it again.
 4. Scrub    `response` picks a scrubber from `scrub` or `codings`.
+            `issued` seals new credentials, with `cookies`, `token_requests` and `token_responses`.
 5. Record   `events` describes the exchange. `attempts` names the secrets of a refused request.
 
 `connection` judges a connection before any request. `described` puts a URL before the same judge,
 for `policy explain`, `policy test` and replays of a log.
 
-Real secret values appear in three places: the request that `upstream` builds, the messages that
-`websocket.Swapper` rewrites, and the matchers in `scrub`. A verdict holds only placeholders.
+Real secret values appear in four places: the request that `upstream` builds, the messages that
+`websocket.Swapper` rewrites, the matchers in `scrub`, and what `issued` is about to seal. A verdict
+holds only placeholders and sealed values.
 
 The other modules serve these. `credentials` reads one credential, and `bodies` a form or JSON, with
 `multipart` and `shallow`. `aws_errors` words a refusal for AWS's clients. `caches` holds all that

@@ -5,13 +5,14 @@ from base64 import b64decode
 from contextlib import suppress
 
 from gatekeeper.broker.placeholders import Keyring
-from gatekeeper.exchange.credentials import unescape
+from gatekeeper.broker.sealing import Standing
+from gatekeeper.exchange.credentials import seals_in, unescape
 
 _BASIC_LOGINS = re.compile(rb"(?i)basic +([a-z0-9+/]+)").findall
 
 
 def secrets_in_head(keyring: Keyring, head: bytes) -> tuple[str, ...]:
-    """Return the names of the secrets whose placeholders stand anywhere in a request's head.
+    """Return the names of the secrets whose placeholders or sealed values are in a head.
 
     The head need not be well formed, since it may have been refused for that.
     """
@@ -26,6 +27,7 @@ def secrets_in_head(keyring: Keyring, head: bytes) -> tuple[str, ...]:
 
 
 def secrets_in(keyring: Keyring, text: bytes) -> tuple[str, ...]:
-    return tuple(
-        dict.fromkeys(keyring.secrets[found].name for found in keyring.pattern.findall(text))
-    )
+    secrets = [keyring.secrets[found] for found in keyring.pattern.findall(text)]
+    seals = (seal for _, seal in seals_in(keyring, text) if seal)
+    secrets += [seal.secret for seal in seals if seal.standing is Standing.OWN]
+    return tuple(dict.fromkeys(secret.name for secret in secrets))

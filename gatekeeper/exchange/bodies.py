@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from gatekeeper.broker.placeholders import Keyring
+from gatekeeper.broker.sealing import sealed_values
 from gatekeeper.exchange import multipart
 from gatekeeper.exchange.credentials import pairs
 from gatekeeper.exchange.refusal import Refusal
@@ -52,7 +53,7 @@ def form_fields(body: bytes, content_type: bytes) -> Iterator[FormField]:
 def json_fields(
     body: bytes, content_type: bytes, keyring: Keyring, names: set[str]
 ) -> Iterator[tuple[str, bytes, Span | None]]:
-    """Yields the values at the dotted `names`, with a span for each that is one placeholder."""
+    """Yields the values at the dotted `names`, with a span for each that can be swapped."""
     if not _OPENS_JSON(body) and b"json" not in content_type.lower():
         return
     try:
@@ -71,10 +72,14 @@ def json_fields(
     for name, value in values:
         if not value.is_string:
             yield name, value.raw, None
-        elif encoding.startswith("utf-8") and (inner := value.raw[1:-1]) in keyring.secrets:
+        elif encoding.startswith("utf-8") and _is_ours(keyring, inner := value.raw[1:-1]):
             yield name, inner, (shift + value.start + 1, shift + value.end - 1)
         else:
             yield name, value.string().encode(errors="replace"), None
+
+
+def _is_ours(keyring: Keyring, text: bytes) -> bool:
+    return text in keyring.secrets or next(sealed_values(text), None) == text
 
 
 def _at(

@@ -4,10 +4,12 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from gatekeeper.broker.placeholders import Keyring
+from gatekeeper.broker.sealing import MARK, Seal, Standing, sealed_values
 from gatekeeper.exchange.message import find_control
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.policy import Secret
@@ -21,7 +23,8 @@ _BASIC = re.compile(rb"(?i)(basic +)(\S+)").fullmatch
 _NAME = re.compile(rb"\0|[^\0]{0,19}|[a-z._+$/@-]+\d{0,10}|[^\0@]{1,64}@[\w.-]{1,255}").fullmatch
 _PERCENT, _PLUS, _BRACKET = b"%+]"  # `in` finds a number far sooner than a string of one byte.
 
-SecretValues = Mapping[str, bytes]  # The key is the secret's name.
+SecretValues = Mapping[str, bytes]  # The key is a secret's name, or a sealed value.
+MAX_SEALED = 100  # So many sealed values may be in one field, or among a request's cookies.
 
 
 class Credential(NamedTuple):
@@ -34,6 +37,7 @@ class Credential(NamedTuple):
     swapped: tuple[tuple[bytes, Secret], ...]  # Their secrets declare this position.
     foreign: bool  # It holds something that is not ours.
     basic: bytes = b""  # This is the scheme, if `text` came in base64.
+    sealed: tuple[tuple[bytes, Seal | None], ...] = ()  # None is for one that does not open.
 
     def swap(self, values: SecretValues) -> bytes:
         """Returns the text with the real values in it, encoded for its position."""
@@ -45,6 +49,8 @@ class Credential(NamedTuple):
             elif self.kind == "path":
                 real = quote_from_bytes(real, ":@").encode()
             text = text.replace(placeholder, real)
+        for sealed, _ in self.sealed:
+            text = text.replace(sealed, values[sealed.decode()])
         if self.kind in ("query", "form"):
             return quote_from_bytes(text, "").encode()
         return self.basic + b64encode(text) if self.basic else text
@@ -69,14 +75,26 @@ def read(keyring: Keyring, kind: str, name: str, text: bytes, basic: bytes = b""
         (found, keyring.secrets[found]) for found in dict.fromkeys(keyring.pattern.findall(text))
     )
     swapped = tuple(pair for pair in ours if _declares(pair[1], kind, name))
-    if kind == "path" or not ours:
+    sealed = seals_in(keyring, text) if kind != "path" and MARK in text else ()
+    if kind == "path" or not (ours or sealed):
         foreign = kind != "path" and bool(text)
-    elif b"\0" in text:
+    elif b"\0" in text or any(seal and seal.standing is Standing.FOREIGN for _, seal in sealed):
         foreign = True
     else:
-        rest = keyring.pattern.sub(b"\0", text)
+        rest = text
+        for found, _ in sealed:
+            rest = rest.replace(found, b"\0")
+        rest = keyring.pattern.sub(b"\0", rest)
         foreign = not (all(map(_NAME, rest.split(b":", 1))) if basic else _ALONE(rest))
-    return Credential(kind, name, text, ours, swapped, foreign, basic)
+    return Credential(kind, name, text, ours, swapped, foreign, basic, sealed)
+
+
+def seals_in(keyring: Keyring, text: bytes) -> tuple[tuple[bytes, Seal | None], ...]:
+    """Says what each sealed value stands for. A verdict keeps this, and never the real value."""
+    found = dict.fromkeys(islice(sealed_values(text), MAX_SEALED))
+    return tuple(
+        (each, opened[0] if (opened := keyring.sealer.open(each)) else None) for each in found
+    )
 
 
 def _basic(value: bytes) -> tuple[bytes, bytes]:
@@ -95,7 +113,7 @@ def is_name_alone(value: bytes) -> bool:
 
 def in_header(keyring: Keyring, name: bytes, value: bytes) -> Credential:
     scheme, login = _basic(value)
-    if keyring.pattern.search(login):
+    if keyring.pattern.search(login) or MARK in login:
         return read(keyring, "header", name.decode(), login, scheme)
     return read(keyring, "header", name.decode(), value)
 

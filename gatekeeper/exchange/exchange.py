@@ -1,7 +1,7 @@
 """One request and its response, as the steps that a driver calls in order.
 
     NEW ──build_upstream_request──> BUILT ──mark_sent──> SENT
-     judge, judge_replacement                             read_response, read_trailers
+     judge, judge_replacement                             read_response, seal_tokens, read_trailers
      read_body
 
 `review` and `event` may be called at any stage. `verdict` holds what the judge has found out.
@@ -14,13 +14,16 @@ from gatekeeper.exchange import heads
 from gatekeeper.exchange.attempts import secrets_in, secrets_in_head
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.codings import WebSocketFrames
+from gatekeeper.exchange.cookies import sets_cookie
 from gatekeeper.exchange.events import conclude, monotonic, request_event
 from gatekeeper.exchange.headers import ParsedResponseHeaders
+from gatekeeper.exchange.issued import IssuedValues, expected_tokens
 from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import BodyUse, RequestVerdict
 from gatekeeper.exchange.response import BodyScrubber, body_scrubber
-from gatekeeper.exchange.scrub import Matcher, RotatingMatcher, SecretMatcher, mask
+from gatekeeper.exchange.scrub import Matcher, SecretMatcher, mask
+from gatekeeper.exchange.token_responses import TokenResponse
 from gatekeeper.exchange.upstream import FetchedSecrets, build_upstream_request, upstream_trailers
 from gatekeeper.exchange.websocket import Swapper
 from gatekeeper.identity import Sandbox
@@ -40,6 +43,7 @@ class Exchange:
         *("_head_scrubbed", "_limits", "_matcher", "_observe", "_response_headers", "_started"),
         *("_secrets_in_body", "client_info", "original", "received", "request", "sandbox"),
         *("request_trailers", "scrubber", "sent", "stage", "status", "swapper", "verdict"),
+        *("_issued", "token_response"),
     )
 
     _response_headers: ParsedResponseHeaders
@@ -60,6 +64,7 @@ class Exchange:
         self.stage = RequestStage.NEW
         self.request_trailers: Fields | None = None  # These go on at the end of the body.
         self.scrubber: BodyScrubber | None = None  # If set, the response's body goes through it.
+        self.token_response: TokenResponse | None = None  # If set, `seal_tokens` comes first.
         self.swapper: Swapper | None = None  # If set, the client's frames go through it.
         # The driver keeps these three up to date, for the audit event.
         self.status: int | None = None
@@ -68,6 +73,7 @@ class Exchange:
         self._observe = observe
         self._started = monotonic()
         self._matcher: Matcher | None = None
+        self._issued: IssuedValues | None = None
         self._head_scrubbed = False
         self._secrets_in_body: tuple[str, ...] = ()  # They are named only when it is refused.
 
@@ -143,7 +149,7 @@ class Exchange:
             raise Refusal(Reason.SECRET_OUT_OF_SCOPE)
         # The matcher knows no new source, and the store forgets the values of one that is gone.
         before, now = _sources(old), _sources(new)
-        if now - before or (before - now and isinstance(self._matcher, RotatingMatcher)):
+        if now - before or (before - now and old.secrets_rotate and self._matcher):
             raise Refusal(Reason.REVOKED, "its response could show a secret that is new or gone")
         if new.guarded and not old.guarded and (request.websocket or unsent):
             raise Refusal(Reason.REVOKED, "its credentials were not checked")
@@ -156,9 +162,16 @@ class Exchange:
 
     # The response.
 
-    def read_response(self, response: ResponseHead) -> None:
-        """Makes a head, final or interim, fit for the client. It changes the head in place."""
-        matcher, verdict = self._matcher, self.verdict
+    def read_response(self, response: ResponseHead, sent_body: list[bytes] | None = None) -> None:
+        """Makes a head, final or interim, fit for the client. It changes the head in place.
+
+        `sent_body` has the pieces of the request's body, if the driver still has them all.
+        """
+        verdict = self.verdict
+        site = verdict.site
+        if site.secrets and (site.issues or sets_cookie(response.fields)):
+            response.fields = self._seal_fields(response.fields, sent_body)
+        matcher = self._matcher
         if matcher and verdict.signing and response.status >= 400:
             # When S3 rejects a signature it dumps the request, with the session token, in hex.
             matcher = self._matcher = matcher.with_hex_dumps()
@@ -172,6 +185,39 @@ class Exchange:
             self.scrubber = body_scrubber(matcher, response, headers, self._limits)
         elif response.status == 101 and self._judges_messages:
             self.scrubber = WebSocketFrames(SecretMatcher(()))  # It only follows the frames.
+        if site.secrets and (expected := expected_tokens(verdict, response, headers)):
+            seal = self._issued_values(sent_body).seal_token
+            self.token_response = TokenResponse(response, bool(headers.codings), *expected, seal)
+            self.scrubber = self.scrubber or self._scrubber_for(response)
+
+    def seal_tokens(self, data: bytes, last: bool) -> bytes | None:
+        """Takes a piece of the `token_response`. Returns None, or all that may now go on."""
+        held = self.token_response
+        assert held is not None and self._issued is not None
+        if (body := held.feed(data, last)) is None:
+            return None
+        self.token_response = None
+        if self._issued.to_scrub:
+            self._matcher = self._issued.take_matcher(self._matcher)
+            self.scrubber = self._scrubber_for(held.head)
+            if held.holds_head:
+                held.head.fields = self._mask(held.head.fields)
+        return body
+
+    def _scrubber_for(self, response: ResponseHead) -> BodyScrubber:
+        matcher = self._matcher or SecretMatcher(())
+        return body_scrubber(matcher, response, self._response_headers, self._limits)
+
+    def _issued_values(self, sent_body: list[bytes] | None) -> IssuedValues:
+        if self._issued is None:
+            self._issued = IssuedValues(self.verdict, sent_body, self._matcher)
+        return self._issued
+
+    def _seal_fields(self, fields: Fields, sent_body: list[bytes] | None) -> Fields:
+        issued = self._issued_values(sent_body)
+        fields = issued.seal_fields(fields)
+        self._matcher = issued.take_matcher(self._matcher)
+        return fields
 
     def closing_frames(self, refusal: Refusal) -> bytes:
         """Tells a model API's client why its WebSocket ends, unless a message is under way."""
@@ -181,6 +227,8 @@ class Exchange:
         return b""
 
     def read_trailers(self, trailers: Fields) -> Fields:
+        if self.verdict.site.secrets:
+            trailers = self._seal_fields(trailers, None)
         return self._mask(heads.read_trailers(trailers, self._response_headers))
 
     def _mask(self, text: bytes) -> bytes:
@@ -201,9 +249,14 @@ class Exchange:
             event.secrets = self._attempted_secrets()
             event.secrets_sent = () if event.secrets else None
         elif verdict.credentials:
-            used = verdict.credentials.used
+            credentials = verdict.credentials
+            used = credentials.own_secrets() if credentials.has_sealed else credentials.used
             event.secrets = tuple(used | self.swapper.used if self.swapper else used)
             event.secrets_sent = event.secrets or None
+            if credentials.cookies:
+                event.cookies_dropped = credentials.drops_cookies(verdict.keeps_cookies)
+            if self._issued:
+                event.sealed = tuple(self._issued.names)
         waived = (self.original and self.original.waived) or verdict.waived
         return conclude(event, refusal, waived) if refusal or waived else event
 
@@ -212,7 +265,7 @@ class Exchange:
         request, credentials = self.request, self.verdict.credentials
         in_head = secrets_in_head(self.sandbox.keyring, request.target + request.fields)
         # An injected secret has no placeholder, and is at stake only in an allowed request.
-        planned = credentials.used if credentials and self.verdict.decision.allowed else ()
+        planned = credentials.own_secrets() if credentials and self.verdict.decision.allowed else ()
         return tuple(dict.fromkeys((*in_head, *self._secrets_in_body, *planned)))
 
 

@@ -12,7 +12,7 @@ from gatekeeper.exchange.message import Fields, Headers, ResponseHead, pack
 from gatekeeper.policy import Decision
 from gatekeeper.reasons import Reason
 
-_FLAGGED = frozenset({Reason.SECRET_OUT_OF_SCOPE, Reason.FOREIGN_CREDENTIAL})
+_FLAGGED = frozenset({Reason.SECRET_OUT_OF_SCOPE, Reason.FOREIGN_CREDENTIAL, Reason.SEAL_INVALID})
 _GRPC_PERMISSION_DENIED, _GRPC_UNAVAILABLE = b"7", b"14"
 
 

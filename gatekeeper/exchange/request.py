@@ -26,6 +26,7 @@ from gatekeeper.exchange.protocols.llm.reader import PromptReader
 from gatekeeper.exchange.protocols.reading import READERS, ActionReader, head_of
 from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.exchange.request_credentials import RequestCredentials, out_of_scope
+from gatekeeper.exchange.token_requests import is_token_path
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Decision, Policy, Secret, Site
@@ -148,7 +149,9 @@ class RequestVerdict:
         form = list(form_fields(body, content_type))
         self._add_overrides([], form)
         if self.credentials:
-            self.credentials = self.credentials.with_body(body, content_type, form)
+            self.credentials = self.credentials.with_body(
+                body, content_type, form, self._asks_for_token()
+            )
         self._check_scope()
         self._decide_with_body()
 
@@ -194,6 +197,14 @@ class RequestVerdict:
     def secrets_in_scope(self) -> tuple[str, ...]:
         """Names the secrets that may go with this request, whether or not it asks for them."""
         return self.site.secrets_for(self.methods, self.path)
+
+    @property
+    def keeps_cookies(self) -> bool:
+        """Says whether cookies go on that are not known to be the sandbox's own."""
+        return self.decision.foreign_ok or self.waived is not None
+
+    def _asks_for_token(self) -> bool:
+        return bool(self.site.secrets) and self.methods[0] == "POST" and is_token_path(self.path)
 
     def needs_body_fields(self) -> bool:
         """Says whether a form's or a JSON body's fields could change the verdict."""
@@ -262,7 +273,7 @@ class RequestVerdict:
 
     def _plan_body(self) -> None:
         may_have_fields = self.sandbox.keyring.in_body or self.decision.method_bound
-        if may_have_fields and self.needs_body_fields():
+        if (may_have_fields and self.needs_body_fields()) or self._asks_for_token():
             self.body_uses += (BodyUse.FIELDS,)
         if self.signing and self.signing.payload is None:
             self.body_uses += (BodyUse.HASH,)
@@ -290,6 +301,8 @@ class RequestVerdict:
             in_scope = self.secrets_in_scope()
             for name in self.credentials.used.keys() - in_scope:
                 raise out_of_scope(self.credentials.used[name])
+            if self.credentials.has_sealed:
+                self.credentials.check_sealed(self.site, in_scope)
             if any(secret.name not in in_scope for secret in self.message_secrets):
                 raise Refusal(Reason.SECRET_OUT_OF_SCOPE)
 

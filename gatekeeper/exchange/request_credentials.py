@@ -7,9 +7,12 @@ from functools import partial
 from typing import Self
 
 from gatekeeper.broker.placeholders import Keyring
+from gatekeeper.broker.sealing import MARK, Seal, Standing, binding
 from gatekeeper.exchange import credentials, sigv4
 from gatekeeper.exchange.bodies import FormField, Span, is_kind, json_fields
+from gatekeeper.exchange.cookies import cookies_in, is_for_login, open_cookies
 from gatekeeper.exchange.credentials import (
+    MAX_SEALED,
     Credential,
     SecretValues,
     fit_for_header,
@@ -20,6 +23,7 @@ from gatekeeper.exchange.headers import Edits, ParsedRequestHeaders
 from gatekeeper.exchange.message import Fields, split
 from gatekeeper.exchange.offers import narrow_offers
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.token_requests import grant_fields
 from gatekeeper.policy import Secret, Site
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS, CREDENTIAL_SUBPROTOCOLS, cgi_name
 from gatekeeper.reasons import Reason
@@ -67,6 +71,10 @@ class RequestCredentials:
         # These secrets will go on the wire.
         self.used = {secret.name: secret for secret in self._injected}
         self.foreign: str | None = None  # This says where someone else's credential stands.
+        self.sealed: dict[bytes, Seal] = {}  # These stand outside cookies, and will be opened.
+        # Each cookie has its name and value, with a seal if it may go with this request.
+        self.cookies: list[tuple[bytes, bytes, Seal | None]] = []
+        self.has_sealed = False
 
         self._replaced = {
             cgi_name(secret.inject.header) for secret in self._injected if secret.inject
@@ -80,17 +88,86 @@ class RequestCredentials:
                     self.used[signer.name] = signer
                     continue
                 found = credentials.in_header(keyring, name.lower(), value)
+                if header == b"cookie" and found.sealed:  # `_read_cookies` judges those.
+                    rest = b"; ".join(
+                        pair for _, text, pair in cookies_in([line]) if MARK not in text
+                    )
+                    found = credentials.read(keyring, "header", "cookie", rest)._replace(text=value)
                 if header in self._replaced:
-                    found = found._replace(foreign=False, swapped=())
+                    found = found._replace(foreign=False, swapped=(), sealed=())
                 if self._take(found):
                     self._headers.append((b"\n%b\r" % line, name, found))
+        if site.guarded and b"cookie" in headers.lines and b"cookie" not in self._replaced:
+            self._read_cookies(headers.lines[b"cookie"])
         offers = b",".join(headers.by_cgi_name.get(SUBPROTOCOL_HEADER, ())).lower()
         if site.guarded and any(prefix in offers for prefix in CREDENTIAL_SUBPROTOCOLS):
             self.foreign = f"header {SUBPROTOCOL_HEADER.decode()}"
 
+    def _read_cookies(self, lines: list[bytes]) -> None:
+        """Clients send cookies unasked, so one that is out of its scope is dropped, not refused."""
+        sealed = 0
+        for name, value, _ in cookies_in(lines):
+            seal = None
+            if MARK in value and (sealed := sealed + 1) <= MAX_SEALED:
+                opened = self._keyring.sealer.open(value)
+                # Under another name, the origin might store the real value and show it later.
+                if opened is None or opened[0].label != name:
+                    raise Refusal(Reason.SEAL_INVALID, "it is a cookie")
+                secret = opened[0].secret
+                in_scope = secret.name in self._in_scope or is_for_login(secret)
+                seal = opened[0] if in_scope and secret in self._site.secrets else None
+            self.cookies.append((name, value, seal))
+        self.has_sealed |= sealed > 0
+
+    def own_secrets(self) -> dict[str, Secret]:
+        """Returns each secret that the request presents, itself or in a sealed value."""
+        seals = (*self.sealed.values(), *(seal for _, _, seal in self.cookies if seal))
+        own = (seal.secret for seal in seals if seal.standing is Standing.OWN)
+        return self.used | {secret.name: secret for secret in own}
+
+    def _cookies_to_open(self, keep_cookies: bool) -> dict[tuple[bytes, bytes], Seal]:
+        """An anonymous cookie may come from a stranger's link, so it goes only beside a secret."""
+        beside = (Standing.OWN, Standing.ANONYMOUS) if self.own_secrets() else ()
+        return {
+            (name, value): seal
+            for name, value, seal in self.cookies
+            if seal and (keep_cookies or seal.standing in beside)
+        }
+
+    def to_open(self, keep_cookies: bool) -> dict[bytes, Seal]:
+        cookies = self._cookies_to_open(keep_cookies)
+        return self.sealed | {value: seal for (_, value), seal in cookies.items()}
+
+    def drops_cookies(self, keep_cookies: bool) -> bool:
+        opened, keeps = self._cookies_to_open(keep_cookies), self._keeps_unsealed(keep_cookies)
+        return any(
+            (name, value) not in opened and (MARK in value or not keeps)
+            for name, value, _ in self.cookies
+        )
+
+    def _keeps_unsealed(self, keep_cookies: bool) -> bool:
+        """A cookie that is a declared position has been judged as a credential."""
+        return keep_cookies or "cookie" in declared(self._site, "header")
+
+    def may_be_foreign(self, keep_cookies: bool) -> bool:
+        """Says whether the origin gets anything that could be someone else's login."""
+        strange = (not seal or seal.standing is Standing.FOREIGN for _, _, seal in self.cookies)
+        return self.foreign is not None or (keep_cookies and any(strange))
+
+    def check_sealed(self, site: Site, in_scope: tuple[str, ...]) -> None:
+        """A new policy revokes what was sealed for a secret that it drops or changes."""
+        secrets = {binding(secret): secret for secret in site.secrets}
+        for seal in self.sealed.values():
+            if binding(seal.secret) not in secrets:
+                raise out_of_scope(seal.secret)
+        for seal in filter(None, (seal for _, _, seal in self.cookies)):
+            now = secrets.get(binding(seal.secret))
+            if now is None or not (now.name in in_scope or is_for_login(now)):
+                raise out_of_scope(seal.secret)
+
     def _copy(self) -> Self:
         changed = copy(self)
-        changed.used = dict(self.used)
+        changed.used, changed.sealed = dict(self.used), dict(self.sealed)
         return changed
 
     def with_target(self, path: bytes, query: list[FormField]) -> Self:
@@ -109,13 +186,20 @@ class RequestCredentials:
         changed.in_target = changed._take_all(found)
         return changed
 
-    def with_body(self, body: bytes, content_type: bytes, form: list[FormField]) -> Self:
+    def with_body(
+        self, body: bytes, content_type: bytes, form: list[FormField], asks_for_token: bool
+    ) -> Self:
         changed = self._copy()
+        fields = list(self._in_body(body, content_type, form))
+        if asks_for_token:
+            seen = {span for *_, span in fields if span}
+            grant = grant_fields(body, content_type, form, self._keyring)
+            fields += [field for field in grant if field[3] not in seen]
         read = partial(credentials.read, self._keyring)
         changed._body = changed._take_all(
             # In a body of another type, what looks like the field is just content.
             (span if is_kind(content_type, kind) else None, read(kind, name, value))
-            for kind, name, value, span in self._in_body(body, content_type, form)
+            for kind, name, value, span in fields
         )
         return changed
 
@@ -153,7 +237,14 @@ class RequestCredentials:
             if secret.name not in self._in_scope:
                 raise out_of_scope(secret)
             self.used[secret.name] = secret
-        return bool(found.swapped)
+        for text, seal in found.sealed:
+            if seal and seal.secret not in site.secrets:
+                raise out_of_scope(seal.secret)
+            if seal:
+                self.sealed[text], self.has_sealed = seal, True
+            elif site.guarded:
+                raise Refusal(Reason.SEAL_INVALID, f"it is in the {found.kind} {found.name}")
+        return bool(found.swapped or (found.sealed and site.guarded))
 
     def _counts(self, found: Credential) -> bool:
         """A position that is declared only for other hosts means nothing at this one."""
@@ -174,6 +265,9 @@ class RequestCredentials:
         fields = edits.apply(fields)
         for line, name, found in self._headers:
             fields = fields.replace(line, b"\n%b: %b\r" % (name, found.swap(values)), 1)
+        if self.has_sealed and self.cookies:
+            opened = {key: values[key[1].decode()] for key in self._cookies_to_open(keep_cookies)}
+            fields = open_cookies(fields, opened, self._keeps_unsealed(keep_cookies))
         for secret in self._injected:
             assert secret.inject is not None
             text = secret.inject.value.encode().replace(b"{secret}", values[secret.name])
@@ -184,8 +278,8 @@ class RequestCredentials:
         headers = self._parsed
         edits = headers.edits.copy()
         narrow_offers(headers, edits)
-        # A cookie that is a declared position has been judged as a credential.
-        cookies = () if keep_cookies or "cookie" in declared(self._site, "header") else (b"cookie",)
+        any_sealed = any(MARK in value for _, value, _ in self.cookies)
+        cookies = () if any_sealed or self._keeps_unsealed(keep_cookies) else (b"cookie",)
         for name in self._replaced.union(cookies):
             edits.drop(headers.by_cgi_name.get(name, []))
         return edits
@@ -204,9 +298,8 @@ def _for_body(found: Credential, values: SecretValues) -> bytes:
     try:
         return json.dumps(text.decode())[1:-1].encode()
     except UnicodeDecodeError:
-        raise Refusal(
-            Reason.SECRET_UNAVAILABLE, f"{found.swapped[0][1].name} is not UTF-8"
-        ) from None
+        name = found.swapped[0][1].name if found.swapped else "a sealed value"
+        raise Refusal(Reason.SECRET_UNAVAILABLE, f"{name} is not UTF-8") from None
 
 
 def out_of_scope(secret: Secret) -> Refusal:

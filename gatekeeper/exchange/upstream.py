@@ -23,7 +23,7 @@ _JUDGED_HEADERS = PARSED_IN_REQUESTS.union(
 class FetchedSecrets(Struct, frozen=True):
     """What the driver has fetched for one allowed request."""
 
-    values: SecretValues  # These are for the verdict's `credentials.used` and `message_secrets`.
+    values: SecretValues  # These are for the verdict's credentials and `message_secrets`.
     matcher: Matcher | None = None  # It finds every value that the response must not show.
     signing_key: SigningKey | None = None  # It is needed when the verdict has a `signing`.
 
@@ -38,8 +38,7 @@ def build_upstream_request(
     request, site, credentials = verdict.request, verdict.site, verdict.credentials
     target, length, held = request.target, request.length, body
     if credentials and site.guarded:
-        keep_cookies = verdict.decision.foreign_ok or verdict.waived is not None
-        fields = credentials.swap_fields(request.fields, secrets.values, keep_cookies)
+        fields = credentials.swap_fields(request.fields, secrets.values, verdict.keeps_cookies)
         if credentials.in_target:
             target = credentials.swap_target(target, secrets.values)
         body = body and credentials.swap_body(body, secrets.values)

@@ -7,6 +7,7 @@ from gatekeeper.broker.aws_keys import login_in
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.exchange.caches import secret_matcher
+from gatekeeper.exchange.issued import worth_scrubbing
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.exchange.scrub import Matcher, RotatingMatcher
@@ -32,6 +33,13 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
 
     # The response must show none of this host's secrets, whichever the request has used.
     known = store.known(sandbox, at_host, fetch=True)
+    if verdict.credentials.has_sealed:
+        for text, seal in verdict.credentials.to_open(verdict.keeps_cookies).items():
+            if (opened := sandbox.keyring.sealer.open(text)) is None:
+                raise Refusal(Reason.SECRET_OUT_OF_SCOPE, rule=seal.secret.where)
+            values[text.decode()] = opened[1]
+            if worth_scrubbing(seal.label, opened[1]):
+                known += (opened[1].strip(b'"'),)
     matcher: Matcher | None
     if verdict.site.secrets_rotate:
         sent = partial(store.sent, sandbox, at_host)

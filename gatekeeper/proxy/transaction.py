@@ -286,16 +286,20 @@ class HttpTransaction(AuditedActivity):
     # The response, as it comes from the origin.
 
     def response_head(self, response: ResponseHead) -> None:
-        self._queue = None
+        sent_body, self._queue = self._queue if self._body_ended else None, None
         self.deadline = RESTART
-        self.exchange.read_response(response)
+        self.exchange.read_response(response, sent_body)
         if response.status < 200 and response.status != 101:
             self._interim += 1
             if self._interim > _MAX_INTERIM:
                 raise Refusal(Reason.BAD_RESPONSE, "its interim responses do not end")
             self.request.expects_continue &= response.status != 100
             self._client.send_interim(response)
-        elif self._addons is None:
+        elif not ((held := self.exchange.token_response) and held.holds_head):
+            self._pass_head(response)
+
+    def _pass_head(self, response: ResponseHead) -> None:
+        if self._addons is None:
             self.deliver_head(response)
         else:
             self.state = TransactionState.RESPONSE_HOOKS
@@ -304,7 +308,11 @@ class HttpTransaction(AuditedActivity):
 
     def response_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
         exchange = self.exchange
-        if exchange.scrubber:
+        if exchange.token_response:
+            if (sealed := self._hold_for_sealing(data, last)) is None:
+                return
+            data = sealed
+        elif exchange.scrubber:
             data = exchange.scrubber.feed(data, last)
         trailers = trailers and exchange.read_trailers(trailers)
         if self._addons is None:
@@ -315,8 +323,29 @@ class HttpTransaction(AuditedActivity):
         if last and self._origin_has_request():
             self.release_origin()  # The connection need not wait for the response hooks.
 
+    def _hold_for_sealing(self, data: bytes, last: bool) -> bytes | None:
+        """Returns None while a response is held. Then its head goes on, and this is its body."""
+        exchange, held = self.exchange, self.exchange.token_response
+        assert held is not None
+        self.deadline = RESTART
+        body = exchange.seal_tokens(data, last)
+        if body is None or self._charged:
+            self._charge(len(held.held) if body is None else 0)
+        if body is None:
+            return None
+        body = exchange.scrubber.feed(body, last) if exchange.scrubber else body
+        if held.holds_head:
+            self._pass_head(held.head)
+        return None if self.state is _DONE else body
+
     def response_ended_without_close_notify(self) -> None:
-        data = self.exchange.scrubber.feed(b"", True) if self.exchange.scrubber else b""
+        exchange = self.exchange
+        if not exchange.token_response:
+            data = exchange.scrubber.feed(b"", True) if exchange.scrubber else b""
+        elif (sealed := self._hold_for_sealing(b"", True)) is None:
+            return
+        else:
+            data = sealed
         if self._addons is None:
             self.deliver_body(data, False)
             self.deliver_end_without_close_notify()

@@ -4,23 +4,27 @@ Its hosts thus keep refusing other people's credentials, and its source stays hi
 """
 
 from collections.abc import Collection
+from pathlib import Path
 
+from gatekeeper.broker.saved_login import SavedLogin
 from gatekeeper.broker.sources import plain
 from gatekeeper.policy import Policy, Secret
-from gatekeeper.policy.sources import HANDED_OVER
+from gatekeeper.policy.sources import HANDED_OVER, Login
 from gatekeeper.sandbox.secret_values import FetchedValues, sources_to_fetch
 
 
-def absent_secrets(policy: Policy, fetched: FetchedValues | None = None) -> set[str]:
+def absent_secrets(policy: Policy, state: Path, fetched: FetchedValues | None = None) -> set[str]:
     """Names the optional secrets without a value. Until it is fetched, a value counts as there."""
     failed = set()
     if fetched is not None:
         failed = {each.name for each in sources_to_fetch(policy) if each.origin not in fetched}
     optional = (secret for secret in policy.secrets.values() if secret.optional)
-    return {each.name for each in optional if each.name in failed or _lacks_input(each)}
+    return {each.name for each in optional if each.name in failed or _lacks_input(each, state)}
 
 
-def _lacks_input(secret: Secret) -> bool:
+def _lacks_input(secret: Secret, state: Path) -> bool:
+    if isinstance(secret.spec, Login):
+        return not SavedLogin(state, secret.spec.url).path.exists()
     inputs = secret.spec.inputs.values() if secret.spec else [secret.source]
     texts = (each for each in inputs if isinstance(each, str) and each != HANDED_OVER)
     return not all(plain(text).known() for text in texts)

@@ -94,7 +94,7 @@ def prepare(
 
     # This follows `lay_out`, which takes writable folders off the PATH of a secret's command.
     keys, fetched = _read_sources(policy, settings, view)
-    absent = absent_secrets(policy, fetched)
+    absent = absent_secrets(policy, settings.state, fetched)
     variables = variables_for(policy, placeholders, asked_variables, absent, users_variables)
     logins = login_files(without_secrets(policy, absent), placeholders)
     copies = SecretCopies(policy, placeholders, fetched)

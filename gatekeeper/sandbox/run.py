@@ -60,6 +60,7 @@ def run(plan: RunPlan, reading: PolicyReading, settings: Settings) -> tuple[int,
             refuse_changed(policy.files, reading, running, state)
             log = _create_log(settings)
             settings = replace(settings, audit_log=log, host_ports=tuple(plan.host_ports))
+            settings = replace(settings, project=str(shares.folder))
             folder = stack.enter_context(RunFolder.create(state))
             sandbox = prepare(plan.arguments, plan.variables, policy, settings, shares, folder)
         view = sandbox.journal.view

@@ -32,6 +32,7 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     omit_paths: PathFilter | None = None
     host_ports: tuple[int, ...] = ()  # These ports of 127.0.0.1 are dialled without the parent.
+    project: str = ""  # This is the working folder of a `run`.
     addons: tuple[str, ...] = ()
     addon_options: tuple[str, ...] = field(default=(), repr=False)
 

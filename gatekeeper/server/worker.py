@@ -87,7 +87,7 @@ class Worker:
         self._listeners = listeners
         self._servers: list[asyncio.AbstractServer | DnsServer] = []
         self._status: list[asyncio.AbstractServer] = []
-        self._sandbox = Sandbox(LOCAL, policy, keys.placeholders)
+        self._sandbox = Sandbox(LOCAL, policy, keys.placeholders, project=settings.project)
         self._resolver = Resolver(settings.resolver)
         connections = min(settings.limits.connections, room_for_connections())
         limits = replace(settings.limits, connections=connections)

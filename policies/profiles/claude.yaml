@@ -12,6 +12,13 @@ allow:
   - host: api.anthropic.com
     methods: [GET]
     paths: [/api/claude_cli/bootstrap, /api/claude_code/**, /api/web/domain_info]
+  # A subscription's plan and usage.
+  - {host: api.anthropic.com, methods: [GET], paths: [/api/oauth/profile, /api/oauth/usage]}
+
+deny:
+  - host: platform.claude.com
+    paths: [/v1/oauth/token]
+    reason: Sign in with `gatekeeper login claude`, outside the sandbox.
 
 secrets:
   ANTHROPIC_API_KEY:
@@ -22,6 +29,12 @@ secrets:
   # `claude setup-token` makes this one from a subscription.
   CLAUDE_CODE_OAUTH_TOKEN:
     from: env:CLAUDE_CODE_OAUTH_TOKEN
+    hosts: [api.anthropic.com]
+    prefix: sk-ant-oat01-
+    optional: true
+  # `gatekeeper login claude` saves this one, and the gate renews it.
+  CLAUDE_LOGIN:
+    from: {login: "https://platform.claude.com/v1/oauth/token"}
     hosts: [api.anthropic.com]
     prefix: sk-ant-oat01-
     optional: true
@@ -39,6 +52,6 @@ tests:
   - allow: POST https://api.anthropic.com/v1/messages
     secret: ANTHROPIC_API_KEY
   - allow: GET https://platform.claude.com/v1/oauth/hello
-  # Signing in would hand the sandbox a real token.
+  # A login to a stranger's account would be a way to upload, so only `gatekeeper login` signs in.
   - deny: POST https://platform.claude.com/v1/oauth/token
   - deny: POST https://paste.example/

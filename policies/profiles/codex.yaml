@@ -4,9 +4,17 @@ version: 1
 include:
   - openai
 
+allow:
+  # A ChatGPT subscription's models, and its usage. Hosted tasks and connectors stay closed.
+  - host: chatgpt.com
+    llm: openai
+    methods: [GET, POST]
+    paths: [/backend-api/codex/responses/**]
+    websocket: true
+  - {host: chatgpt.com, methods: [GET], paths: [/backend-api/codex/models, /backend-api/wham/usage]}
+
 deny:
-  # Codex asks this host for a list of models at each start, and does without the answer.
-  - {host: chatgpt.com, reason: This profile uses an API key and no ChatGPT sign-in.}
+  - {host: auth.openai.com, reason: "Sign in with `gatekeeper login codex`, outside the sandbox."}
 
 secrets:
   OPENAI_API_KEY:
@@ -18,6 +26,12 @@ secrets:
     from: env:CODEX_API_KEY
     hosts: [api.openai.com]
     prefix: sk-
+    optional: true
+  # `gatekeeper login codex` saves this one, and the gate renews it.
+  CODEX_LOGIN:
+    from: {login: "https://auth.openai.com/oauth/token"}
+    hosts: [chatgpt.com]
+    jwt: true
     optional: true
 
 run:
@@ -31,6 +45,6 @@ run:
 tests:
   - allow: POST https://api.openai.com/v1/responses
     secret: OPENAI_API_KEY
-  # Signing in would hand the sandbox a real token.
+  # A login to a stranger's account would be a way to upload, so only `gatekeeper login` signs in.
   - deny: POST https://auth.openai.com/oauth/token
   - deny: POST https://paste.example/

@@ -68,7 +68,7 @@ class Models:
 
     def _serve(self, wire):
         while (request := wire.read_request()).complete:
-            path = request.target.partition("?")[0]
+            path = request.target.partition("?")[0].replace("/backend-api/codex", "/v1")
             if request["upgrade"] and self.websockets:
                 self._session(wire, request, path)
                 return

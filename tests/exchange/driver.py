@@ -125,11 +125,16 @@ class Driver:
         if isinstance(reply.body, bytes):
             fields.append(("Content-Length", len(reply.body)))
         head = ResponseHead(reply.status, b"", self.version, self._pack(fields))
-        exchange.read_response(head)
-        seen = result.reply = Message(status=head.status, headers=_texts(head.fields))
-        pieces, scrubber = _pieces(reply.body), exchange.scrubber
+        exchange.read_response(head, [result.upstream.body])
+        seen, pieces = Message(status=head.status, headers=_texts(head.fields)), _pieces(reply.body)
+        if not (exchange.token_response and exchange.token_response.holds_head):
+            result.reply = seen
         for number, piece in enumerate(pieces, 1):
-            seen.body += scrubber.feed(piece, number == len(pieces)) if scrubber else piece
+            last = number == len(pieces)
+            if exchange.token_response and (piece := exchange.seal_tokens(piece, last)) is None:
+                continue
+            seen.body += exchange.scrubber.feed(piece, last) if exchange.scrubber else piece
+            seen.headers, result.reply = _texts(head.fields), seen
         seen.trailers = _texts(exchange.read_trailers(self._pack(as_pairs(reply.trailers))))
         seen.complete = True
 

@@ -15,6 +15,8 @@ SECRETS = {
     "OTHER_KEY": "made-up-Ue5Gs1Pa8Vo3Ri7Nx2Kb9Wh4Ez6C",
     "ODD_KEY": 'odd/Ab3+Yt6=Fq9&Lm2"Dw5%Sj8',
 }
+# Mock origins issue these as tokens and cookies. `issued` makes more, which the same search finds.
+ISSUED = "Ik4Tn8Qc2Wv6Zb0Hy5Rj9Xe3"
 INFLATED_BYTES = 4 * 2**20
 
 # What the harness's clients have received since the last sweep, as bytes or bytearrays.
@@ -23,6 +25,10 @@ received = []
 gates = set()
 # The folders in which real clients have run since the last sweep.
 homes = set()
+
+
+def issued(number=0, prefix=""):
+    return f"{prefix}{ISSUED}{number:04}"
 
 
 @cache
@@ -48,7 +54,7 @@ def assert_clean(data, where, secrets=None):
     if data[:1] in (b"\x1f", b"\x78"):  # gzip or zlib, whole or cut off
         with suppress(zlib.error):
             texts.append(zlib.decompressobj(47).decompress(data, INFLATED_BYTES))
-    for secret in SECRETS.values() if secrets is None else secrets:
+    for secret in (ISSUED, *(SECRETS.values() if secrets is None else secrets)):
         for spelling in spellings(secret):
             for text in texts:
                 if (at := text.find(spelling)) >= 0:

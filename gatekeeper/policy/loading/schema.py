@@ -142,6 +142,10 @@ def _secret(shared: Schema) -> Schema:
         "prefix": _about("What the placeholder starts with.", {"type": "string"}),
         "length": _about("The whole placeholder's length.", length),
         "in": _about("Positions, in place of the default headers.", _several(position, False)),
+        "issues": _about(
+            "Fields of a response to seal, beside cookies and OAuth tokens.",
+            _several({**_TEXT, "examples": ["json:auth.token", "header:X-Session"]}, False),
+        ),
         "inject": _about("Sets a header, with no placeholder needed.", inject),
     }
     return _mapping(keys, "from", "hosts")

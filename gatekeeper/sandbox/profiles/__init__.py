@@ -8,5 +8,6 @@ questions    asks a server before the start; answers remembers what was slow to 
 git_host     the project's git host, and GitHub's token
 home         the home that lasts for each project
 agents       each agent's settings, with carried_settings, which leaves logins out
+sign_in      `gatekeeper login`, with subscriptions, which knows each agent's login files
 overview     the lines that are printed at the start
 """

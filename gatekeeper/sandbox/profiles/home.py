@@ -36,12 +36,17 @@ class ProjectHome:
         self.notes: list[str] = []
 
     def prepare(
-        self, agent: Agent | None, placeholders: Mapping[str, str], writable: WritablePaths
+        self,
+        agent: Agent | None,
+        placeholders: Mapping[str, str],
+        writable: WritablePaths,
+        login: Documents,
     ) -> None:
+        """`login` is what the agent's files must hold for it to use a subscription."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if agent:
-                self._write_settings(agent, placeholders, writable)
+                self._write_settings(agent, placeholders, writable, login)
                 self._link_shown(agent, writable)
         except OSError as error:
             raise SetupError(
@@ -50,7 +55,11 @@ class ProjectHome:
             ) from None
 
     def _write_settings(
-        self, agent: Agent, placeholders: Mapping[str, str], writable: WritablePaths
+        self,
+        agent: Agent,
+        placeholders: Mapping[str, str],
+        writable: WritablePaths,
+        login: Documents,
     ) -> None:
         users = self._users_settings(agent, writable)
         # What was changed inside lasts until the user changes that file outside.
@@ -59,8 +68,9 @@ class ProjectHome:
         digests = {name: sha256(ascii(each).encode()).hexdigest() for name, each in users.items()}
         above = (up for up in self._project.parents if os.path.exists(up / ".git"))
         required = agent.required([str(self._project), *map(str, above)], placeholders)
+        required = _merged(required, login)
         for name in dict.fromkeys((*users, *required)):
-            before = document = self._read(name)
+            before = document = read_document(self.path, name)
             if name in users and digests[name] != copied.get(name):
                 document = (before if name in agent.preferences else {}) | users[name]
             if (document := _merged(document, required.get(name, {}))) != before:
@@ -86,7 +96,7 @@ class ProjectHome:
 
     def _link_shown(self, agent: Agent, writable: WritablePaths) -> None:
         """They are shown at their own paths, by which the user's settings may name them."""
-        with self._folder(agent.folder) as folder:
+        with _opened(self.path / agent.folder) as folder:
             for name in agent.shown:
                 path = agent.users_folder() / name
                 if os.path.exists(path) and not writable.may_be_redirected(path):
@@ -94,23 +104,25 @@ class ProjectHome:
                     with suppress(FileExistsError):
                         os.symlink(path, name, dir_fd=folder)
 
-    def _read(self, name: str) -> dict[str, Any]:
-        """Returns nothing for a file that is missing, broken, a link or a pipe."""
-        parent, _, last = name.rpartition("/")
-        with suppress(OSError, ValueError, RecursionError), self._folder(parent) as folder:
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(last, flags, dir_fd=folder), "rb") as file:
-                return _decode(name, file.read(_MOST_BYTES) or b"")
-        return {}
 
-    @contextmanager
-    def _folder(self, name: str) -> Iterator[int]:
-        """Opens the home, or a folder directly in it."""
-        descriptor = os.open(self.path / name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            yield descriptor
-        finally:
-            os.close(descriptor)
+def read_document(home: Path, name: str) -> dict[str, Any]:
+    """Returns nothing for a file that is missing, broken, a link or a pipe."""
+    parent, _, last = name.rpartition("/")
+    with suppress(OSError, ValueError, RecursionError), _opened(home / parent) as folder:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(last, flags, dir_fd=folder), "rb") as file:
+            return _decode(name, file.read(_MOST_BYTES) or b"")
+    return {}
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    """Opens a home, or a folder directly in it."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _decode(name: str, data: bytes) -> dict[str, Any]:

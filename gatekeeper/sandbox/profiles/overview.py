@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from gatekeeper.policy import Policy
+from gatekeeper.policy.sources import Login
 from gatekeeper.sandbox.profiles.finding import Finding
 
 _MOST_HOSTS = 6
@@ -26,7 +27,11 @@ def overview(
     if brokered := [name for name in whole.secrets if name not in absent]:
         yield f"brokered, so the sandbox has only a placeholder: {', '.join(brokered)}"
     if base.secrets and base.secrets.keys() <= {*absent}:
-        yield f"no key was found: export {' or '.join(base.secrets)}, and start again"
+        keys = [name for name, secret in base.secrets.items() if not isinstance(secret.spec, Login)]
+        ways = [f"export {' or '.join(keys)}"] if keys else []
+        if len(keys) < len(base.secrets):
+            ways.append(f"use `gatekeeper login {base.run.agent or 'PROFILE'}`")
+        yield f"no key was found: {', or '.join(ways)}, and start again"
     if home:
         yield f"the home, with its history, is kept in {home}"
     yield from (note for finding in findings for note in finding.notes)

@@ -69,15 +69,21 @@ def plan_run(
     live.complete_with(complete)
     policy, published = live.current, dict(section.publish)
     ports = host_ports.reached_ports(policy, section.host_ports, published)
-    absent, notes, project_home = absent_secrets(policy), [], None
+    absent, notes, project_home = absent_secrets(policy, settings.state), [], None
     if section.home == PROJECT_HOME:
         from gatekeeper.sandbox.profiles.agents import AGENTS
         from gatekeeper.sandbox.profiles.home import ProjectHome
+        from gatekeeper.sandbox.profiles.subscriptions import login_documents
 
         placeholders = placeholders_for(policy, settings.state)
         present = {name: text for name, text in placeholders.items() if name not in absent}
         home = ProjectHome(settings.state, folder, section.agent)
-        home.prepare(AGENTS.get(section.agent), present, writable)
+        home.prepare(
+            AGENTS.get(section.agent),
+            present,
+            writable,
+            login_documents(policy, present, settings.state),
+        )
         project_home, notes, read = home.path, home.notes, [*read, *home.shown]
 
     lines = []
