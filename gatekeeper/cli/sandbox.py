@@ -101,7 +101,7 @@ def revoke(
     control_ca: ControlCa = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """End a sandbox and its connections, or all with each --label. Exit 1 if there is none."""
+    """End a sandbox, or all with each --label. Exit 1 if there is none."""
     labels = _selector(name, label)
     with calling(control, control_ca) as client:
         if name is None:
@@ -119,7 +119,7 @@ def suspend(
     control_ca: ControlCa = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Cut sandboxes off until `resume`, and refuse new ones with each --label."""
+    """Cut sandboxes off until `resume`. With --label, refuse new ones too."""
     labels = _selector(name, label)
     with calling(control, control_ca) as client:
         affected = client.suspend(name, labels=labels)
@@ -135,7 +135,7 @@ def resume(
     control_ca: ControlCa = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Let suspended sandboxes carry on, and accept new ones with each --label again."""
+    """Let suspended sandboxes carry on. With --label, accept new ones again."""
     labels = _selector(name, label)
     with calling(control, control_ca) as client:
         affected = client.resume(name, labels=labels)

@@ -1,5 +1,6 @@
 """`from: {command: ...}`, and with it what all sources that take time have in common."""
 
+import signal
 import time
 from pathlib import Path
 
@@ -123,3 +124,13 @@ def test_a_missing_program_or_library_stops_the_start(make_gate, tmp_path):
     assert "needs the package hvac" in gate.stderr
     assert "'.[vault]'" in gate.stderr
     assert "there is no program no-such-program" in gate.stderr
+
+
+def test_sighup_drops_a_cached_value(broker, tmp_path):
+    (file := tmp_path / "value").write_text("made-up-before-7Hn1Lc4V")
+    made = broker({"command": ["cat", str(file)]})
+    assert made.received() == "made-up-before-7Hn1Lc4V"
+    file.write_text("made-up-after-x9Ts3Gd6P")
+    assert made.received() == "made-up-before-7Hn1Lc4V"
+    made.gate.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: made.received() == "made-up-after-x9Ts3Gd6P")

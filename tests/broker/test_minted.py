@@ -98,7 +98,7 @@ def sandboxes(source, *names):
 def test_each_sandbox_has_its_own_token_until_it_ends(github, tmp_path, pki, resolver):
     secret, one, two, brief = sandboxes(github.source(tmp_path), "one", "two", "brief")
     server = parse_authority(resolver.address, None)
-    vault = SecretStore(ServiceClient(tmp_path, origin_context(pki.file), server))
+    vault = SecretStore(ServiceClient(tmp_path / "state", origin_context(pki.file), server))
 
     assert not vault.problems(one.keyring)
 

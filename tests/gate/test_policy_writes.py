@@ -64,7 +64,7 @@ class Folder:
     def reload(self, hangup=False):
         before = self.watcher.current.policies.digest
         assert self.watcher.reload(hangup) is None
-        problem = "".join(self.watcher.current.problems.values())
+        problem = "".join(self.watcher.current.policies.problems.values())
         assert bool(problem) == (self.watcher.current.policies.digest == before)
         return problem
 
@@ -133,7 +133,7 @@ def test_a_new_named_policy_waits_and_holds_up_no_other(main):
     in_place(main.with_name("new.yaml"), OLD)
     renamed(main, WIDER)
     watcher.reload(False)
-    assert [*watcher.current.problems] == ["new"]
+    assert [*watcher.current.policies.problems] == ["new"]
     assert [*watcher.current.policies.templates["main"].texts.values()] == [WIDER.encode()]
 
 
