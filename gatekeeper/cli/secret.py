@@ -18,7 +18,7 @@ def refresh(
     control: Control,
     control_ca: ControlCa = None,
 ) -> None:
-    """Drop a secret's cached value on every replica, so that the next request fetches it."""
+    """Drop a secret's cached value on every replica."""
     with calling(control, control_ca) as client:
         client.refresh_secret(name)
     print(f"no replica has a cached value of {name} any more")

@@ -187,6 +187,7 @@ class Worker:
                 self.recorder.metrics.reloaded(False, self._sandbox.policy.digest)
             case ReopenLog():
                 self.recorder.reopen()
+                self._gate.secret_store.drop_stored_values()
             case Answered(uids):
                 self.approvals.wake(uids)
             case RecordEvent(event):

@@ -25,6 +25,7 @@ def released(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_a_store_a_state_folder_and_a_log_survive(
     kind, released, make_gateway, request, origins, api
