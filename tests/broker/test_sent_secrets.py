@@ -131,7 +131,7 @@ def test_a_token_that_no_policy_would_mint_is_revoked(origins, tmp_path, pki, re
     policy = policy_with(T=github.source(tmp_path))
     sandbox = Sandbox("one", policy, b"key")
     server = parse_authority(resolver.address, None)
-    vault = SecretStore(ServiceClient(tmp_path, origin_context(pki.file), server))
+    vault = SecretStore(ServiceClient(tmp_path / "state", origin_context(pki.file), server))
     assert not vault.problems(sandbox.keyring)
 
     async def live():
