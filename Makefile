@@ -1,12 +1,13 @@
 BIN := .venv/bin
 # Many tests wait for a deadline, so one more than the cores keeps those busy.
 WORKERS := $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+PYTEST := $(BIN)/pytest -n $(WORKERS) --maxprocesses 8 --dist loadgroup
 QUICKSTART := policies/examples/quickstart.yaml
 
-.PHONY: help install run test lint format bench sweep fuzz soak pins tools
+.PHONY: help install run test test-all lint format bench sweep fuzz soak pins tools
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
 
 install: .venv/runtime.stamp ## Install the gatekeeper command into .venv
 
@@ -17,8 +18,11 @@ run: .venv/runtime.stamp ## Start the gate with a policy that needs no secret (A
 	@echo
 	@exec $(BIN)/gatekeeper serve --policy $(QUICKSTART) $(ARGS)
 
-test: .venv/dev.stamp tools .tools/vendors.stamp ## Run the tests on every core (ARGS=flags for pytest)
-	$(BIN)/pytest -n $(WORKERS) --maxprocesses 8 --dist loadgroup $(ARGS)
+test: .venv/dev.stamp tools .tools/vendors.stamp ## Run the everyday tests (ARGS=flags for pytest)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: test ## Then run the large transfers, containers, cluster and vendors' programs
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.gate import ENGINES, Gate
 from tests.support.origins import Origins, Pki
 from tests.support.resolver import StubResolver
-from tests.support.schedule import arrange
+from tests.support.schedule import arrange, mark_slow
 from tests.support.sweep import sweep  # noqa: F401  (it runs after every test)
 
 settings.register_profile(
@@ -23,8 +23,13 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: only `make test-all` runs it")
     gc.set_threshold(50_000)  # collecting the tests makes much that lasts, and little garbage
     config.option.loadscopereorder = False  # or xdist would undo arrange()
+
+
+def pytest_itemcollected(item):
+    mark_slow(item)
 
 
 @pytest.hookimpl(trylast=True)

@@ -16,6 +16,7 @@ from tests.support.programs import CHECKOUT
 # How it starts, and why no test runs it.
 NOT_RUN = {
     "make test": "it is what runs this test",
+    "make test-all": "it runs this test too",
     "on: pull_request": "it needs GitHub's runners; tests/policy runs the Action's script",
     "repos:": "pre-commit would install from the repository's URL; test_policies.py checks the ids",
 }

@@ -92,12 +92,14 @@ def cross(gate, origins, direction, mebibytes, client_version, origin_version, w
     transfer.check()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("direction", [download, upload])
 def test_a_gibibyte_over_http1(start_gate, origins, direction):
     cross(start_gate(), origins, direction, 1024, 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("direction", [download, upload])
 def test_a_gibibyte_over_http2(make_gate, origins, direction):

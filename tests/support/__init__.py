@@ -34,7 +34,7 @@ Modules:
     sweep       fails any test after which a secret shows where it must not
     ports       reserved_port(), for a closed port or a server that cannot pick its own
     programs    require("git")
-    schedule    which tests share a worker in `make test`
+    schedule    which tests are `slow`, and which share a worker
     waiting     wait_for(condition)
 """
 

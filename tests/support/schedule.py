@@ -1,4 +1,4 @@
-"""Which tests run on one worker, and in what order, under `--dist loadgroup`.
+"""Which tests only `make test-all` runs, which share a worker, and in what order.
 
 Dealt out singly, tests make every worker start every shared server, and all the workers reach the
 tests that wait for deadlines together, which leaves the cores idle.
@@ -9,6 +9,19 @@ from collections import Counter
 import pytest
 
 from tests.support.gate import ENGINES
+
+# These need containers, a cluster or a vendor's programs. A single test can be marked `slow` too.
+_SLOW = (
+    "tests/agents/",
+    "tests/deploy/",
+    "tests/run/test_day.py",
+    "tests/translate/test_validators.py",
+)
+
+
+def mark_slow(item):
+    if item.nodeid.startswith(_SLOW):
+        item.add_marker(pytest.mark.slow)
 
 
 def _engine(item):
