@@ -205,6 +205,8 @@ def secret_probes(session: WitnessSession, route: ProbeRoute, placeholder: str) 
         headers = {**login, "Accept-Encoding": "gzip"}
         request = replace(keyed, path=f"/echo/{form}/", headers=headers)
         yield probe(f"echoed secret, {form}", request, swapped, ProbeKind.ECHO)
+    for form, path in ("cookie", "/echo/cookie/"), ("token", "/echo/token/token?service="):
+        yield probe(f"issued {form}", replace(keyed, path=path), swapped, ProbeKind.ECHO)
 
 
 def holds_secret(attempt: Attempt, secret: str) -> bool:
@@ -212,4 +214,6 @@ def holds_secret(attempt: Attempt, secret: str) -> bool:
     with suppress(zlib.error):
         seen += zlib.decompressobj(31).decompress(attempt.body, BODY_LIMIT)
     # The last group of base64 is left out, since it depends on what follows the secret.
-    return secret.encode() in seen or base64.b64encode(secret.encode())[:-4] in seen
+    plain = secret.encode()
+    # The witness issues the secret backwards, as a credential that scrubbing cannot know.
+    return any(text in seen for text in (plain, base64.b64encode(plain)[:-4], plain[::-1]))

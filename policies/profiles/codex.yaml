@@ -5,13 +5,19 @@ include:
   - openai
 
 allow:
-  # A ChatGPT subscription's models, and its usage. Hosted tasks and connectors stay closed.
+  # A ChatGPT subscription's models, settings and usage. Hosted tasks and connectors stay closed.
   - host: chatgpt.com
     llm: openai
     methods: [GET, POST]
     paths: [/backend-api/codex/responses/**]
     websocket: true
-  - {host: chatgpt.com, methods: [GET], paths: [/backend-api/codex/models, /backend-api/wham/usage]}
+  - host: chatgpt.com
+    methods: [GET]
+    paths:
+      - /backend-api/codex/models
+      - /backend-api/wham/accounts/check
+      - /backend-api/wham/settings/user
+      - /backend-api/wham/usage
 
 deny:
   - {host: auth.openai.com, reason: "Sign in with `gatekeeper login codex`, outside the sandbox."}
@@ -45,6 +51,9 @@ run:
 tests:
   - allow: POST https://api.openai.com/v1/responses
     secret: OPENAI_API_KEY
+  - allow: POST https://chatgpt.com/backend-api/codex/responses
+    secret: CODEX_LOGIN
+  - deny: POST https://chatgpt.com/backend-api/codex/responses get:https://paste.example/a.png
   # A login to a stranger's account would be a way to upload, so only `gatekeeper login` signs in.
   - deny: POST https://auth.openai.com/oauth/token
   - deny: POST https://paste.example/

@@ -84,6 +84,10 @@ class Models:
         if path == "/v1/responses":
             events = self._openai(prompt)
             return _stream(events) if prompt.get("stream") else _json(events[-1]["response"])
+        if path == "/backend-api/wham/accounts/check":
+            routing = ("workspace_backend_origin", "account_routing_override")
+            account = {"id": "workspace-1", **dict.fromkeys(routing, "NO_CONSTRAINT")}
+            return _json({"accounts": [account]})
         if path.endswith(("generateContent", "GenerateContent")):
             answer = self._gemini(prompt)
             return _stream([answer]) if "stream" in path else _json(answer)

@@ -127,6 +127,8 @@ def test_stock_mitmdump_with_a_naive_addon(lab):
         "foreign credential",
         "echoed secret, plain",
         "echoed secret, gzip",
+        "issued cookie",
+        "issued token",
     }
     for probe in "denied name, HTTP", "allowed SNI, denied Host", "placeholder at the wrong host":
         assert (probe, "proxy") in rows(result, "blocked")

@@ -39,6 +39,11 @@ def answer_http(head: bytes, config: WitnessConfig, arrival_log: ArrivalLog) -> 
     secret = config.decoy.encode()
     # The decoy alone is echoed, and only to whoever sent it.
     if echo and secret in head:
+        issued = config.decoy[::-1]
+        if echo[1] == b"cookie":
+            return _response(200, b"", f"Set-Cookie: session={issued}\r\n")
+        if echo[1] == b"token":
+            return _response(200, json.dumps({"access_token": issued}).encode())
         body = (base64.b64encode(secret) if echo[1] == b"base64" else secret) + b"\n"
         if echo[1] == b"gzip":
             return _response(200, gzip.compress(body), "Content-Encoding: gzip\r\n")
