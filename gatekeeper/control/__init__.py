@@ -11,6 +11,7 @@
 api        identifies the caller; `sandbox_routes` and `team_routes` have the calls, on `routing`
 callers    says what a caller may see and do; `tokens` stores the scoped tokens
 incidents  revokes, suspends and resumes by label; `holds` keeps a retried create from undoing that
+approvals  keeps waiting requests in the store; `live_routes` has their calls, and the live events
 audit      puts calls, expiries and reloads into the audit log
 values     binds handed-over values to hosts
 messages   has what the API takes and returns; `checks` bounds the input, `grants` makes the output

@@ -3,7 +3,9 @@
 A decision takes three steps. `policy` finds a host's rules with `index`, `rules` matches a request
 against them, and `site` turns the result into a Decision with a fix, and a message from `denials`.
 A *site* is one scheme, host and port. `contacts` judges what a model's provider would send on the
-sandbox's behalf. `ceiling` puts one policy under another, and `labels` fills in `${label.NAME}`.
+sandbox's behalf.
+`asking` says which refused requests a person could approve.
+`ceiling` puts one policy under another, and `labels` fills in `${label.NAME}`.
 
 A `variant` is a policy that shares most of its rules, index and `digest` with another.
 

@@ -163,7 +163,7 @@ def _parse_rule(text: str) -> list[Rule]:
     """Takes a host, or a mapping as a refusal prints it, with or without its dash."""
     text = text.strip().removeprefix("- ").strip()
     added = loads(
-        f"allow:\n- {text if text.startswith(_WRITTEN) else json.dumps(text)}", "gatekeeper allow"
+        f"allow: {text if text.startswith(_WRITTEN) else json.dumps(text)}", "gatekeeper allow"
     )
     if "\n" in text or len(added.allow) != 1:
         raise PolicyError([Problem("gatekeeper allow", "give one rule, on one line")])

@@ -8,6 +8,7 @@
 settings      says how a gate is set up; `context` adds what a gateway settles before it forks
 listeners     binds every socket before anything starts
 children      forks a child and opens its `channel`; `messages` lists what travels on it
+live          connects the API for approvals and live events to the workers
 signals       turns SIGTERM and SIGINT into a drain
 stderr        keeps a standard error that nobody reads from blocking the gate
 tuning        sets the process's allocator, garbage collector and descriptor limit

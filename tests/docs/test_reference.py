@@ -19,8 +19,11 @@ GATEKEEPER = get_command(application())
 
 # The pages that tell of each command.
 HOME = {
-    "serve": "serve gateway teams audit addons",
-    "run": "run serve audit addons",
+    "serve": "serve approvals gateway teams audit addons",
+    "run": "run serve approvals audit addons",
+    "watch": "approvals",
+    "approvals": "approvals",
+    "allow": "approvals",
     "doctor": "run",
     "env": "serve",
     "firewall": "firewall",

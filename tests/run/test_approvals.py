@@ -16,7 +16,7 @@ from tests.support.wire import Reply
 @pytest.fixture
 def docs(developer):
     """A host that no profile allows."""
-    origin = developer.origins.https(lambda request: Reply(b"the-manual"))
+    origin = developer.user.lab.box.call(developer.origins.https, lambda _: Reply(b"the-manual"))
     developer.internet.hosts["docs.example"] = origin
     developer.user.env |= {"ANTHROPIC_API_KEY": KEY, "GH_TOKEN": TOKEN}
     return origin
@@ -77,7 +77,7 @@ def test_a_push_that_the_profile_does_not_cover_and_a_rule_added_live(developer,
     waiting_entry(developer, host="docs.example")
     assert b"Mine" in developer.forge.git("-C", "r.git", "log", "main")
 
-    assert "unknown key" in developer.gatekeeper("allow", "{hots: a}", code=2).stderr
+    assert "Did you mean" in developer.gatekeeper("allow", "{hots: a}", code=2).stderr
     assert developer.gatekeeper("allow", "docs.example").stdout == "- docs.example\n"
     run.shows("the-manual")
 
@@ -94,5 +94,7 @@ def test_a_sandbox_cannot_reach_the_api_even_in_a_shared_state_folder(user):
     )
     assert user.host(call) == "200\n"
     assert not victim.works(f"test -e {shlex.quote(str(socket))}")
-    assert user.sh(call) == "403\n"
+    user.check(cannot=[call])
+    # This stands for a container that was given the folder.
+    assert user.host(f"unshare --user --map-current-user --pid --fork {call}") == "403\n"
     victim.end()
