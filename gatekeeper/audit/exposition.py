@@ -27,6 +27,7 @@ _COUNTERS: dict[str, tuple[str, str, list[str]]] = {
     "summed": ("audit_summed", "Events logged in a summary, not on a line of their own.", []),
     "restarts": ("restarts", "Processes that died or hung, and were replaced.", []),
     "dropped": ("messages_dropped", "Messages that standard error did not take.", []),
+    "otlp_dropped": ("otlp_dropped", "Events that the OTLP collector did not take.", []),
     "reloads": ("policy_reloads", "Policy reloads, counted by each worker.", ["result"]),
 }
 _BOUNDS = [*(str(bound / 1000) for bound in BUCKETS_MS), "+Inf"]

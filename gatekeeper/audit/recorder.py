@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.log_writer import LogWriter
 from gatekeeper.audit.metrics import Metrics, MetricsSnapshot
 from gatekeeper.audit.privacy import PathFilter
 from gatekeeper.audit.shares import LogShares
+from gatekeeper.console import say
 from gatekeeper.limits import Limits
+
+if TYPE_CHECKING:
+    from gatekeeper.audit.otlp import OtlpSender
 
 # A subscriber runs on the path of every request. It must not block, raise or change the event.
 type Subscriber = Callable[[Event], None]
@@ -27,6 +32,7 @@ class Recorder:
         self._omit_paths = omit_paths
         self._log = LogWriter(log_file, limits, self.metrics.summed, self._set_healthy)
         self._subscribers: tuple[Subscriber, ...] = (self.metrics.count,)
+        self._collector: OtlpSender | None = None
 
     def record(self, event: Event) -> None:
         # An event that comes with an id has been named elsewhere, so it must keep its own line.
@@ -43,9 +49,19 @@ class Recorder:
             subscriber(event)
 
     def record_control(self, event: Event) -> None:
-        """Only the log gets it, since it is no traffic."""
-        event.id, event.replica = new_event_id(), self.replica
-        self._log.write(self._omit_paths.apply(event) if self._omit_paths else event, False)
+        """Only the log and the collector get it, since it is no traffic."""
+        event.id, event.replica = event.id or new_event_id(), self.replica
+        if self._omit_paths is not None:
+            event = self._omit_paths.apply(event)
+        self._log.write(event, False)
+        if self._collector:
+            self._collector.add(event)
+
+    def send_to_collector(self, url: str) -> None:
+        from gatekeeper.audit.otlp import OtlpSender
+
+        self._collector = OtlpSender(url, say)
+        self.subscribe(self._collector.add)
 
     def share_between_sandboxes(self, bytes_per_second: int) -> None:
         """A gate with one sandbox does without, as there is nobody else to protect."""
@@ -60,14 +76,20 @@ class Recorder:
         self._subscribers = tuple(each for each in self._subscribers if each != subscriber)
 
     def snapshot(self) -> MetricsSnapshot:
-        return self.metrics.snapshot(self.healthy)
+        snapshot = self.metrics.snapshot(self.healthy)
+        if self._collector:
+            snapshot.counters["otlp_dropped",] = self._collector.dropped
+        return snapshot
 
     def reopen(self) -> None:
         self._log.reopen()
 
     def close(self) -> int:
         """Write out what is left, and return how many lines could not be written."""
-        return self._log.close()
+        lost = self._log.close()
+        if self._collector:
+            self._collector.close()
+        return lost
 
     def _set_healthy(self, healthy: bool) -> None:
         self.healthy = healthy

@@ -57,6 +57,9 @@ class GateOptions:
             "audit-omit-paths", "HOST", "Keep this host's paths out of the log. '*' is every host."
         ),
     ] = None
+    otlp: Annotated[
+        str | None, option("otlp", "URL", "Also send events to this OpenTelemetry collector.")
+    ] = None
     engine: Annotated[
         Literal["express", "mitmproxy"], option("engine", None, "What parses ordinary HTTP/1.")
     ] = "express"
@@ -138,9 +141,27 @@ class GateOptions:
             clients=networks,
             limits=Limits(**limits),
             omit_paths=path_filter,
+            otlp=self.otlp and _collector_url(self.otlp.strip()),
             addons=tuple(self.addon or ()),
             addon_options=tuple(self.addon_option or ()),
         )
+
+
+def _collector_url(text: str) -> str:
+    """The URL is not repeated, as it may hold a password."""
+    from importlib import import_module
+    from urllib.parse import urlsplit
+
+    try:
+        url = urlsplit(text)
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+            raise ValueError
+        import_module("gatekeeper.audit.otlp")
+    except ValueError:
+        bad_input("--otlp takes the URL of an OTLP/HTTP collector, as in http://localhost:4318")
+    except ImportError:
+        bad_input("--otlp needs the extra otlp. Install gatekeeper with it, as in '.[otlp]'")
+    return text if url.path.strip("/") else url._replace(path="/v1/logs").geturl()
 
 
 def _check_webhook(url: str) -> None:

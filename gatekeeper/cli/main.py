@@ -15,6 +15,7 @@ COMMANDS = (
     "serve",
     "run",
     "watch",
+    "console",
     "approvals",
     "allow",
     "doctor",

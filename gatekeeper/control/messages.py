@@ -88,11 +88,12 @@ class Grant(Sandbox):
 
 @dataclass(frozen=True)
 class NamedPolicy:
-    """`values` names its secrets with `from: api`."""
+    """`values` names those of its `secrets` that have `from: api`."""
 
     name: str
     params: list[str]
     values: list[str]
+    secrets: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -197,7 +197,9 @@ class SandboxRegistry:
 
     def policies(self, caller: Caller) -> list[NamedPolicy]:
         return [
-            NamedPolicy(name, list(entry.template.params), entry.handed_over)
+            NamedPolicy(
+                name, list(entry.template.params), entry.handed_over, [*entry.sample.secrets]
+            )
             for name, entry in sorted(self._catalog.entries.items())
             if caller.uses(name)
         ]

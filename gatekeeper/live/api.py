@@ -13,7 +13,7 @@ import msgspec
 from gatekeeper.approvals.entries import Entry
 from gatekeeper.approvals.messages import Answer, Scope
 from gatekeeper.approvals.queue import AlreadyAnswered, ApprovalQueue, NoSuchEntry
-from gatekeeper.audit.event import Event
+from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.live.feed import Feed
 from gatekeeper.live.workers import MAX_CONNECTIONS, ListConnections, Workers
 
@@ -62,6 +62,17 @@ class LiveApi:
     def end_streams(self) -> None:
         self._streaming = False
 
+    async def record(self, event: Event) -> None:
+        """Puts an event of the control plane into the audit log, and shows it to readers."""
+        event.id = new_event_id()
+        await self._workers.record(event)
+        self.show(event)
+
+    def show(self, event: Event) -> None:
+        """What concerns no sandbox, such as a new token, is not for every reader."""
+        if event.sandbox is not None:
+            self._feed.add([event], 0)
+
     def approvals(self, caller: Caller, answered_too: bool = False) -> list[dict[str, Any]]:
         now, entries = self._queue.now(), self._queue.entries(caller.labels)
         wanted = (entry for entry in entries if answered_too or entry.answer is None)
@@ -82,7 +93,7 @@ class LiveApi:
             raise ApiError(404, str(error)) from None
         except AlreadyAnswered as error:
             raise ApiError(409, str(error)) from None
-        await self._workers.record(_answer_event(entry, caller, answer, call.ttl))
+        await self.record(_answer_event(entry, caller, answer, call.ttl))
         await self._queue.spread(entry)
         return entry.shown(now)
 

@@ -59,13 +59,13 @@ class Feed:
     async def reading(self, labels: Labels) -> AsyncIterator[Reader]:
         self._readers.append(reader := Reader(labels))
         try:
-            await self._workers.send_events_to(self._add)
+            await self._workers.send_events_to(self.add)
             yield reader
         finally:
             self._readers.remove(reader)
             if not self._readers:  # The reader's task may be cancelled, so it cannot wait.
                 self._stopping = asyncio.ensure_future(self._workers.send_events_to(None))
 
-    def _add(self, events: list[Event], dropped: int) -> None:
+    def add(self, events: list[Event], dropped: int) -> None:
         for reader in self._readers:
             reader.add(events, dropped)

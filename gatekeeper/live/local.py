@@ -26,6 +26,7 @@ class LocalGate:
     command: tuple[str, ...] = ()
     folder: Path | None = None
     add_rule: Callable[[str], str] | None = None
+    revoke: Callable[[str], None] | None = None  # It takes the name of whoever asked.
 
 
 class _RuleCall(msgspec.Struct, forbid_unknown_fields=True):
@@ -55,6 +56,8 @@ class LocalRoutes:
                 return await self._api.connections(caller)
             case "GET", "v1", "sandboxes":
                 return [_sandbox(self._gate.policy())]
+            case "DELETE", "v1", "sandboxes", name if name == LOCAL:
+                return await self._revoke(caller)
             case "GET", "v1", "gate":
                 return self._describe()
             case "POST", "v1", "rules":
@@ -78,13 +81,23 @@ class LocalRoutes:
             line = self._gate.add_rule(text)
         except PolicyError as error:
             raise ApiError(422, str(error)) from None
+        await self._record(caller, "rule_added", line)
+        return {"line": f"- {line}"}
+
+    async def _revoke(self, caller: Caller) -> dict[str, Any]:
+        if self._gate.revoke is None:
+            raise ApiError(409, "only `run` can end its sandbox. Stop `serve` instead")
+        self._gate.revoke(caller.name)
+        await self._record(caller, "sandbox_revoked")
+        return _sandbox(self._gate.policy())
+
+    async def _record(self, caller: Caller, reason: str, detail: str | None = None) -> None:
         digest = self._gate.policy().digest
         event = Event(
-            datetime.now(UTC), LOCAL, "", "control", "allow", "rule_added", None, digest, None, None
+            datetime.now(UTC), LOCAL, "", "control", "allow", reason, None, digest, None, None
         )
-        event.detail, event.caller = line, caller.name
-        await self._workers.record(event)
-        return {"line": f"- {line}"}
+        event.detail, event.caller = detail, caller.name
+        await self._api.record(event)
 
 
 def _flag(query: str, name: str) -> bool:

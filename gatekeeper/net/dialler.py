@@ -9,8 +9,10 @@ from itertools import chain, zip_longest
 
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.parent import Parent, ParentError
+from gatekeeper.net.reserved import CONSOLE_ADDRESS
 from gatekeeper.net.resolver import ResolveError, Resolver
 from gatekeeper.policy import Decision, Site, is_address
+from gatekeeper.policy.addresses import classify
 from gatekeeper.reasons import Reason
 
 _STAGGER = 0.25  # See RFC 8305 section 5.
@@ -110,6 +112,8 @@ class Dialler:
         return passed
 
     def _is_own(self, address: str, port: int) -> bool:
+        if CONSOLE_ADDRESS in classify(address).spellings:
+            return True
         for host, own_port in self._own:
             if port == own_port and is_address(host):
                 bound, target = ip_address(host), ip_address(address)

@@ -120,10 +120,11 @@ def _run_command(
             worker = Worker(settings, keys, policy, process.listeners)
             worker.recorder.subscribe(summary.add)
             await worker.start()
+            described = _described(plan, settings, process, summary)
             try:
                 async with (
                     plan.live_policy.following(sandbox.journal.view, worker, summary),
-                    api_of_one_worker(settings, keys, _described(plan, settings), worker),
+                    api_of_one_worker(settings, keys, described, worker),
                 ):
                     await _supervise(process, monitor, job)
             finally:
@@ -151,12 +152,18 @@ def _run_command(
     return code, logged
 
 
-def _described(plan: RunPlan, settings: Settings) -> "LocalGate":
+def _described(
+    plan: RunPlan, settings: Settings, process: SandboxProcess, summary: Summary
+) -> "LocalGate":
     from gatekeeper.live.local import LocalGate
+
+    def revoke(caller: str) -> None:
+        summary.warnings.append(f"stopped the command: {caller} revoked the sandbox")
+        process.abort()
 
     live, command = plan.live_policy, tuple(plan.arguments)
     return LocalGate(
-        lambda: live.current, settings.audit_log, command, plan.shares.folder, live.add
+        lambda: live.current, settings.audit_log, command, plan.shares.folder, live.add, revoke
     )
 
 

@@ -70,6 +70,8 @@ class Controller:
         except OSError as error:
             raise StartError(str(error)) from None
         recorder.replica = context.replica_name
+        if settings.otlp:
+            recorder.send_to_collector(settings.otlp)
         self._log = ControlLog(recorder)
         self._log_policies(())
         self._hangup = asyncio.Event()
@@ -179,7 +181,9 @@ class Controller:
             work += self._end_expired(store), self._pass_on_hangups(Incidents(store, self._catalog))
             work.append(queue.keep_watching())
             tasks = [group.create_task(each) for each in work]
-            async with self._api(api_sockets, store, replica, LiveApi(queue, workers), group):
+            live = LiveApi(queue, workers)
+            self._log.recorder.subscribe(live.show)
+            async with self._api(api_sockets, store, replica, live, group):
                 gc.freeze()
                 channel.send(Started())
                 await signals.stop.wait()

@@ -31,6 +31,7 @@ class Settings:
     clients: tuple[Network, ...] = ()
     limits: Limits = field(default_factory=Limits)
     omit_paths: PathFilter | None = None
+    otlp: str | None = field(default=None, repr=False)  # This is the collector's URL for logs.
     host_ports: tuple[int, ...] = ()  # These ports of 127.0.0.1 are dialled without the parent.
     project: str = ""  # This is the working folder of a `run`.
     addons: tuple[str, ...] = ()

@@ -95,6 +95,8 @@ class Worker:
             self.recorder = Recorder(settings.audit_log, limits, settings.omit_paths)
         except OSError as error:
             raise StartError(str(error)) from None
+        if settings.otlp:
+            self.recorder.send_to_collector(settings.otlp)
         self.recorder.metrics.set_policy(policy.digest)
         self._ca = Follower(settings.state, keys.authority, say)
         self._addons: Addons | None = None
