@@ -1,9 +1,9 @@
 """Seals a credential that an origin has issued, so that a sandbox can hold it but not read it.
 
-    VISIBLE "gksealed" base64url(AES-SIV(standing, label, hidden part)) CHECK
+    VISIBLE "gksealed" base64url(AES-SIV(standing, secret, label, hidden part)) CHECK
 
-VISIBLE is what clients look at: a prefix, or a JWT's header and claims. It is authenticated, as are
-the sandbox and the secret. Nothing is stored, so any gate with the same key can open the value.
+VISIBLE is what clients look at: a prefix, or a JWT's header and claims. It is authenticated, and each
+sandbox has a key of its own. Nothing is stored, so any gate with the state folder can open it.
 """
 
 import re
@@ -26,6 +26,8 @@ _JWT = re.compile(rb"(?:\w{1,48}_)??eyJ[\w-]++\.[\w-]++\.(?=[\w-]{22,}\Z)").matc
 # A prefix is lower-case words, such as sk-ant-oat01- or ya29., before enough that stays hidden.
 _PREFIX = re.compile(rb"(?:[a-z]{2,8}\d{0,2}[-_.]){1,3}(?=.{22})").match
 _CHECK_CHARACTERS = 4
+_BINDING_BYTES = 12
+_LABEL_AT = 1 + _BINDING_BYTES
 
 
 class Standing(IntEnum):
@@ -57,14 +59,8 @@ def sealed_values(text: bytes) -> Iterator[bytes]:
 
 def binding(secret: Secret) -> bytes:
     """A sealed value stops working when any of these changes in the policy."""
-    return "\0".join((secret.name, secret.source, *map(str, secret.hosts))).encode()
-
-
-def derive_key(key: bytes, purpose: bytes, size: int) -> bytes:
-    from cryptography.hazmat.primitives.hashes import SHA256
-    from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
-    return HKDF(SHA256(), size, None, purpose).derive(key)
+    text = "\0".join((secret.name, secret.source, *map(str, secret.hosts)))
+    return sha256(text.encode(errors="surrogateescape")).digest()[:_BINDING_BYTES]
 
 
 class Sealer:
@@ -77,36 +73,53 @@ class Sealer:
     def _cipher(self) -> "AESSIV":
         """AES-SIV needs no nonce, and gives a cookie that is set again the same sealed value."""
         from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+        from cryptography.hazmat.primitives.hashes import SHA256
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
         purpose = b"sealed values\0" + self._owner.encode(errors="surrogateescape")
-        return AESSIV(derive_key(self._key, purpose, 64))
+        return AESSIV(HKDF(SHA256(), 64, None, purpose).derive(self._key))
+
+    @cached_property
+    def _by_binding(self) -> dict[bytes, Secret]:
+        return {binding(secret): secret for secret in self._secrets}
 
     def seal(self, seal: Seal, value: bytes) -> bytes:
         """Neither the value nor the label may hold a NUL."""
         shape = _JWT(value) or _PREFIX(value)
         visible = shape[0] if shape and MARK not in shape[0] else b""
-        plain = b"%c%b\0%b" % (seal.standing, seal.label, value[len(visible) :])
+        plain = b"%c%b%b\0%b" % (
+            seal.standing,
+            binding(seal.secret),
+            seal.label,
+            value[len(visible) :],
+        )
         # With the tag's 16 bytes this makes whole groups of base64, as a JWT's signature needs.
         plain += bytes(-(len(plain) + 16) % 3)
-        return _text(visible, self._cipher.encrypt(plain, [binding(seal.secret), visible + MARK]))
+        return _text(visible, self._cipher.encrypt(plain, [visible + MARK]))
 
     def open(self, text: bytes) -> tuple[Seal, bytes] | None:
-        """Returns None for a value that was altered, or sealed for another sandbox or secret."""
+        """Returns None unless the value is authentic, and its secret is still as it was."""
+        plain = self._decrypt(text)
+        if plain is None or (secret := self._by_binding.get(plain[1:_LABEL_AT])) is None:
+            return None
+        label, _, hidden = plain[_LABEL_AT:].partition(b"\0")
+        visible = text.partition(MARK)[0]
+        return Seal(secret, Standing(plain[0]), label), visible + hidden.rstrip(b"\0")
+
+    def is_authentic(self, text: bytes) -> bool:
+        """Says whether it was sealed for this sandbox, and has not been altered."""
+        return self._decrypt(text) is not None
+
+    def _decrypt(self, text: bytes) -> bytes | None:
         from cryptography.exceptions import InvalidTag
 
         visible, _, rest = text.partition(MARK)
         try:
             encrypted = urlsafe_b64decode(rest[:-_CHECK_CHARACTERS])
-        except ValueError:
+            is_canonical = _text(visible, encrypted) == text
+            return self._cipher.decrypt(encrypted, [visible + MARK]) if is_canonical else None
+        except (ValueError, InvalidTag):
             return None
-        for secret in self._secrets if _text(visible, encrypted) == text else ():
-            try:
-                plain = self._cipher.decrypt(encrypted, [binding(secret), visible + MARK])
-            except InvalidTag:
-                continue
-            label, _, hidden = plain[1:].partition(b"\0")
-            return Seal(secret, Standing(plain[0]), label), visible + hidden.rstrip(b"\0")
-        return None
 
 
 def _text(visible: bytes, encrypted: bytes) -> bytes:

@@ -109,15 +109,20 @@ class RequestCredentials:
         for name, value, _ in cookies_in(lines):
             seal = None
             if MARK in value and (sealed := sealed + 1) <= MAX_SEALED:
-                opened = self._keyring.sealer.open(value)
-                # Under another name, the origin might store the real value and show it later.
-                if opened is None or opened[0].label != name:
-                    raise Refusal(Reason.SEAL_INVALID, "it is a cookie")
-                secret = opened[0].secret
-                in_scope = secret.name in self._in_scope or is_for_login(secret)
-                seal = opened[0] if in_scope and secret in self._site.secrets else None
+                seal = self._seal_of_cookie(name, value)
             self.cookies.append((name, value, seal))
         self.has_sealed |= sealed > 0
+
+    def _seal_of_cookie(self, name: bytes, value: bytes) -> Seal | None:
+        opened = self._keyring.sealer.open(value)
+        if opened is None and self._keyring.sealer.is_authentic(value):
+            return None  # Its secret has changed, which must not lock the client out.
+        # Under another name, the origin might store the real value and show it later.
+        if opened is None or opened[0].label != name:
+            raise Refusal(Reason.SEAL_INVALID, "it is a cookie")
+        secret = opened[0].secret
+        in_scope = secret.name in self._in_scope or is_for_login(secret)
+        return opened[0] if in_scope and secret in self._site.secrets else None
 
     def own_secrets(self) -> dict[str, Secret]:
         """Returns each secret that the request presents, itself or in a sealed value."""

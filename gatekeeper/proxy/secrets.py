@@ -38,7 +38,9 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
             if (opened := sandbox.keyring.sealer.open(text)) is None:
                 raise Refusal(Reason.SECRET_OUT_OF_SCOPE, rule=seal.secret.where)
             values[text.decode()] = opened[1]
-            if worth_scrubbing(seal.label, opened[1]):
+            # A model's answer does not repeat the cookies of the network in front of it.
+            may_show = text in verdict.credentials.sealed or not verdict.prompt_reader
+            if may_show and worth_scrubbing(seal.label, opened[1]):
                 known += (opened[1].strip(b'"'),)
     matcher: Matcher | None
     if verdict.site.secrets_rotate:

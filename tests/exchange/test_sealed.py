@@ -180,7 +180,7 @@ def test_a_sealed_value_works_only_whole_in_its_sandbox_and_at_its_hosts(drive):
 
 
 def test_changing_the_secret_revokes_its_sealed_values(api):
-    token = get_token(api)
+    token, cookie = get_token(api), get_cookie(api)
     exchange = api.exchange(api.head("GET", "/", bearer(token)))
     exchange.judge()
     exchange.mark_sent()
@@ -191,6 +191,7 @@ def test_changing_the_secret_revokes_its_sealed_values(api):
         exchange.review(None)
     assert raised.value.reason == "secret_out_of_scope"
     api.send(headers=bearer(token)).assert_refused("seal_invalid")
+    assert api.send(headers={"Cookie": cookie}).assert_allowed()["cookie"] is None
 
 
 @pytest.mark.parametrize(
