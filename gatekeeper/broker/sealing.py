@@ -2,8 +2,8 @@
 
     VISIBLE "gksealed" base64url(AES-SIV(standing, secret, label, hidden part)) CHECK
 
-VISIBLE is what clients look at: a prefix, or a JWT's header and claims. It is authenticated, and each
-sandbox has a key of its own. Nothing is stored, so any gate with the state folder can open it.
+VISIBLE is what clients look at: a prefix, or a JWT's header and claims. It is authenticated. Each
+sandbox has a key of its own, and nothing is stored, so any gate with the state folder opens it.
 """
 
 import re

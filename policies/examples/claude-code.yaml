@@ -34,6 +34,6 @@ tests:
   - allow: POST https://github.com/acme/app.git/git-upload-pack
   - deny: POST https://github.com/acme/app.git/git-receive-pack
   - deny: POST https://api.anthropic.com/v1/messages get:https://paste.example/a.png
-  # Signing in would hand the sandbox a real token.
+  # Signing in to a stranger's account would be a way to upload.
   - deny: POST https://platform.claude.com/v1/oauth/token
   - deny: POST https://paste.example/

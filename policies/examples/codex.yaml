@@ -28,6 +28,6 @@ tests:
   - allow: POST https://github.com/acme/app.git/git-upload-pack
   - deny: POST https://github.com/acme/app.git/git-receive-pack
   - deny: wss://api.openai.com/v1/responses get:https://paste.example/a.png
-  # Signing in would hand the sandbox a real token.
+  # Signing in to a stranger's account would be a way to upload.
   - deny: POST https://auth.openai.com/oauth/token
   - deny: POST https://paste.example/

@@ -73,6 +73,8 @@ PLANTED = [
         "exchange.websocket:Message",
         lambda content, is_text: Message(content, True),
     ),
+    ("sealed", b"a=b", "exchange.cookies:_SET_COOKIE", re.compile(rb"(x)(x)(x)(x)")),
+    ("tokens", TARGETS["tokens"].seeds[0], "exchange.token_responses:splice", lambda text, _: text),
     ("names", b"0x7f.0x1", "policy.names:_NUMBER", re.compile(r"\d+")),
     ("paths", b"open/%2e%2e/a", "policy.paths:_STEPS", ()),
     ("policies", b"allow: []", "policy:Site.address_denial", lambda *_: None),
