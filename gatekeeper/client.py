@@ -45,7 +45,7 @@ __all__ = [
     "Unreachable",
 ]
 
-TRUST_FILES = ("ca.pem", "bundle.pem", "truststore.p12")
+TRUST_FILES = ("ca.pem", "bundle.pem", "truststore.p12", "ssh_known_hosts", "ssh-connect")
 
 
 class ControlError(Exception):

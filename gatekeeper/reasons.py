@@ -103,6 +103,7 @@ class Reason(StrEnum):
         "deny",
         "The only upgrade allowed is to WebSocket",
     )
+    NOT_GIT = "not_git", 403, "deny", "SSH is only for git's fetch and push"
     SIGNATURE_UNSUPPORTED = (
         "signature_unsupported",
         403,
@@ -183,6 +184,14 @@ class Reason(StrEnum):
         "The parent proxy gave no connection",
     )
     UPSTREAM_TLS_FAILED = "upstream_tls_failed", 502, "error", "TLS with the origin failed"
+    HOST_KEY_UNKNOWN = "host_key_unknown", 502, "error", "The gate's known_hosts lacks this host"
+    HOST_KEY_CHANGED = (
+        "host_key_changed",
+        502,
+        "error",
+        "The host's key is not the one in the gate's known_hosts",
+    )
+    LOGIN_FAILED = "login_failed", 502, "error", "The gate could not log in at the origin"
     UPSTREAM_CLOSED = (
         "upstream_closed",
         502,

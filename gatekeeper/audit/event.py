@@ -14,8 +14,10 @@ Verdict = Literal["allow", "deny", "would_deny", "error"]
 # `http` and `https` are one request. `tls` and `tcp` are a connection that was relayed, or refused
 # once its first bytes were seen. `connect` and `socks5` are a connection that was refused before
 # that. `dns` is one query. `control` is no traffic, but an event of a gateway's control plane.
-# `log` is a line about the log itself.
-Protocol = Literal["http", "https", "tls", "tcp", "connect", "socks5", "dns", "control", "log"]
+# `ssh` is one git command, and `postgres` one session. `log` is a line about the log itself.
+Protocol = Literal[
+    "http", "https", "tls", "tcp", "ssh", "postgres", "connect", "socks5", "dns", "control", "log"
+]
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
@@ -50,6 +52,8 @@ class Event(msgspec.Struct, omit_defaults=True, gc=False):
     secrets_sent: tuple[str, ...] | None = None  # It is set whenever `secrets` is.
     approval: str | None = None  # This is the id of the entry that asked a person.
     answered_by: str | None = None
+    user: str | None = None  # An SSH or PostgreSQL client asked to log in under this name.
+    database: str | None = None
     # Only a gateway sets the rest.
     uid: str | None = None  # A sandbox's name can be used again, but its uid cannot.
     policy_name: str | None = None

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from typing import TYPE_CHECKING, Any
 
+from gatekeeper.policy.sources import SSH_AGENT
+
 if TYPE_CHECKING:
     from asyncio import Future
 
@@ -91,7 +93,9 @@ class FileSource(Source):
 
 
 def plain(origin: str) -> Source:
-    """Return the source for "env:NAME" or "file:PATH"."""
+    """Return the source for "env:NAME", "file:PATH" or "ssh-agent"."""
+    if origin == SSH_AGENT:
+        return VariableSource("SSH_AUTH_SOCK")
     kind, _, where = origin.partition(":")
     return VariableSource(where) if kind == "env" else FileSource(where)
 

@@ -20,7 +20,8 @@ def explain(
         list[str],
         typer.Argument(
             metavar="[METHOD] URL [ACTION...]",
-            help="Also wss://host/path and tcp://host:port. An action is like push:refs/heads/x.",
+            help="Also wss://host/path, ssh://host/repo, postgres://user@host/db and tcp://host:port."
+            " An action is like push:refs/heads/x.",
         ),
     ],
     params: Params = None,

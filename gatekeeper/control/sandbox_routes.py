@@ -90,8 +90,10 @@ def sandbox_routes(services: Services) -> APIRouter:
         return json_response(registry.policies(caller))
 
     @router.get("/trust/{file}", response_class=Response)
-    def trust(file: Literal["ca.pem", "bundle.pem", "truststore.p12"]) -> Response:
-        """The gate's CAs alone, or with the public roots as PEM or for Java."""
+    def trust(
+        file: Literal["ca.pem", "bundle.pem", "truststore.p12", "ssh_known_hosts", "ssh-connect"],
+    ) -> Response:
+        """The gate's CAs alone, with the public roots as PEM or for Java, or the files for ssh."""
         return Response(registry.grants.trust_files()[file], media_type="application/octet-stream")
 
     return router

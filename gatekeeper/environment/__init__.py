@@ -3,6 +3,7 @@
 variables.py   the variables, as a pure function; git.py and java.py supply their tools' share
 trust.py       the CA bundle and the Java trust store; nss.py makes Chromium's
 settings_files.py  the files that tell wget and apt of the bundle
+ssh.py         the files and the command that lead git's ssh through the gate
 logins.py      the variables and login files that hold placeholders
 address.py     where the sandbox finds the gate
 formats.py     the variables as sh, dotenv or JSON text

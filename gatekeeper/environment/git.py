@@ -54,6 +54,8 @@ def _settings(
 
 
 def _goes_in_basic(secret: Secret) -> bool:
+    if secret.hosts[0].scheme != "https":
+        return False
     return not secret.positions or Position("header", "authorization") in secret.positions
 
 

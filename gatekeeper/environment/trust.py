@@ -16,6 +16,7 @@ from cryptography.utils import CryptographyDeprecationWarning
 
 from gatekeeper.environment.errors import ExportError
 from gatekeeper.environment.nss import DATABASE, nss_database
+from gatekeeper.environment.ssh import ssh_files
 
 CA = "ca.pem"
 BUNDLE = "bundle.pem"
@@ -35,6 +36,7 @@ def trust_files(
         JAVA_STORE: pkcs12.serialize_java_truststore(entries, NoEncryption()),
         # Chromium adds these to its own public roots.
         DATABASE: nss_database(dict.fromkeys([*cas, *extra])),
+        **ssh_files(cas),
     }
 
 

@@ -8,8 +8,10 @@ from gatekeeper.environment.errors import ExportError
 from gatekeeper.environment.git import git_variables
 from gatekeeper.environment.java import java_options
 from gatekeeper.environment.logins import login_variables
+from gatekeeper.environment.ssh import ssh_command
 from gatekeeper.environment.trust import BUNDLE, JAVA_STORE
 from gatekeeper.policy import Policy
+from gatekeeper.policy.asking import if_approved
 
 LOOPBACK = "localhost,127.0.0.1,::1"
 
@@ -57,6 +59,11 @@ def variables(
         found["GIT_PROXY_SSL_CAINFO"] = str(trust_dir / BUNDLE)
     found["JAVA_TOOL_OPTIONS"] = java_options(proxy, trust_dir / JAVA_STORE)
     found |= git_variables(policy.secrets.values(), placeholders, url)
+    logins = if_approved(policy).login_schemes
+    if "ssh" in logins:
+        found["GIT_SSH_COMMAND"] = ssh_command(trust_dir, through_proxy=url is not None)
+    if "postgres" in logins:
+        found["PGSSLROOTCERT"] = str(trust_dir / BUNDLE)
     for secret in policy.secrets.values():
         for name, value in login_variables(secret, placeholders[secret.name], trust_dir):
             if found.setdefault(name, value) != value:

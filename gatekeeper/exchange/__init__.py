@@ -16,8 +16,9 @@ Start with `exchange`, which holds these steps for one request, and then read `r
             `issued` seals new credentials, with `cookies`, `token_requests` and `token_responses`.
 5. Record   `events` describes the exchange. `attempts` names the secrets of a refused request.
 
-`connection` judges a connection before any request. `described` puts a URL before the same judge,
-for `policy explain`, `policy test` and replays of a log.
+`connection` judges a connection before any request, and `login` a git command over SSH or a
+PostgreSQL login. `described` puts a URL before the same judges, for `policy explain`, `policy test`
+and replays of a log.
 
 Real secret values appear in four places: the request that `upstream` builds, the messages that
 `websocket.Swapper` rewrites, the matchers in `scrub`, and what `issued` is about to seal. A verdict

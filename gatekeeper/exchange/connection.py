@@ -2,8 +2,8 @@
 
     judge_target ──> SNIFF ──> a ClientHello ──> judge_hello ──> INTERCEPT, RELAY or REFUSE
        │               ├─────> an HTTP request, which `request` judges
-       v               └─────> anything else ──> judge_opaque ──> RELAY or REFUSE
-    RELAY or REFUSE
+       v               └─────> anything else ──> judge_opaque ──> LOG_IN, RELAY or REFUSE
+    LOG_IN, RELAY or REFUSE
 
 `approvable` is what `policy.asking` makes of the policy. With it, a tunnel is also opened for
 requests that a person could approve, and ASK takes the place of RELAY where only it has a rule.
@@ -21,6 +21,7 @@ from gatekeeper.policy import Policy, Scheme, Site, is_address
 from gatekeeper.policy.asking import ASK_OPTION, UNCOVERED
 from gatekeeper.reasons import Reason
 
+_WEB: tuple[Scheme, ...] = ("https", "http")
 _HTTP_PORTS = frozenset({80, 8080})
 _TCP_PORTS = frozenset({22, 25, 587, 1433, 3306, 5432, 6379, 9418, 27017})
 
@@ -30,6 +31,7 @@ class Action(Enum):
     SNIFF = auto()  # Accept the tunnel without dialling, and read the client's first bytes.
     INTERCEPT = auto()  # End TLS, and judge each request.
     RELAY = auto()  # Dial, and pass the bytes on unread.
+    LOG_IN = auto()  # End SSH or PostgreSQL's login, which `login` then judges.
     ASK = auto()  # Relay if a person approves.
 
 
@@ -54,6 +56,9 @@ def judge_target(
         return ConnectionVerdict(Action.RELAY, tcp)
     if _allows_web(policy, host, port):
         return ConnectionVerdict(Action.SNIFF, tcp)
+    wider = approvable or policy
+    if wider.login_schemes and (login := _judge_login_port(wider, host, port)):
+        return ConnectionVerdict(Action.SNIFF, tcp) if _shares_port(wider, login) else login
     if approvable and not observe:
         asked = approvable.site("tcp", host, port)
         if asked.decision.allowed and (asked.decision.rule != ASK_OPTION or port in _TCP_PORTS):
@@ -96,6 +101,8 @@ def judge_opaque(
     tcp = policy.site("tcp", host, port)
     if tcp.decision.allowed:
         return ConnectionVerdict(Action.RELAY, tcp)
+    if login := _judge_login_port(approvable or policy, host, port):
+        return login
     if approvable and not observe and tcp.decision.reason in UNCOVERED:
         asked = approvable.site("tcp", host, port)
         if asked.decision.allowed:
@@ -106,11 +113,11 @@ def judge_opaque(
 
 
 def judge_tunnel(policy: Policy, scheme: Scheme, host: str, port: int) -> ConnectionVerdict:
-    """Takes all the steps for an ordinary client of an https:// or tcp:// URL."""
+    """Takes all the steps for an ordinary client of any URL but http://."""
     verdict = judge_target(policy, host, port, observe=False)
     if verdict.action is not Action.SNIFF:
         return verdict
-    if scheme == "tcp":
+    if scheme != "https":
         return judge_opaque(policy, host, port, observe=False)
     hello = ClientHello(None if is_address(host) else host, encrypted=False)
     return judge_hello(policy, host, port, hello, observe=False)
@@ -144,6 +151,23 @@ def review_session(client: ClientInfo, observe: bool) -> None:
         decision = policy.site(scheme, client.host, client.port).decision
         if not decision.allowed:
             raise Refusal.of(decision)
+
+
+def _judge_login_port(policy: Policy, host: str, port: int) -> ConnectionVerdict | None:
+    """Returns None unless an ssh:// or a postgres:// rule names this port."""
+    for scheme in policy.login_schemes:
+        site = policy.site(scheme, host, port)
+        if site.decision.allowed:
+            return ConnectionVerdict(Action.LOG_IN, site)
+        if site.rules.allow:
+            return ConnectionVerdict(Action.REFUSE, site, Refusal.of(site.decision))
+    return None
+
+
+def _shares_port(policy: Policy, login: ConnectionVerdict) -> bool:
+    """Tells whether an `ask:` rule for the web names the same port."""
+    sites = (policy.site(scheme, login.site.host, login.site.port) for scheme in _WEB)
+    return any(site.decision.allowed and site.decision.rule != ASK_OPTION for site in sites)
 
 
 def _allows_web(policy: Policy, host: str, port: int) -> bool:

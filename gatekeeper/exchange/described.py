@@ -14,6 +14,7 @@ from gatekeeper.broker.placeholders import is_placeholder
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.connection import Action, judge_tunnel
 from gatekeeper.exchange.credentials import pairs, splice
+from gatekeeper.exchange.login import judge_login
 from gatekeeper.exchange.message import NO_FIELDS, RequestHead, pack
 from gatekeeper.exchange.protocols.llm.request import has_prompt_fields
 from gatekeeper.exchange.protocols.reading import READERS, ActionReader
@@ -27,6 +28,7 @@ from gatekeeper.policy.actions import OTHER, Actions, protocol_of
 from gatekeeper.policy.asking import needing_approval
 from gatekeeper.policy.policy import assumed_actions
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS
+from gatekeeper.policy.targets import LOGIN_SCHEMES
 from gatekeeper.reasons import Reason
 
 _LIMITS = Limits()
@@ -62,7 +64,10 @@ class OfflineJudge:
             if tunnel.action is Action.RELAY:  # A tcp:// rule relays HTTPS at its port too.
                 site = tunnel.site
         uncovered = None
-        if request.method is None or site.scheme == "tcp":
+        if site.scheme in LOGIN_SCHEMES:
+            site, decision, usable, uncovered = judge_login(self._sandbox, request)
+            secrets = tuple(each.name for each in usable)
+        elif request.method is None or site.scheme == "tcp":
             wider = self._sandbox.approvable or policy
             asked = wider.site(site.scheme, site.host, site.port)
             if asked.decision.allowed and not site.decision.allowed:

@@ -11,6 +11,7 @@ from urllib.parse import quote_from_bytes
 import msgspec
 
 from gatekeeper.exchange.client_info import ClientInfo
+from gatekeeper.exchange.login import LoginVerdict
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.policy import Decision, Request, Site
 from gatekeeper.policy.actions import OTHER
@@ -73,6 +74,21 @@ def connection_question(
         actions=tuple(map(_ascii, actions)),
         secrets=tuple(secrets),
         notes=("The gate cannot read this connection.",) if site.scheme == "tcp" else (),
+    )
+
+
+def login_question(
+    client_info: ClientInfo, request: Request, verdict: LoginVerdict, secrets: tuple[str, ...]
+) -> Question:
+    assert verdict.uncovered is not None
+    is_session = request.scheme == "postgres"
+    return msgspec.structs.replace(
+        _question(client_info, verdict.site, verdict.decision, verdict.uncovered),
+        url=_ascii(request.url),
+        path=_ascii(request.path),
+        actions=tuple(map(_ascii, request.actions)),
+        secrets=secrets,
+        notes=("It opens a session, whose SQL is not shown.",) if is_session else (),
     )
 
 

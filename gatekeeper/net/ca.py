@@ -126,6 +126,11 @@ class Authority:
                 "which every sandbox must then trust."
             ) from None
 
+    @property
+    def key_pem(self) -> bytes:
+        """It certifies SSH host keys too. No SSH certificate can be read as an X.509 one."""
+        return _key_pem(self._key)
+
     def issue(self, host: str, now: datetime) -> Leaf:
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.IPAddress(ip_address(host)) if is_address(host) else x509.DNSName(host)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import certifi
@@ -21,7 +21,14 @@ _CACHED_LEAVES = 1024
 _RENEWAL_SECONDS = LEAF_LIFE.total_seconds() / 3
 # AES-128 first: every client has it, and it is the cheapest.
 _CIPHERS = "ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20"
-_PROTOCOLS = {True: ["h2", "http/1.1"], False: ["http/1.1", "h2"], None: ["http/1.1"]}
+POSTGRES = "postgresql"
+type Offer = bool | str | None  # It says whether to prefer HTTP/2, or names another protocol.
+_PROTOCOLS: dict[Offer, list[str]] = {
+    True: ["h2", "http/1.1"],
+    False: ["http/1.1", "h2"],
+    None: ["http/1.1"],
+    POSTGRES: [POSTGRES],
+}
 
 
 @contextmanager
@@ -49,26 +56,25 @@ class Leaves:
     """Contexts that present a leaf to the sandbox."""
 
     def __init__(self, authority: Authority) -> None:
-        self._authority = authority
+        self.authority = authority
         self._cached = lru_cache(_CACHED_LEAVES)(self._build)
 
     @property
     def expired(self) -> bool:
-        return self._authority.certificate.not_valid_after_utc < datetime.now(UTC)
+        return self.authority.certificate.not_valid_after_utc < datetime.now(UTC)
 
     def adopt(self, authority: Authority) -> None:
-        self._authority = authority
+        self.authority = authority
         self._cached.cache_clear()
 
-    def context(self, host: str, http2: bool | None) -> ssl.SSLContext:
-        """`http2` is whether to prefer it. None does not offer it."""
+    def context(self, host: str, offer: Offer) -> ssl.SSLContext:
         # The period is part of the key, so a leaf is never used near its end or across a
         # jump of the clock.
-        return self._cached(host, http2, int(time.time() / _RENEWAL_SECONDS))
+        return self._cached(host, offer, int(time.time() / _RENEWAL_SECONDS))
 
-    def _build(self, host: str, http2: bool | None, period: int) -> ssl.SSLContext:
-        context = _server_context(_PROTOCOLS[http2])
-        leaf = self._authority.issue(host, datetime.fromtimestamp(time.time(), UTC))
+    def _build(self, host: str, offer: Offer, period: int) -> ssl.SSLContext:
+        context = _server_context(_PROTOCOLS[offer])
+        leaf = self.authority.issue(host, datetime.fromtimestamp(time.time(), UTC))
         with _as_path(leaf.chain_pem) as chain, _as_path(leaf.key_pem) as key:
             context.load_cert_chain(chain, key)
         return context
@@ -113,3 +119,10 @@ class OriginTls:
     def __init__(self, extra_roots: Path | None) -> None:
         self.http1 = origin_context(extra_roots)
         self.http2 = origin_context(extra_roots, http2=True)
+        self._extra_roots = extra_roots
+
+    @cached_property
+    def postgres(self) -> ssl.SSLContext:
+        context = origin_context(self._extra_roots)
+        context.set_alpn_protocols([POSTGRES])  # A server refuses a client that offers only HTTP.
+        return context

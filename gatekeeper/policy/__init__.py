@@ -11,7 +11,7 @@ A `variant` is a policy that shares most of its rules, index and `digest` with a
 
 The values are in `model` (rules, requests and decisions) and in `secret`, `sources` and
 `positions`. Each part of a rule has a module: `targets` (with `names`, `addresses` and `suffixes`),
-`paths`, `actions`, `llm` and `forward`.
+`paths`, `actions`, `logins`, `llm` and `forward`.
 
 `loading` turns text into values, with `errors` and `tokens`, and `render` writes rules back as
 text. `presets` finds the policies that ship with gatekeeper.

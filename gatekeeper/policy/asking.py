@@ -15,7 +15,7 @@ from gatekeeper.policy.names import is_address
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.render import exact_target
 from gatekeeper.policy.rules import Rules
-from gatekeeper.policy.targets import Scheme
+from gatekeeper.policy.targets import LOGIN_SCHEMES, Scheme
 from gatekeeper.reasons import Reason
 
 ASK_OPTION = "--ask"  # This stands where an `ask:` rule's file and line would.
@@ -69,7 +69,9 @@ class _AskingAll(Policy):
 
     def rules_at(self, scheme: Scheme, host: str, port: int) -> Rules:
         rules = super().rules_at(scheme, host, port)
-        if _is_private(host) or (scheme not in ("http", "https") and self._inspects(host, port)):
+        if scheme in LOGIN_SCHEMES and not rules.allow:
+            return rules  # Only a rule can say that a port speaks this protocol.
+        if _is_private(host) or (scheme == "tcp" and self._inspects(host, port)):
             return rules
         rest = Rule(
             exact_target(Request(scheme, host, port)),

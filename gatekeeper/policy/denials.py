@@ -2,12 +2,18 @@
 
 from gatekeeper.policy.actions import OTHER, Actions
 from gatekeeper.policy.errors import printable
+from gatekeeper.policy.logins import login_at, repository_at
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.paths import readings
 from gatekeeper.reasons import Reason
 
 
 def describe_refused(reason: Reason, request: Request, methods: tuple[str, ...]) -> str:
+    if reason == Reason.PATH_NOT_ALLOWED and request.scheme == "postgres":
+        database, user = login_at(request.path)
+        return f"the user {user!r} in the database {database!r}"
+    if reason == Reason.PATH_NOT_ALLOWED and request.scheme == "ssh":
+        return f"the repository {printable(repository_at(request.path)[1:])}"
     if reason == Reason.PATH_NOT_ALLOWED:
         plain = len(readings(request.path) or ()) == 1
         return "this path" if plain else "every reading of this path"

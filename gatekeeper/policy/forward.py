@@ -74,7 +74,8 @@ def _fits(glob: str, segment: str, loose: bool) -> bool:
 def parse_forward(text: str) -> Forward:
     scheme, host, ports, path = parse_target(text)
     scheme = scheme or "https"
-    if scheme == "tcp" or not host.is_single or "*" in path or (ports and len({*ports[0]}) > 1):
+    is_web = scheme in ("http", "https")
+    if not (is_web and host.is_single) or "*" in path or (ports and len({*ports[0]}) > 1):
         raise Invalid(f"{text!r} is not one URL", "Write https://mirror.example/path.")
     if "%2f" in path.lower():
         raise Invalid(f"origins read the path {path!r} in several ways", "Write '/' for %2F.")

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from gatekeeper.policy.actions import Actions, Protocol
 from gatekeeper.policy.forward import Forward
+from gatekeeper.policy.logins import repository_at
 from gatekeeper.policy.names import format_authority
 from gatekeeper.policy.targets import DEFAULT_PORT, HostPattern, Scheme, Target
 from gatekeeper.reasons import Reason
@@ -80,14 +81,24 @@ class Request(NamedTuple):
         return (self.method, *self.overrides) if self.method else ()
 
     @property
+    def is_http(self) -> bool:
+        return self.method is not None and self.scheme in ("http", "https")
+
+    @property
     def url(self) -> str:
         authority = format_authority(self.host, self.port)
         authority = authority.removesuffix(f":{DEFAULT_PORT.get(self.scheme)}")
+        if self.method and self.scheme == "postgres":
+            database, _, user = self.path[1:].partition("/")
+            user = user.replace("@", "%40").replace(":", "%3A")
+            return f"postgres://{user}@{authority}/{database}"
+        if self.method and self.scheme == "ssh":
+            return f"ssh://{authority}{repository_at(self.path)}"
         scheme = self.scheme.replace("http", "ws") if self.websocket else self.scheme
         return f"{scheme}://{authority}{self.path if self.method else ''}"
 
     def __str__(self) -> str:
-        text = f"{self.method} {self.url}" if self.method else self.url
+        text = f"{self.method} {self.url}" if self.is_http else self.url
         text = " ".join((text, *self.actions))
         if self.overrides:
             text += f" as {' '.join(self.overrides)}"

@@ -18,10 +18,11 @@ from gatekeeper.policy.rules import Rules
 from gatekeeper.policy.run_section import RunSection
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.site import Site
-from gatekeeper.policy.targets import ANY_HOST, HostPattern, Scheme, Target
+from gatekeeper.policy.targets import ANY_HOST, LOGIN_SCHEMES, HostPattern, Scheme, Target
 
 CACHED_SITES = 4096
 FIRST_DENY = 1 << 28  # Allows are numbered from 0 and denies from here, so each list can grow.
+_UNNAMED = ("tcp", *LOGIN_SCHEMES)  # Their clients do not say which host they mean.
 _FEW = 16  # Up to this many rules, sorting them again costs less than keeping the result.
 
 
@@ -89,8 +90,13 @@ class Policy:
 
     @cached_property
     def tcp_names(self) -> frozenset[str]:
-        targets = (r.target for r in (*self.allow, *self.ask) if r.target.scheme == "tcp")
+        targets = (r.target for r in (*self.allow, *self.ask) if r.target.scheme in _UNNAMED)
         return frozenset(target.host.name for target in targets if target.host.kind == "name")
+
+    @cached_property
+    def login_schemes(self) -> tuple[Scheme, ...]:
+        used = {rule.target.scheme for rule in self.allow}
+        return tuple(scheme for scheme in LOGIN_SCHEMES if scheme in used)
 
     def _site(self, scheme: Scheme, host: str, port: int) -> Site:
         site = self._own_site(scheme, host, port)
@@ -99,12 +105,12 @@ class Policy:
         return site
 
     def _own_site(self, scheme: Scheme, host: str, port: int) -> Site:
-        bound = self.secrets_at(host) if scheme == "https" and self.secrets else ()
-        secrets = {secret.name: secret for target, secret in bound if target.has_port(port)}
+        bound = self.secrets_at(host) if self.secrets else ()
+        secrets = {s.name: s for at, s in bound if at.scheme == scheme and at.has_port(port)}
         return Site(scheme, host, port, tuple(secrets.values()), self.rules_at)
 
     def secrets_at(self, host: str) -> list[tuple[Target, Secret]]:
-        """Returns the secrets that list a host, at any port."""
+        """Returns the secrets that list a host, at any scheme and port."""
         index = self._secret_hosts
         return [bound for pattern in index.matching(host) for bound in index.values[pattern]]
 
@@ -121,6 +127,8 @@ class Policy:
         for pattern in patterns:
             numbers += sorted({n for near in self._near(pattern, port) for n in near})
         allow, deny = self._sort(numbers, patterns, address)
+        if scheme == "postgres":  # A login has no method or path that a deny of those could mean.
+            deny = [rule for rule in deny if rule.target.scheme or not rule.limits_requests]
         same_scheme = [rule for rule in allow if rule.target.scheme == scheme]
         return Rules(
             [rule for rule in same_scheme if rule.target.has_port(port)],

@@ -16,7 +16,9 @@ from gatekeeper.policy.actions import (
     likely_protocol,
     protocol_of,
 )
+from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.llm import HOSTED, api_of, likely_api
+from gatekeeper.policy.logins import login_at, login_patterns, names_in, parse_name
 from gatekeeper.policy.model import Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import narrowest_patterns
@@ -42,7 +44,9 @@ def entry(rule: Rule, deny: bool = False) -> str | dict[str, Any]:
         "ports": len(ports) > 1 and [a if a == b else f"{a}-{b}" for a, b in ports],
         "except": rule.exceptions and sorted(map(str, rule.exceptions)),
         "methods": sorted(rule.methods or ()),
-        "paths": list(rule.paths or ()),
+        **(
+            names_in(rule.paths or ()) if scheme == "postgres" else {"paths": [*(rule.paths or ())]}
+        ),
         "forward": rule.forward and str(rule.forward),
         "tls": rule.passthrough and "passthrough",
         "ech": rule.ech,
@@ -108,6 +112,8 @@ def smallest_rule(request: Request) -> Rule | None:
     rule = Rule(exact_target(request), private=private)
     if request.method is None:
         return rule
+    if request.scheme == "postgres":
+        return _login_rule(rule, *login_at(request.path))
     methods = frozenset((*request.methods, *(["GET"] if request.websocket else [])))
     paths = narrowest_patterns(request.path)
     if not paths or not all(map(METHOD.fullmatch, methods)):
@@ -131,3 +137,11 @@ def smallest_rule(request: Request) -> Rule | None:
         return None
     paths = protocol.paths or paths
     return replace(rule, methods=METHODS[protocol.name], paths=paths, protocol=protocol)
+
+
+def _login_rule(rule: Rule, database: str, user: str) -> Rule | None:
+    try:
+        paths = login_patterns([parse_name(database)], [parse_name(user)])
+    except Invalid:
+        return None
+    return None if "*" in database + user else replace(rule, paths=paths)

@@ -10,6 +10,7 @@ from typing import ClassVar
 type Origin = str | Spec
 
 HANDED_OVER = "api"
+SSH_AGENT = "ssh-agent"  # Its value is the path of the agent's socket, and never a key.
 GITHUB_API = "https://api.github.com"
 DEFAULT_REFRESH = 300
 

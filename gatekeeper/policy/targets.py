@@ -10,11 +10,13 @@ from gatekeeper.policy.addresses import Network, span
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.names import is_address, normalise_host, parse_port
 
-type Scheme = Literal["https", "http", "tcp"]
+type Scheme = Literal["https", "http", "tcp", "ssh", "postgres"]
 type Ports = tuple[tuple[int, int], ...]  # The ranges are inclusive, sorted and apart.
 
 SCHEMES: tuple[Scheme, ...] = ("https", "http", "tcp")
-DEFAULT_PORT: dict[str | None, int] = {"https": 443, "http": 80}
+# In these, the gate ends the client's session and logs in to the origin itself. See `logins`.
+LOGIN_SCHEMES: tuple[Scheme, ...] = ("ssh", "postgres")
+DEFAULT_PORT: dict[str | None, int] = {"https": 443, "http": 80, "ssh": 22, "postgres": 5432}
 ALL_PORTS: Ports = ((1, 65535),)
 
 _TARGET = re.compile(
@@ -115,14 +117,14 @@ def parse_target(text: str) -> Written:
 
 
 def parse_scheme(text: str) -> Scheme:
-    for scheme in SCHEMES:
-        if scheme == text.lower():
+    for scheme in SCHEMES + LOGIN_SCHEMES:
+        if scheme == text.lower().replace("postgresql", "postgres"):
             return scheme
     fixes = {
         "wss": "Write https://, which covers WebSockets.",
         "ws": "Write http://, which covers WebSockets.",
     }
-    other = "Write https://, http://, or tcp://host:port for any other protocol over TCP."
+    other = "Write https://, http://, ssh://, postgres://, or tcp://host:port for anything else."
     raise Invalid(f"{text}:// is not a scheme of the policy", fixes.get(text.lower(), other))
 
 

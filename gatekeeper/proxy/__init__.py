@@ -21,6 +21,9 @@ Where `addons` cover the host, they are two more steps of the transaction: one b
 are fetched, after which the request is judged again, and one after the scrubbing. Both verdicts
 stay in force.
 
+At the port of an ssh:// or postgres:// rule, `tunnel` hands the connection to `ssh` or `postgres`
+in step 2. Each makes a `login.Login`, in which the gate logs in at the origin for the client.
+
 These modules serve all the steps:
 
 approval    waits for a person, where no allow rule covers a request or a relay

@@ -13,12 +13,19 @@ from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.capture import original_destination
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy import mitm
-from gatekeeper.proxy.connection import ClientConnection, Handler, Phase, write_nothing
+from gatekeeper.proxy.connection import (
+    TLS_HANDSHAKE,
+    ClientConnection,
+    Handler,
+    Phase,
+    accept_tls,
+    write_nothing,
+)
 from gatekeeper.proxy.http1.syntax import write_refusal
 from gatekeeper.proxy.http_proxy import serve_http_proxy
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.socks import serve_socks
-from gatekeeper.proxy.tunnel import TLS_HANDSHAKE, Tunnel, accept_tls
+from gatekeeper.proxy.tunnel import TRUST_HINT, Tunnel
 from gatekeeper.reasons import Reason
 
 # The protocols of the proxy port, by the client's first byte. HTTP may begin with an empty line.
@@ -72,7 +79,7 @@ async def _serve_tls_port(tls: Callable[[], ssl.SSLContext], connection: ClientC
     if first_byte != TLS_HANDSHAKE:
         raise Refusal(Reason.BAD_REQUEST, "this port speaks TLS; use an https:// proxy URL")
     connection.write_refusal = write_nothing
-    await accept_tls(outer, context)
+    await accept_tls(outer, context, TRUST_HINT)
     inner = BufferedReader(timeout)
     await bridge(outer, inner, timeout)
     connection.reader, connection.write_refusal = inner, write_refusal

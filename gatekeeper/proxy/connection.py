@@ -1,6 +1,7 @@
 """A client's connection, from its acceptance until a session or a relay takes it over."""
 
 import asyncio
+import ssl
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from functools import partial
@@ -17,6 +18,8 @@ from gatekeeper.proxy.admission import ConnectionSlot
 from gatekeeper.proxy.errors import refusal_for
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.reasons import Reason
+
+TLS_HANDSHAKE = 22  # This is the first byte of a ClientHello's record.
 
 Handler = Callable[["ClientConnection"], Awaitable[None]]
 RefusalWriter = Callable[[Refusal], bytes]
@@ -41,6 +44,8 @@ class Phase(Enum):
            v
         (HTTP/1 or HTTP/2 session)
 
+    An ssh:// or postgres:// rule leads to LOGIN in place of DIALLING, and then to its session.
+
     The step in brackets takes the connection over. A refusal closes it in any phase. An HTTP/1
     session of plain requests hands it back to READING_HEAD for a CONNECT or a new login.
     """
@@ -53,6 +58,7 @@ class Phase(Enum):
     TLS_HANDSHAKE = auto()
     AWAITING_APPROVAL = auto()  # It comes before DIALLING, if only a person can allow the relay.
     DIALLING = auto()
+    LOGIN = auto()
 
 
 # Each of these reasons is also the name of the limit that sets the time.
@@ -63,12 +69,21 @@ _TIMEOUTS = {
     Phase.READING_HEAD: Reason.HEAD_TIMEOUT,
     Phase.SNIFFING: Reason.HANDSHAKE_TIMEOUT,
     Phase.TLS_HANDSHAKE: Reason.HANDSHAKE_TIMEOUT,
+    Phase.LOGIN: Reason.HANDSHAKE_TIMEOUT,
     Phase.DIALLING: Reason.CONNECT_TIMEOUT,
 }
 
 
 def write_nothing(refusal: Refusal) -> bytes:
     return b""
+
+
+async def accept_tls(reader: BufferedReader, context: ssl.SSLContext, hint: str) -> None:
+    try:
+        await reader.stream.start_tls(context, hello=reader.take())
+    except OSError as error:
+        cause = getattr(error, "reason", None) or "closed"
+        raise Refusal(Reason.CLIENT_TLS_FAILED, f"{cause}; {hint}") from None
 
 
 class ClientConnection(Activity):

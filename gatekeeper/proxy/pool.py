@@ -115,12 +115,12 @@ class UpstreamPool:
         except BaseException as error:
             reader.stream.abort()
             if isinstance(error, OSError):
-                raise Refusal(Reason.UPSTREAM_TLS_FAILED, _tls_problem(error)) from None
+                raise Refusal(Reason.UPSTREAM_TLS_FAILED, tls_problem(error)) from None
             raise
         return reader, address
 
 
-def _tls_problem(error: OSError) -> str:
+def tls_problem(error: OSError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"{error.verify_message.rstrip('.')}; a private CA needs --upstream-ca"
     return getattr(error, "reason", None) or "it closed the connection"

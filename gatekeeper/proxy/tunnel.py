@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-import ssl
 from contextlib import suppress
 from enum import Enum, auto
+from importlib import import_module
 
 from gatekeeper.exchange.connection import (
     Action,
@@ -15,26 +15,31 @@ from gatekeeper.exchange.connection import (
     judge_target,
 )
 from gatekeeper.exchange.refusal import Approval, Refusal
-from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.synthetic import name_for
 from gatekeeper.policy import Policy, Site, is_address
 from gatekeeper.proxy.approval import approve_connection
 from gatekeeper.proxy.client_hello import read_hello
-from gatekeeper.proxy.connection import ClientConnection, Phase, RefusalWriter, write_nothing
+from gatekeeper.proxy.connection import (
+    TLS_HANDSHAKE,
+    ClientConnection,
+    Phase,
+    RefusalWriter,
+    accept_tls,
+    write_nothing,
+)
 from gatekeeper.proxy.http1.server import Http1Server
 from gatekeeper.proxy.pool import dial
 from gatekeeper.proxy.relay import Relay
 from gatekeeper.reasons import Reason
 
-TLS_HANDSHAKE = 22
 _ACCESS_DENIED_ALERT = b"\x15\x03\x03\x00\x02\x02\x31"
 _HTTP = re.compile(rb"(?:\r\n)?[A-Za-z_-]{1,32} (?:[/*]|(?i:https?://)|[!-~]+ HTTP/)").match
 _MAY_BECOME_HTTP = re.compile(rb"\r?|(?:\r\n)?[A-Za-z_-]{0,32}(?: [!-~]{0,300}(?: [HTP]{0,4})?)?")
 # Under --observe, a client that is silent for this long is waiting for the server to speak.
 _SILENCE_SECONDS = 1.0
 _MAX_HELLO_PIECES = 1024  # The ClientHello is parsed from its start for each piece.
-_TRUST_HINT = "it may not trust the gate's CA; see `gatekeeper env`, or use `tls: passthrough`"
+TRUST_HINT = "it may not trust the gate's CA; see `gatekeeper env`, or use `tls: passthrough`"
 _EXPIRY_HINT = "the gate's CA expired; replace it with `gatekeeper ca prepare`, then `switch`"
 
 
@@ -44,16 +49,6 @@ class Payload(Enum):
     TLS = auto()
     HTTP = auto()
     OPAQUE = auto()
-
-
-async def accept_tls(
-    reader: BufferedReader, context: ssl.SSLContext, hint: str = _TRUST_HINT
-) -> None:
-    try:
-        await reader.stream.start_tls(context, hello=reader.take())
-    except OSError as error:
-        cause = getattr(error, "reason", None) or "closed"
-        raise Refusal(Reason.CLIENT_TLS_FAILED, f"{cause}; {hint}") from None
 
 
 class Tunnel:
@@ -93,6 +88,8 @@ class Tunnel:
             await _HANDLERS[await self._sniff(site.port)](self, site.host, site.port)
         elif action is Action.INTERCEPT:
             await self._intercept(site)
+        elif action is Action.LOG_IN:
+            await self._log_in(site)
         elif action is Action.RELAY:
             await self._relay(site, refusal)
         elif action is Action.ASK:
@@ -162,7 +159,7 @@ class Tunnel:
         pool, stream = self._connection.pool, reader.stream
         context = gate.leaves.context(site.host, site.http2)
         self._connection.write_refusal = write_nothing
-        await accept_tls(reader, context, _EXPIRY_HINT if gate.leaves.expired else _TRUST_HINT)
+        await accept_tls(reader, context, _EXPIRY_HINT if gate.leaves.expired else TRUST_HINT)
         client_info.protocol = "https"
         if stream.tls is not None and stream.tls.selected_alpn_protocol() == "h2":
             # This imports mitmproxy, which is slow and which many gates never need.
@@ -176,6 +173,27 @@ class Tunnel:
         self._connection.enter(Phase.AWAITING_APPROVAL)
         site, approval = await approve_connection(self._gate, self._client_info, site)
         await self._relay(site, None, approval)
+
+    async def _log_in(self, site: Site) -> None:
+        connection, self._client_info.protocol = self._connection, site.scheme
+        self._confirm()
+        connection.enter(Phase.LOGIN)
+        try:
+            # The first import would stall all traffic, and many gates never need it.
+            server = await asyncio.to_thread(
+                import_module, f"gatekeeper.proxy.{site.scheme}.server"
+            )
+        except ModuleNotFoundError as error:
+            from gatekeeper.exchange.protocols.ssh import disconnect
+
+            if error.name != "asyncssh":
+                raise
+            connection.write_refusal = disconnect
+            fix = "install gatekeeper again, as in `uv tool install '.[ssh]'`"
+            raise Refusal(
+                Reason.LOGIN_FAILED, f"ssh:// needs the package asyncssh; {fix}"
+            ) from None
+        await server.serve(connection, site)
 
     async def _relay(
         self, site: Site, waived: Refusal | None, approval: Approval | None = None

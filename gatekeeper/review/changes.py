@@ -160,7 +160,8 @@ class UrlRules:
 def _secret_permissions(secret: Secret) -> Iterator[Permission]:
     yield Permission("secret", secret.name)
     yield Permission("source", secret.name, secret.source)
-    for position in secret.positions or ("the default headers",):
+    in_http = secret.hosts[0].scheme == "https"
+    for position in secret.positions or ("the default headers" if in_http else "the login",):
         yield Permission("position", secret.name, str(position))
     for place in secret.issues:
         yield Permission("sealing", secret.name, str(place))

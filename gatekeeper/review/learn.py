@@ -17,7 +17,7 @@ from gatekeeper.policy.names import is_address
 from gatekeeper.policy.paths import MAX_PATTERN_SEGMENTS
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.render import exact_target, smallest_rule
-from gatekeeper.policy.targets import Target
+from gatekeeper.policy.targets import LOGIN_SCHEMES, Target
 from gatekeeper.reasons import Reason
 from gatekeeper.review.traffic import LoggedEvent
 
@@ -76,6 +76,7 @@ class _OriginTraffic:
     paths: dict[tuple[str, bool], _PathSet] = field(default_factory=dict)
     # This maps an empty rule for each repository or endpoint to the actions that it needs.
     grants: dict[Rule, set[str]] = field(default_factory=dict)
+    logins: dict[Rule, None] = field(default_factory=dict)  # Each is for one user and database.
 
 
 def learn(
@@ -177,6 +178,8 @@ def _why_not_proposed(event: LoggedEvent, request: Request) -> str | None:
         return f"flagged as {event.reason}"
     if event.verdict in ("deny", "would_deny") and event.reason not in _UNLISTED:
         return f"refused as {event.reason}"
+    if request.scheme in LOGIN_SCHEMES and request.method is None:
+        return "it names no repository or database"
     if event.reason == Reason.RESOLVE_FAILED:
         return "the name did not resolve"
     return None
@@ -209,6 +212,8 @@ def _record(
         use.unread = True
         use.passthrough |= event.protocol == "tls" and event.verdict == "allow"
         use.guessed |= event.protocol in ("connect", "socks5")
+    elif request.scheme == "postgres":
+        use.logins[rule] = None
     elif protocol := rule.protocol:
         read_as = tuple(grant for grant in protocol.grants if grant in READ_AS)
         bare = replace(rule, protocol=protocol._replace(grants=read_as))
@@ -224,6 +229,9 @@ def _propose(target: Target, use: _OriginTraffic) -> Iterator[Proposed]:
     )
     if use.secrets:
         comment += f" Used {', '.join(sorted(use.secrets))[:200]}: declare that under secrets:."
+    for rule in use.logins:
+        yield Proposed(rule, comment)
+        comment = ""
     for rule, grants in use.grants.items():
         protocol = rule.protocol and rule.protocol._replace(grants=tuple(sorted(grants)))
         if not grants:

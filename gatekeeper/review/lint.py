@@ -33,7 +33,7 @@ CODES = {
     "narrow-deny": "A deny covers less than it seems to",
     "unknown-method": "A method that looks misspelt",
     "secret-unreachable": "A secret's host is not allowed",
-    "no-secret": "A model API has no secret, so it takes anyone's key or none",
+    "no-secret": "A model API or an SSH host has no secret",
     "push-bypass": "API writes undo a limit on git push",
 }
 
@@ -156,17 +156,23 @@ def _likely_mistakes(policy: Policy) -> Iterator[Finding]:
 
 def _secrets(policy: Policy) -> Iterator[Finding]:
     bound = [(target.host, target) for secret in policy.secrets.values() for target in secret.hosts]
-    allows = [(r.target.host, r) for r in policy.allow if bound and r.target.scheme == "https"]
+    allows = [(r.target.host, r) for r in policy.allow if bound]
     reachable: set[Target] = set()
     for shared, target, rule in overlaps(bound, allows):
         hosts = [shared.name] if shared.is_single else name_sample(shared, ())
         ports = shared_ports(target.ports, rule.target.ports)
-        sites = (policy.site("https", host, port) for host in hosts for port, _ in ports)
+        scheme = target.scheme or "https"
+        sites = (policy.site(scheme, host, port) for host in hosts for port, _ in ports)
         if any(site.decision.allowed and not site.mirror for site in sites):
             reachable.add(target)
     for mirror in {rule.forward for rule in policy.allow if rule.forward}:
         found = policy.secrets_at(mirror.host) if mirror.scheme == "https" else ()
         reachable.update(target for target, _ in found if target.has_port(mirror.port))
+    for rule in (rule for rule in policy.allow if rule.target.scheme == "ssh"):
+        _, host, ports = rule.target
+        if host.is_single and not policy.site("ssh", host.name, ports[0][0]).secrets:
+            cause = f"{rule.target} has no key, and the sandbox's own keys cannot pass the gate"
+            yield _warning("no-secret", rule.where, cause, "Bind a secret to this host.")
     for secret in policy.secrets.values():
         for target in secret.hosts:
             if target not in reachable:

@@ -12,13 +12,22 @@ from dataclasses import replace
 from gatekeeper.policy.model import Rule
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
-from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, SCHEMES, HostPattern, Target
+from gatekeeper.policy.targets import (
+    ALL_PORTS,
+    ANY_HOST,
+    LOGIN_SCHEMES,
+    SCHEMES,
+    HostPattern,
+    Target,
+)
 from gatekeeper.review.changes import PolicyChange
 from gatekeeper.review.diff import diff
 
 _ALL_ADDRESSES = (HostPattern("network", "0.0.0.0/0"), HostPattern("network", "::/0"))
 _EVERYWHERE = [
-    Target(scheme, host, ALL_PORTS) for scheme in SCHEMES for host in (ANY_HOST, *_ALL_ADDRESSES)
+    Target(scheme, host, ALL_PORTS)
+    for scheme in SCHEMES + LOGIN_SCHEMES
+    for host in (ANY_HOST, *_ALL_ADDRESSES)
 ]
 _ALLOW_ALL = [Rule(target, private=_ALL_ADDRESSES) for target in _EVERYWHERE]
 

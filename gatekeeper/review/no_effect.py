@@ -144,5 +144,7 @@ def _in_test(test: Expectation) -> _Causes:
     request = test.request
     if request.address and is_address(request.host):
         yield "address: is what a name resolves to, and this URL has no name", "Remove it."
+    if request.scheme == "ssh" and request.foreign:
+        yield "no key of the sandbox's passes the gate on ssh://", "Remove foreign_credential:."
     if request.scheme == "tcp" and (test.secret or request.foreign):
         yield "a tcp:// connection carries no credential that the gate sees", "Remove that key."

@@ -59,7 +59,8 @@ def push_bypasses(policy: Policy) -> Iterator[Problem]:
                 "https", service.git_host, 443, "POST", f"/{owner}/{name}.git{FETCHING}"
             )
             push = fetch._replace(path=f"/{owner}/{name}.git{PUSHING}", actions=(_TO_MAIN,))
-            limited = policy.decide(fetch).allowed and not policy.decide(push).allowed
+            fetches, pushes = (_passes_somehow(policy, each) for each in (fetch, push))
+            limited = fetches and not pushes
             for write in _writes(service, owner, name) if limited else ():
                 decision = policy.decide(write)
                 if decision.allowed and decision.rule and decision.rule not in reported:
@@ -68,6 +69,11 @@ def push_bypasses(policy: Policy) -> Iterator[Problem]:
                     yield Problem(
                         decision.rule, cause, "Allow only the API writes that are needed."
                     )
+
+
+def _passes_somehow(policy: Policy, request: Request) -> bool:
+    over_ssh = request._replace(scheme="ssh", port=22)
+    return policy.decide(request).allowed or policy.decide(over_ssh).allowed
 
 
 def _writes(service: _GitService, owner: str, name: str) -> Iterator[Request]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.index import HostIndex
+from gatekeeper.policy.logins import FIRST_ACTION, METHOD_OF, POSSIBLE_PATHS, is_possible
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import HostPattern
@@ -86,10 +87,14 @@ class RequestSamples:
     ) -> Iterator[tuple[UrlRules, UrlRules, str | None, list[RequestVariant]]]:
         """Yields the old and the new rules for a path, a method, and the variants to try."""
         foreign = (False, True) if old.guarded or new.guarded else (False,)
+        if old.scheme == "ssh":  # No key of the client's can reach the origin.
+            foreign = (False,)
         addresses = (None, *self.resolved.worth_trying(old, new))
         variants = [RequestVariant(*each) for each in product((False, True), foreign, addresses)]
         without_websocket = [variant for variant in variants if not variant.websocket]
         for path in self._paths(old, new):
+            if old.scheme in POSSIBLE_PATHS and not is_possible(old.scheme, path):
+                continue
             before, after = UrlRules(old, path), UrlRules(new, path)
             if not (before.allows or after.allows):
                 continue
@@ -104,6 +109,9 @@ class RequestSamples:
                         for actions in action_samples(limits, method, path)
                         for variant in tried
                     ]
+                elif old.scheme == "ssh":
+                    first = (FIRST_ACTION[path[path.rindex("/") :]],)
+                    tried = [variant._replace(actions=first) for variant in tried]
                 yield before, after, method, tried
 
     def _paths(self, old: Site, new: Site) -> list[str]:
@@ -111,7 +119,7 @@ class RequestSamples:
         for site in (new, old):
             bound = [path for secret in site.secrets for path in secret.paths or ()]
             patterns += site.forward.below(bound) if site.forward else bound
-        exact = tuple(dict.fromkeys(patterns))
+        exact = tuple(dict.fromkeys([*patterns, *POSSIBLE_PATHS.get(old.scheme, ())]))
         loose = tuple(
             (path, (site is old, rule.methods, rule.websocket))
             for site in (old, new)
@@ -128,7 +136,7 @@ class RequestSamples:
             if all(rule.paths for rule in changed):
                 focus = frozenset(path for rule in changed for path in rule.paths or ())
         try:
-            return self._path_samples(exact, loose, focus)
+            return self._path_samples(exact, loose, focus, old.scheme not in POSSIBLE_PATHS)
         except TooComplex as error:
             raise TooComplex(f"cannot compare {new.host}: {error}") from None
 
@@ -137,6 +145,8 @@ def _methods(before: UrlRules, after: UrlRules) -> list[str | None]:
     """Returns GET, which opens WebSockets, each method that a rule names, and one other."""
     if before.site.scheme == "tcp":
         return [None]
+    if before.site.scheme in METHOD_OF:
+        return [METHOD_OF[before.site.scheme]]
     named = {"GET"}.union(*before.method_limits, *after.method_limits)
     other = next(m for m in chain(_USUAL_METHODS, map("M{}".format, count())) if m not in named)
     return ["GET", *sorted(named - {"GET"}), other]

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.described import OfflineJudge
+from gatekeeper.policy.actions import FETCH, FETCHING, PUSHING
 from gatekeeper.policy.asking import ASK_OPTION, if_approved
+from gatekeeper.policy.logins import LOGIN, METHOD_OF, login_path
 from gatekeeper.policy.model import Request
 from gatekeeper.policy.names import BadName, normalise_host
 from gatekeeper.policy.policy import Policy
@@ -17,7 +19,7 @@ from gatekeeper.policy.targets import Scheme
 from gatekeeper.reasons import APPROVAL_REASONS, Reason
 
 # A refused CONNECT or SOCKS request does not say what it would have carried. Most carry TLS.
-_SCHEMES: dict[str, Scheme] = {"http": "http", "tcp": "tcp"}
+_SCHEMES: dict[str, Scheme] = {"http": "http", "tcp": "tcp", "ssh": "ssh", "postgres": "postgres"}
 
 
 class LoggedEvent(NamedTuple):
@@ -34,6 +36,8 @@ class LoggedEvent(NamedTuple):
     secrets: tuple[str, ...] = ()
     flagged: bool = False
     actions: tuple[str, ...] = ()
+    user: str | None = None
+    database: str | None = None
     under_ask_rule: bool = False
 
     @property
@@ -55,6 +59,13 @@ class LoggedEvent(NamedTuple):
         if self.protocol == "dns" or host is None or port is None or not 0 < port < 65536:
             return None
         scheme = _SCHEMES.get(self.protocol, "https")
+        if scheme == "postgres" and self.database and self.user:
+            path = login_path(self.database, self.user)
+            foreign = self.reason == Reason.FOREIGN_CREDENTIAL
+            return Request(scheme, host, port, LOGIN, path, foreign=foreign)
+        if scheme == "ssh" and self.path and self.actions:
+            path = self.path + (FETCHING if self.actions == (FETCH,) else PUSHING)
+            return Request(scheme, host, port, METHOD_OF[scheme], path, actions=self.actions)
         if self.protocol not in ("http", "https") or not (self.method and self.path):
             return Request(scheme, host, port)
         foreign = self.reason == Reason.FOREIGN_CREDENTIAL

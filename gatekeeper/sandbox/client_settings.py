@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from gatekeeper.policy import Policy, parse_request
+from gatekeeper.policy.asking import if_approved
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.review.registry_settings import Machine, settings_as_variables
 
@@ -46,9 +47,12 @@ def with_ssh_over_https(policy: Policy, variables: Mapping[str, str]) -> dict[st
     """Adds git settings that use HTTPS for an SSH remote, at each host with a token or git rule."""
     targets = [target for secret in policy.secrets.values() for target in secret.hosts]
     targets += (r.target for r in policy.allow if r.protocol and r.protocol.name == "git")
-    names = (t.host.name for t in targets if t.host.kind == "name" and t.has_port(443))
+    web = (t for t in targets if t.scheme != "ssh" and t.has_port(443))
+    names = (t.host.name for t in web if t.host.kind == "name")
     result, count = dict(variables), int(variables.get("GIT_CONFIG_COUNT", 0))
     for host in dict.fromkeys(names):
+        if any(r.target.scheme == "ssh" for r in if_approved(policy).rules_for(host)[0]):
+            continue
         if policy.site("tcp", host, _SSH_PORT).decision.allowed:
             continue
         for prefix in (f"git@{host}:", f"ssh://git@{host}/", f"ssh://git@{host}:{_SSH_PORT}/"):

@@ -84,7 +84,7 @@ class GatewayWorker(Worker):
         assert context.tls is not None
         if context.certificate:
             return context.certificate.context()
-        return self._gate.leaves.context(context.tls[0], http2=None)
+        return self._gate.leaves.context(context.tls[0], None)
 
     async def _keep_ticking(self) -> None:
         while True:

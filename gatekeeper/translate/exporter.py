@@ -11,7 +11,7 @@ from pathlib import Path
 from gatekeeper.policy.model import Request, Rule
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
-from gatekeeper.policy.targets import HostPattern
+from gatekeeper.policy.targets import LOGIN_SCHEMES, HostPattern
 from gatekeeper.translate.candidates import (
     Candidate,
     always_open,
@@ -83,8 +83,13 @@ def _without_unsupported(
     dialect: Dialect, policy: Policy, widen: bool
 ) -> tuple[Policy, list[Loss]]:
     """Removes the rules that no dialect can state. With `widen`, a rule only loses its `llm:`."""
-    allow, deny, losses = [], [*policy.deny], []
+    allow, losses = [], []
+    deny = [rule for rule in policy.deny if rule.target.scheme not in LOGIN_SCHEMES]
     for rule in policy.allow:
+        if (scheme := rule.target.scheme) in LOGIN_SCHEMES:
+            message = f"left out: {dialect.title} has nothing like {scheme}://"
+            losses.append(Loss("refused", rule.where, message, str(rule.target)))
+            continue
         reads_prompts = rule.protocol is not None and rule.protocol.name == "llm"
         if reads_prompts and widen:
             message = f"{dialect.title} has nothing like llm:, so the provider may fetch any URL"
@@ -100,7 +105,9 @@ def _without_unsupported(
         losses.append(Loss("refused", rule.where, message, str(rule.target)))
         if rule.forward:  # Without this deny, a wider rule would bypass the mirror.
             deny.append(Rule(rule.target, where=rule.where))
-    return Policy(allow, dict.fromkeys(deny), policy.secrets.values()) if losses else policy, losses
+    if losses or len(deny) != len(policy.deny):
+        policy = Policy(allow, dict.fromkeys(deny), policy.secrets.values())
+    return policy, losses
 
 
 def _access_only(rule: Rule) -> Rule:
@@ -241,7 +248,9 @@ def _foreign(dialect: Dialect, policy: Policy, written: Policy) -> Iterator[Loss
 
 
 def _use(secret: Secret) -> Request:
-    _, host, ports = secret.hosts[0]
+    scheme, host, ports = secret.hosts[0]
+    if scheme and scheme in LOGIN_SCHEMES:
+        return Request(scheme, sample_host(host).strip("[]"), ports[0][0])
     path = sample_path(secret.paths)
     method = min(secret.methods or {"GET"})
     return Request("https", sample_host(host).strip("[]"), ports[0][0], method, path)

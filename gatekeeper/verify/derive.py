@@ -46,7 +46,7 @@ def _is_safe(request: Request) -> bool:
 def _around(rule: Rule) -> Iterator[Request]:
     """Yields requests inside the rule, and one step beyond each of its limits."""
     target, pattern = rule.target, rule.target.host
-    if pattern.kind in ("any", "network") or target.scheme == "tcp":
+    if pattern.kind in ("any", "network") or target.scheme not in (None, "http", "https"):
         return
     scheme, subdomain = target.scheme or "https", f"{_MARK}.{pattern.name}"
     port = 443 if target.has_port(443) else target.ports[0][0]

@@ -57,7 +57,8 @@ def test_every_format_holds_the_same_variables_and_needs_no_secret(gatekeeper_en
     assert re.fullmatch(r"\w{22,}", found["API_KEY"])
     beside_the_bundle = {file.name for file in Path(found["SSL_CERT_FILE"]).parent.iterdir()}
     assert beside_the_bundle == {
-        *"bundle.pem ca.pem truststore.p12 cert9.db wgetrc apt.conf".split()
+        *"bundle.pem ca.pem truststore.p12 cert9.db wgetrc apt.conf".split(),
+        *("ssh_known_hosts", "ssh-connect"),
     }
 
 

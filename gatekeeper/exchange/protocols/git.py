@@ -60,10 +60,15 @@ def _lfs_error(refusal: Refusal) -> None:
 
 
 def reject(refusal: Refusal, push: Push, at_fault: Actions) -> None:
-    """Answers as a server does whose hook has declined every ref."""
+    if (body := rejection(refusal, push, at_fault)) is not None:
+        refusal.reply(200, "application/x-git-receive-pack-result", body)
+
+
+def rejection(refusal: Refusal, push: Push, at_fault: Actions) -> bytes | None:
+    """Returns the report of a server whose hook has declined every ref, if the client reads one."""
     wanted = push.capabilities.split()
     if push.refs and b"report-status" not in push.capabilities:
-        return
+        return None
     blamed = push.refs.keys() & at_fault or push.refs.keys()
     report = [_packet(b"unpack ok\n")]
     for action, ref in push.refs.items():
@@ -72,7 +77,7 @@ def reject(refusal: Refusal, push: Push, at_fault: Actions) -> None:
     body = b"".join(report) + b"0000" if push.refs else b""
     if b"side-band-64k" in wanted or b"side-band" in wanted:
         body = _band(b"\2", refusal.text.encode()) + _band(b"\1", body) + b"0000"
-    refusal.reply(200, "application/x-git-receive-pack-result", body)
+    return body
 
 
 def _packet(data: bytes) -> bytes:

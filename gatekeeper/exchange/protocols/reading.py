@@ -140,5 +140,8 @@ class ActionReader:
 
     @property
     def logged_actions(self) -> Actions:
-        actions = self.actions or ()
-        return (*actions[:_LOGGED], "...") if len(actions) > _LOGGED else actions
+        return for_the_log(self.actions or ())
+
+
+def for_the_log(actions: Actions) -> Actions:
+    return (*actions[:_LOGGED], "...") if len(actions) > _LOGGED else actions

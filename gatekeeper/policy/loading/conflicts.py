@@ -6,7 +6,14 @@ from gatekeeper.policy.errors import Problem, did_you_mean
 from gatekeeper.policy.index import HostIndex
 from gatekeeper.policy.model import Expectation, Rule
 from gatekeeper.policy.secret import Secret
-from gatekeeper.policy.targets import ALL_PORTS, ANY_HOST, DEFAULT_PORT, HostPattern, shared_ports
+from gatekeeper.policy.targets import (
+    ALL_PORTS,
+    ANY_HOST,
+    DEFAULT_PORT,
+    LOGIN_SCHEMES,
+    HostPattern,
+    shared_ports,
+)
 
 
 def overlaps[A, B](
@@ -54,6 +61,7 @@ def conflicts(
             )
 
     yield from _forward_conflicts(allow, opaque)
+    yield from _login_conflicts(allow, opaque)
 
     injected = [item for item in bound if item[1][1].inject]
     for _, (target, one), (other_target, other) in overlaps(injected, injected):
@@ -86,6 +94,18 @@ def _forward_conflicts(
             elif str(rule.forward) < str(other.forward):
                 cause = f"{ours} is forwarded to another place at {rule.where}"
                 yield Problem(other.where, cause, "A host has one mirror.")
+
+
+def _login_conflicts(
+    allow: Sequence[Rule], opaque: Sequence[tuple[HostPattern, Rule]]
+) -> Iterator[Problem]:
+    logins = [(rule.target.host, rule) for rule in allow if rule.target.scheme in LOGIN_SCHEMES]
+    for _, rule, other in overlaps(logins, [*opaque, *logins]):
+        ours, theirs = rule.target, other.target
+        rivals = theirs.scheme == "tcp" or (ours.scheme, theirs.scheme) == LOGIN_SCHEMES
+        if rivals and shared_ports(ours.ports, theirs.ports):
+            cause = f"this rule takes the port of {ours} ({rule.where})"
+            yield Problem(other.where, cause, "Narrow or remove one of them.")
 
 
 def _reaches(allow: Rule, shared: HostPattern) -> bool:

@@ -10,6 +10,7 @@ from gatekeeper.policy.errors import Invalid, printable
 from gatekeeper.policy.forward import parse_forward
 from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.params import REFERENCE
+from gatekeeper.policy.loading.read_logins import LOGIN_KEYS, check_login_rule, read_logins
 from gatekeeper.policy.loading.read_protocols import read_protocol
 from gatekeeper.policy.loading.reader import Reader, boolean, one_of
 from gatekeeper.policy.model import Rule
@@ -19,6 +20,7 @@ from gatekeeper.policy.targets import (
     ALL_PORTS,
     ANY_HOST,
     DEFAULT_PORT,
+    LOGIN_SCHEMES,
     HostPattern,
     Ports,
     Target,
@@ -29,7 +31,7 @@ from gatekeeper.policy.targets import (
     parse_target,
 )
 
-_SHARED_KEYS = ("host", "ports", "methods", "paths", "reason")
+_SHARED_KEYS = ("host", "ports", "methods", "paths", *LOGIN_KEYS, "reason")
 _INSPECTED = ("websocket", "http2", "foreign_credentials", *KEYS, "forward")
 _ALLOW_ONLY = (*_INSPECTED, "tls", "ech", "private", "dns")
 ALLOW_KEYS = (*_SHARED_KEYS, *_ALLOW_ONLY)
@@ -63,6 +65,8 @@ def read_allow(reader: Reader, node: Node, private: tuple[HostPattern, ...] = ()
     scheme, host = written.scheme or "https", written.host
     if private and _from_param(fields["host"]):
         options["private"] = tuple(sorted({*options.get("private", ()), *private}))
+    if options or scheme in LOGIN_SCHEMES:
+        check_login_rule(reader, fields, written, deny=False)
     if options or scheme == "tcp":
         _check_options(reader, node, fields, written, options)
     if not KEYS.keys().isdisjoint(fields):
@@ -165,6 +169,7 @@ def read_deny(reader: Reader, node: Node) -> Rule | None:
         return host
 
     exceptions = reader.values(fields.get("except"), exception, in_host=True)
+    check_login_rule(reader, fields, written, deny=True)
     if written.scheme == "tcp" and (methods or paths):
         reader.problem(node, "tcp:// has no methods or paths", "Remove them, or the scheme.")
     websocket = reader.value(fields.get("websocket"), boolean)
@@ -219,6 +224,8 @@ def _scope(
         if ports:
             reader.problem(fields["ports"], "the host has a port already", "Keep one of the two.")
         ports = merge_ports(listed)
+    if written and written.scheme == "postgres":
+        return written, ports, None, read_logins(reader, fields)
     methods = read_methods(reader, fields)
     if base and "paths" not in fields:
         fields = {"paths": Node("/**", fields["host"].line)}

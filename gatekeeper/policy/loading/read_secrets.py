@@ -5,6 +5,7 @@ from functools import partial
 
 from gatekeeper.policy.errors import Invalid, did_you_mean
 from gatekeeper.policy.loading.document import Node
+from gatekeeper.policy.loading.read_logins import check_login_secret
 from gatekeeper.policy.loading.read_rules import read_methods, read_paths
 from gatekeeper.policy.loading.read_shapes import read_claims, read_files, read_signing
 from gatekeeper.policy.loading.read_sources import read_source, variable
@@ -12,7 +13,7 @@ from gatekeeper.policy.loading.reader import Reader, boolean
 from gatekeeper.policy.secret import Inject, Position, Secret
 from gatekeeper.policy.sources import Spec
 from gatekeeper.policy.suffixes import public_suffix_under
-from gatekeeper.policy.targets import Target, parse_target
+from gatekeeper.policy.targets import DEFAULT_PORT, LOGIN_SCHEMES, Target, parse_target
 
 SECRET_KEYS = (
     "from optional hosts methods paths aliases prefix length jwt files in inject issues aws"
@@ -50,6 +51,7 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
     source = read_source(reader, fields.get("from"))
     reader.in_source = False
     hosts = reader.values(fields.get("hosts"), _host, in_host=True)
+    check_login_secret(reader, fields, hosts, source)
     methods, paths = read_methods(reader, fields), read_paths(reader, fields)
     aliases = reader.values(fields.get("aliases"), variable)
     prefix = reader.value(fields.get("prefix"), _prefix) or ""
@@ -103,8 +105,10 @@ def _check_signing(
 
 def _host(text: str) -> Target:
     scheme, host, ports, path = parse_target(text)
-    if scheme not in (None, "https"):
-        raise Invalid(f"a secret goes over HTTPS only, not to {text!r}", "Remove the scheme.")
+    scheme = scheme or "https"
+    if scheme not in ("https", *LOGIN_SCHEMES):
+        cause = f"a secret goes over HTTPS, SSH or PostgreSQL's TLS only, not to {text!r}"
+        raise Invalid(cause, "Remove the scheme.")
     if path:
         raise Invalid(f"the host has a path, {path!r}", "Narrow a secret with paths:.")
     if host.kind == "any" or (host.kind == "network" and not host.is_single):
@@ -112,7 +116,7 @@ def _host(text: str) -> Target:
     if not host.is_single and (suffix := public_suffix_under(host.name)):
         cause = f"{text!r} covers the public suffix {suffix}, where strangers register names"
         raise Invalid(cause, "List the exact hosts.")
-    return Target("https", host, ports or ((443, 443),))
+    return Target(scheme, host, ports or ((DEFAULT_PORT[scheme],) * 2,))
 
 
 def _prefix(text: str) -> str:

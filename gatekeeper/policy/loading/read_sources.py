@@ -15,6 +15,7 @@ from gatekeeper.policy.sources import (
     DEFAULT_REFRESH,
     GITHUB_API,
     HANDED_OVER,
+    SSH_AGENT,
     AwsSecret,
     Command,
     GitHubApp,
@@ -88,6 +89,8 @@ class MappingReader:
     def source(self, key: str) -> Origin:
         """Reads a source that supplies an input of another source, such as its login."""
         origin = read_source(self.reader, self.fields.get(key))
+        if origin == SSH_AGENT:
+            self.reader.problem(self.fields[key], f"{key}: needs a value, and an agent gives none")
         if origin == HANDED_OVER and key == "refresh_token":
             return origin
         if takes_handed_over(origin) or isinstance(origin, GitHubApp):
@@ -113,8 +116,8 @@ def read_source(reader: Reader, node: Node | None) -> Origin:
 
 def _short_source(reader: Reader, text: str) -> str:
     kind, _, rest = (part.strip() for part in text.partition(":"))
-    if text.lower() == HANDED_OVER:
-        return HANDED_OVER
+    if text.lower() in (HANDED_OVER, SSH_AGENT):
+        return text.lower()
     if kind.lower() == "env":
         variable(LABEL_REFERENCE.sub("LABEL", rest))
         return f"env:{rest}"
@@ -140,7 +143,8 @@ def _url(text: str) -> str:
     except Invalid:
         raise Invalid("this is not a URL", "Write https://HOST[:PORT][/PATH], no login.") from None
     scheme = scheme or "https"
-    if not host.is_single or (ports and ports != ((ports[0][0],) * 2,)) or scheme == "tcp":
+    is_web = scheme in ("http", "https")
+    if not (is_web and host.is_single) or (ports and ports != ((ports[0][0],) * 2,)):
         raise Invalid("this is not the URL of one server")
     name = str(host).strip("[]")
     if scheme == "http" and not is_loopback(name):

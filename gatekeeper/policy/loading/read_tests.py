@@ -2,29 +2,40 @@
 
 import re
 from string import punctuation
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from gatekeeper.policy.actions import git_route, parse_actions, protocol_of
+from gatekeeper.policy.actions import (
+    FETCH,
+    FETCHING,
+    PUSHING,
+    git_route,
+    parse_actions,
+    protocol_of,
+)
 from gatekeeper.policy.contacts import contacted, limited_tool
 from gatekeeper.policy.errors import Invalid
 from gatekeeper.policy.loading.document import Node
 from gatekeeper.policy.loading.read_rules import parse_method
 from gatekeeper.policy.loading.reader import Reader, boolean, one_of
+from gatekeeper.policy.logins import METHOD_OF, login_path
 from gatekeeper.policy.model import Expectation, Request
 from gatekeeper.policy.names import is_address, normalise_host, parse_authority
-from gatekeeper.policy.targets import DEFAULT_PORT, parse_scheme
+from gatekeeper.policy.targets import DEFAULT_PORT, LOGIN_SCHEMES, parse_scheme
 from gatekeeper.reasons import POLICY_REASONS, Reason
 
 _OUTCOMES = ("allow", "ask", "deny")
 TEST_KEYS = (*_OUTCOMES, "secret", "reason", "address", "foreign_credential")
 
 _URL = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*+)://)?([^/?#]*)([^?#]*)\??([^#]*).*", re.DOTALL)
+_LOGIN_URL = re.compile(r"(?i)(?:ssh|postgres(?:ql)?)://").match
 _WEBSOCKET = {"ws": "http", "wss": "https"}
 
 
 def parse_request(text: str) -> Request:
     """Parses `[METHOD] URL [ACTION...]`. https is the default, and wss:// is a WebSocket."""
     words = text.split()
+    if any(map(_LOGIN_URL, words[:2])):
+        return _parse_login(words)
     # A host such as localhost looks like a method, but no action looks like a URL.
     bare = len(words) > 1 and not {*words[0]} & {*"./:"} and not _is_action(words[1])
     request = _parse_head(words[: 2 if bare else 1])
@@ -40,6 +51,32 @@ def parse_request(text: str) -> Request:
     if protocol_of(actions[0]) == "git":
         method, path = git_route(actions, method if bare else None, path)
     return request._replace(method=method, path=path, actions=actions)
+
+
+def _parse_login(words: list[str]) -> Request:
+    """Parses `ssh://HOST/REPOSITORY [ACTION...]` or `postgres://USER@HOST/DATABASE`."""
+    match = _URL.fullmatch(words[0])
+    if match is None or not _LOGIN_URL(words[0]):
+        raise Invalid("only an HTTP request has a method", "Remove it.")
+    scheme, path = parse_scheme(match[1]), match[3].strip("/")
+    assert scheme in LOGIN_SCHEMES
+    user, _, authority = match[2].rpartition("@")
+    if ":" in user or match[4]:
+        raise Invalid("this URL cannot hold a password or a query", "Remove it.")
+    place = Request(scheme, *parse_authority(authority, DEFAULT_PORT[scheme]))
+    login, actions = place._replace(method=METHOD_OF[scheme]), parse_actions(words[1:])
+    if scheme == "postgres":
+        if actions or (path and not user):
+            raise Invalid("this is not a login", "Write postgres://USER@HOST/DATABASE.")
+        path = login_path(unquote(path or user), unquote(user))
+        return login._replace(path=path) if user else place
+    if not (path or actions):
+        return place
+    if path and actions in ((), (FETCH,)):
+        return login._replace(path=f"/{path}{FETCHING}", actions=(FETCH,))
+    if not path or not all(a.startswith(("push:", "delete:", "option:", "git:")) for a in actions):
+        raise Invalid("this is no fetch or push", "Write ssh://HOST/REPOSITORY push:refs/heads/x.")
+    return login._replace(path=f"/{path}{PUSHING}", actions=actions)
 
 
 def _is_action(word: str) -> bool:

@@ -44,7 +44,7 @@ def _source_and_shapes() -> Schema:
     file = _closed(FILE_KEYS, "path", "template")
     return {
         "from": {
-            "description": "env:NAME, file:PATH, api, or a command or service. Never the value.",
+            "description": "env:NAME, file:PATH, api, ssh-agent, or a service. Never the value.",
             "anyOf": [_TEXT, *sources],
         },
         "jwt": {
@@ -71,6 +71,8 @@ def _rule_keys() -> Schema:
         "ports": _about("Ports and ranges, such as 8000-8100.", _several(port, False)),
         "methods": _about("Default: every method.", _several(method, False)),
         "paths": _about("* stays within a segment; ** spans any number.", _several(path, False)),
+        "users": _about("For postgres://. Default: any user.", _several(_TEXT, False)),
+        "databases": _about("For postgres://. Default: any database.", _several(_TEXT, False)),
         "reason": _about("Why the rule is there. A deny's reason is shown to the client."),
         "except": _about("Hosts that this one rule leaves out.", _several(_TEXT)),
         "websocket": _about(
@@ -122,7 +124,7 @@ def _protocols() -> Schema:
             "Judges the URLs and hosted tools in each prompt.",
             {"anyOf": [api, _mapping(llm, "api")]},
         ),
-        "git": _about("Only git's smart HTTP, within these limits.", _mapping(git, "repos")),
+        "git": _about("Only git, over HTTP or SSH, within these limits.", _mapping(git, "repos")),
         "graphql": _about("Only GraphQL. paths defaults to /graphql.", _mapping(graphql)),
         "mcp": _about("Only MCP. paths defaults to /mcp.", _mapping(mcp)),
     }

@@ -2,7 +2,14 @@
 
 import re
 
-from gatekeeper.policy.targets import DEFAULT_PORT, Ports, Scheme, Target, parse_scheme
+from gatekeeper.policy.targets import (
+    DEFAULT_PORT,
+    LOGIN_SCHEMES,
+    Ports,
+    Scheme,
+    Target,
+    parse_scheme,
+)
 from gatekeeper.translate.dialects.fields import path_pattern, split_port
 from gatekeeper.translate.model import AclEntry, ExportedAcl, PrefixMeaning
 from gatekeeper.translate.settings import Setting, fail
@@ -62,6 +69,8 @@ def _read_url(vendor: VendorPolicy, value: Setting, url: re.Match[str]) -> None:
         value.fail("this URL has a query or a user name", "Remove it: it may be a secret.")
     scheme = Setting(written, value.file).parse(parse_scheme, "an https, http or tcp URL")
     host, ports = split_port(Setting(authority, value.file))
+    if scheme in LOGIN_SCHEMES:
+        value.fail("this is not an https, http or tcp URL", "Add its rule to the policy by hand.")
     if scheme == "tcp" and (not ports or path.strip("/")):
         value.fail("tcp:// takes a host and a port")
     pattern = path_pattern(path, "*/**" if path.endswith("/") else "/**") if path[1:] else None
