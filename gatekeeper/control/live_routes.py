@@ -1,19 +1,21 @@
 """A gateway's routes for the calls of `live.api`."""
 
 import os
-from contextlib import aclosing
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from gatekeeper.control.callers import Caller
-from gatekeeper.control.records import Rejected
+from gatekeeper.control.records import Rejected, StoreError
 from gatekeeper.control.routing import (
     Services,
     ThisCall,
     ThisCaller,
     failures,
+    in_store,
     json_response,
     new_router,
 )
@@ -72,12 +74,27 @@ def live_routes(services: Services) -> APIRouter:
         )
 
     @router.get("/events")
-    async def events(caller: ThisCaller, passive: bool = False) -> Response:
+    async def events(request: Request, caller: ThisCaller, passive: bool = False) -> Response:
         """This replica's events and all unanswered requests, as an endless stream of JSON lines."""
         lines = live.stream(_live_caller(caller), passive)
+        if caller.scope is not None:
+            token = request.headers["authorization"].partition(" ")[2].strip()
+            lines = _while_token_lives(lines, services, token)
         return _ClosingStream(lines, media_type=api.STREAM_TYPE)
 
     return router
+
+
+async def _while_token_lives(
+    lines: AsyncGenerator[bytes], services: Services, token: str
+) -> AsyncGenerator[bytes]:
+    """A stream outlasts the check at its start, so a revoked or expired token must end it."""
+    with suppress(StoreError):
+        async with aclosing(lines):
+            async for line in lines:
+                if await in_store(services.tokens.caller, token) is None:
+                    return
+                yield line
 
 
 class _ClosingStream(StreamingResponse):

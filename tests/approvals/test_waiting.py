@@ -117,6 +117,21 @@ def test_a_large_body_waits_unread_and_arrives_whole(start_gate, api):
     assert api.requests[0].body == b"x" * 100_000
 
 
+@pytest.mark.parametrize("flags", [(), ("--addon=example",)])
+def test_other_http2_streams_go_on_while_one_waits_and_is_asked_once(start_gate, origins, flags):
+    site = origins.h2()
+    gate = start_gate(
+        {"allow": [site.rule(methods=["GET"])], "ask": [site.rule(http2=True)]}, *flags
+    )
+    client, person = gate.open_h2(site), Approver.of(gate)
+    waiting = client.start("POST", "/a", {"content-length": "2"})
+    client.send_data(waiting, b"{}", end=True)
+    entry = person.entry(method="POST")
+    assert client.request("GET", "/b").status == 200
+    person.answer(entry)
+    assert client.read(waiting).status == 200
+
+
 def test_a_connection_waits_too(start_gate, origins):
     database = origins.tcp()
     gate = start_gate({"ask": [database.rule()]})

@@ -82,3 +82,18 @@ def test_a_watcher_on_one_replica_holds_a_request_on_another_under_the_ceiling(r
 
     one.client.revoke(grant.name)
     wait_for(lambda: grant.name not in str(person.call("GET", "/v1/approvals?all=true")))
+
+
+def test_a_stream_shows_only_the_tokens_sandboxes_and_ends_with_the_token(replicas, api):
+    one, _ = replicas
+    policy, name = one.named(allow=[api.rule()]), unique("red")
+    red, blue = (one.create(policy, labels={"team": team}) for team in ("red", "blue"))
+    token = one.client.create_token(name, TokenScope(policies=[policy], labels=red.labels)).token
+    with closing(Approver.at(one.control, token).live.stream()) as stream:
+        next(stream)
+        for grant in blue, red:
+            one.inside(grant).get(api)
+        assert next(e for m in stream for e in m.get("events", ()))["sandbox"] == red.name
+        one.client.revoke_token(name)
+        one.inside(red).get(api)
+        assert next(stream, None) is None

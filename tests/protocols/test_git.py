@@ -1,11 +1,13 @@
 """Real git against a real `git http-backend`."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.clients.test_git import holds_the_secret
 from tests.protocols.forge import Forge, commit, rejected
+from tests.support.approver import Approver
 from tests.support.programs import require
 from tests.support.wire import Reply
 
@@ -159,3 +161,24 @@ def test_lfs_downloads_come_with_fetch_and_uploads_have_to_be_named(sandbox, for
     clone("--branch=agent/x")
     assert (sandbox.home / "r/model.bin").read_bytes() == random.Random(30_000).randbytes(30_000)
     assert [request.method for request in forge.storage.requests] == ["PUT", "GET"]
+
+
+def test_a_large_push_under_an_ask_rule_is_denied_in_gits_words_and_then_approved(
+    sandbox, gate, forge, clone
+):
+    clone()
+    sandbox.load(
+        allow=[forge.origin.rule(git={"repos": ["r"], "push": [AGENT]})],
+        ask=[forge.origin.rule(git={"repos": ["r"], "push": ["refs/heads/main"]})],
+        secrets={"API_KEY": forge.origin.secret()},
+    )
+    head, person = commit(sandbox, size=2 * 2**20), Approver.of(gate)  # git sends it in chunks.
+    asked = {"port": forge.origin.port, "actions": ["push:refs/heads/main"], "secrets": ["API_KEY"]}
+    with ThreadPoolExecutor(1) as pool:
+        said = pool.submit(rejected, sandbox, "origin", "main")
+        person.answer(person.entry(**asked), "deny", reason="Use a branch")
+        assert "Use a branch" in said.result() and forge.refs()["refs/heads/main"] != head
+        pushed = pool.submit(sandbox.run, "git", "push", "origin", "main", cwd="r")
+        person.answer(person.entry(**asked))
+        pushed.result()
+    assert forge.refs()["refs/heads/main"] == head
