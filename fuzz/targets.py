@@ -1,7 +1,29 @@
-from fuzz import bodies, content, language, lookups, prompts, protocols, sealed, secrets, wire
+from fuzz import (
+    bodies,
+    content,
+    language,
+    logins,
+    lookups,
+    prompts,
+    protocols,
+    sealed,
+    secrets,
+    wire,
+)
 
 TARGETS = {
     name: target
-    for module in (wire, lookups, content, bodies, protocols, prompts, sealed, secrets, language)
+    for module in (
+        wire,
+        lookups,
+        content,
+        bodies,
+        protocols,
+        logins,
+        prompts,
+        sealed,
+        secrets,
+        language,
+    )
     for name, target in module.TARGETS.items()
 }

@@ -75,6 +75,18 @@ PLANTED = [
     ),
     ("sealed", b"a=b", "exchange.cookies:_SET_COOKIE", re.compile(rb"(x)(x)(x)(x)")),
     ("tokens", TARGETS["tokens"].seeds[0], "exchange.token_responses:splice", lambda text, _: text),
+    (
+        "ssh-commands",
+        b"git-upload-pack 'a/../b'",
+        "exchange.protocols.ssh:_COMMAND",
+        re.compile("git-(.*) '(.*)'").match,
+    ),
+    (
+        "postgres-openings",
+        b"\0\3\0\0user\0" + b"a" * 64 + b"\0\0",
+        "exchange.protocols.postgres:MAX_NAME_BYTES",
+        64,
+    ),
     ("names", b"0x7f.0x1", "policy.names:_NUMBER", re.compile(r"\d+")),
     ("paths", b"open/%2e%2e/a", "policy.paths:_STEPS", ()),
     ("policies", b"allow: []", "policy:Site.address_denial", lambda *_: None),

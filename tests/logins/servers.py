@@ -1,0 +1,142 @@
+"""A real sshd and a real PostgreSQL with TLS, both on loopback, and a way to them for psql."""
+
+import os
+import pwd
+import select
+import socket
+import socketserver
+import subprocess
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psycopg
+
+from tests.fleet.postgres import Postgres
+from tests.support.programs import require
+from tests.support.waiting import wait_for
+
+USER = pwd.getpwuid(os.geteuid()).pw_name
+
+
+def new_key(file, passphrase=""):
+    make = [require("ssh-keygen"), "-q", "-t", "ed25519", "-N", passphrase, "-f", file]
+    subprocess.run(make, check=True)
+    return file
+
+
+def private_lines(key_file):
+    """What the search for secrets looks for. The first line of a key's text is the same in all."""
+    return key_file.read_text().splitlines()[3:5]
+
+
+class Sshd:
+    """Serves the repositories in `root`, and notes each command that reaches it."""
+
+    def __init__(self, folder, port):
+        self.folder, self.port, self.root = folder, port, folder / "repos"
+        self.root.mkdir()
+        self.key, host_key = new_key(folder / "key"), new_key(folder / "host")
+        self.host_key = host_key.with_suffix(".pub").read_text()
+        shell = folder / "shell"
+        shell.write_text(
+            f'echo "$SSH_ORIGINAL_COMMAND" >> {folder}/commands\n'
+            f"cd {self.root}\n"  # like a forge, it takes a path as relative
+            'exec git-shell -c "$(echo "$SSH_ORIGINAL_COMMAND" | sed "s, \'/, \',")"\n'
+        )
+        settings = {
+            "ListenAddress": f"127.0.0.1:{port}",
+            "HostKey": host_key,
+            "AuthorizedKeysFile": self.key.with_suffix(".pub"),
+            "ForceCommand": f"sh {shell}",
+            "AcceptEnv": "GIT_PROTOCOL",
+            "StrictModes": "no",
+            "PasswordAuthentication": "no",
+            "PermitUserRC": "no",
+            "PidFile": "none",
+            "LogLevel": "VERBOSE",
+        }
+        (folder / "config").write_text("".join(f"{k} {v}\n" for k, v in settings.items()))
+        with suppress(PermissionError):  # as root, it insists on this folder
+            Path("/run/sshd").mkdir(0o755, exist_ok=True)
+        self.log = folder / "log"
+        self.log.touch()
+        command = [require("sshd"), "-D", "-f", folder / "config", "-E", self.log]
+        self.process = subprocess.Popen(command)
+        wait_for(lambda: "listening" in self.log.read_text(), self.log.read_text)
+
+    @property
+    def known_hosts(self):
+        return f"[git.test]:{self.port} {self.host_key}"
+
+    @property
+    def commands(self):
+        file = self.folder / "commands"
+        return file.read_text().splitlines() if file.exists() else []
+
+    def git(self, *words):
+        done = subprocess.run(["git", *words], cwd=self.root, capture_output=True, check=True)
+        return done.stdout.decode()
+
+    def new_repository(self, name):
+        self.git("init", "--quiet", "--bare", "--initial-branch=main", name)
+
+    def refs(self, name):
+        return self.git("-C", name, "for-each-ref", "--format=%(refname)").split()
+
+    def close(self):
+        self.process.terminate()
+        self.process.wait()
+
+
+class TlsPostgres(Postgres):
+    """It is db.test, takes only TLS, and has the databases app and other."""
+
+    def __init__(self, certificate):
+        self._certificate = certificate
+        super().__init__()
+        with self.direct() as connection:
+            connection.execute("CREATE DATABASE app")
+            connection.execute("CREATE DATABASE other")
+            connection.execute(f"CREATE USER plain PASSWORD '{self.password}'")
+
+    def start(self):
+        data = self.folder / "data"
+        self._certificate.private_key_and_cert_chain_pem.write_to_path(data / "server.pem")
+        (data / "server.pem").chmod(0o600)
+        os.chown(data / "server.pem", data.stat().st_uid, data.stat().st_gid)
+        (data / "postgresql.auto.conf").write_text(
+            "ssl=on\nssl_cert_file='server.pem'\nssl_key_file='server.pem'\nlog_connections=on\n"
+        )
+        (data / "pg_hba.conf").write_text(
+            "hostssl all plain all password\nhostssl all all all scram-sha-256\n"
+        )
+        super().start()
+
+    def direct(self):
+        return psycopg.connect(self.url("postgres"), autocommit=True)
+
+    @property
+    def arrivals(self):
+        return (self.folder / "log").read_text().count("connection received")
+
+
+@contextmanager
+def forwarded(proxy, authority):
+    """Yields a port that leads to `authority` by CONNECT, since libpq cannot use a proxy."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            with ExitStack() as stack, suppress(OSError):
+                far = stack.enter_context(socket.create_connection(proxy))
+                far.sendall(f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}\r\n\r\n".encode())
+                assert b" 200 " in far.recv(4096)
+                other = {far: self.request, self.request: far}
+                while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server.server_address[1]
+        server.shutdown()
