@@ -33,11 +33,14 @@ class _Forwarder:
     def crashed(self, error: Exception) -> None:
         self._stream.abort()
 
+    def buffered(self) -> int:
+        return 0
 
-async def bridge(outer: BufferedReader, inner: BufferedReader, close_timeout: float) -> None:
-    """From now on `inner` speaks with the peer of `outer`."""
+
+async def bridge(outer: BufferedReader, inner: BufferedReader, close_timeout: float) -> Stream:
+    """From now on `inner` speaks with the peer of `outer`. Returns the stream between them."""
     loop = asyncio.get_running_loop()
-    middle = Stream(_Forwarder(outer.stream, closes_fully=True), close_timeout)
+    middle = Stream(_Forwarder(outer.stream, closes_fully=True), close_timeout, outer.stream.account)
     ours, theirs = socket.socketpair()
     await loop.create_connection(lambda: middle, sock=ours)
     await loop.create_connection(lambda: inner.stream, sock=theirs)
@@ -50,3 +53,4 @@ async def bridge(outer: BufferedReader, inner: BufferedReader, close_timeout: fl
 
     inner.stream.on_lost = inner_lost
     outer.hand_over(_Forwarder(middle, closes_fully=False))
+    return middle

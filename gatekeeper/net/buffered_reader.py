@@ -2,14 +2,15 @@
 
 import asyncio
 
+from gatekeeper.net.shares import Account
 from gatekeeper.net.stream import Input, Receiver, Stream
 
 _PAUSE_AT = 64 * 1024
 
 
 class BufferedReader:
-    def __init__(self, close_timeout: float) -> None:
-        self.stream = Stream(self, close_timeout)
+    def __init__(self, close_timeout: float, account: Account) -> None:
+        self.stream = Stream(self, close_timeout, account)
         self.data = b""
         self._waiter: asyncio.Future[None] | None = None
 
@@ -75,6 +76,9 @@ class BufferedReader:
     def crashed(self, error: Exception) -> None:
         self.stream.abort()
         self._wake()
+
+    def buffered(self) -> int:
+        return len(self.data)
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():

@@ -6,8 +6,15 @@ The kernel hands out the lowest free number, so a high one proves that all below
 import errno
 import os
 import resource
+import sys
 
 _RESERVE = 16
+_NOT_FOR_TRAFFIC = 64  # This adds listeners, files and spare pipes to the reserve.
+
+
+def room_for_traffic() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit - _NOT_FOR_TRAFFIC
 
 
 def in_reserve(descriptor: int) -> bool:

@@ -2,25 +2,29 @@
 
 TLS is pumped through memory buffers rather than by the event loop's own transport, so that
 pausing acts on the socket, half-close works, and no buffered byte is lost when a peer closes.
+
+All that a stream's input causes is a step of its account, so it may have to wait for its turn.
 """
 
 import asyncio
 import socket
 import ssl
-import struct
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from time import perf_counter
 from typing import Protocol, cast
 
+from gatekeeper.net.shares import Account
+from gatekeeper.net.sockets import reset_on_close, unsent_in_kernel
+
 _RECORD = 16 * 1024
 # OpenSSL's buffers never shrink, so bulk data passes through them in slices.
 _SLICE = 4 * _RECORD
-_HIGH_WATER = 256 * 1024
+_HIGH_WATER = 128 * 1024
 _LINGER_SECONDS = 2.0
-_TURN_SECONDS = 0.01
-_LINGER = {reset: struct.pack("ii", reset, 0) for reset in (False, True)}
+_IDLE_BYTES = 24 * 1024  # An idle connection with TLS was measured to take this much memory.
+_SECONDS_PER_BYTE = 1e-9  # This is about what it costs to read a byte and keep it.
 
 
 class Receiver(Protocol):
@@ -36,20 +40,14 @@ class Receiver(Protocol):
         """Writes are piling up, or no longer are."""
 
     def crashed(self, error: Exception) -> None:
-        """One of the calls above raised."""
+        """One of the calls above raised, or the stream is being evicted."""
+
+    def buffered(self) -> int:
+        """Estimates the bytes that it keeps in memory."""
 
 
 _unflushed: list["Stream"] = []
 _unsent: set["Stream"] = set()  # These are closing, and have bytes still to send.
-
-
-def reset_on_close(sock: socket.socket, reset: bool) -> None:
-    """Chooses between a reset and an orderly close.
-
-    The choice also holds when the kernel does the closing, for a process that was killed.
-    """
-    with suppress(OSError, AttributeError):  # The socket may be gone already.
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER[reset])
 
 
 def abort_unsent() -> None:
@@ -100,16 +98,18 @@ class Stream(asyncio.Protocol):
     __slots__ = (
         *("_close_timeout", "_handshake", "_incoming", "_loop", "_out", "_out_size", "_outgoing"),
         *("_paused", "_resets_unless_closed", "_state", "_timer", "_transport", "full", "input"),
-        *("on_lost", "on_made", "receiver", "tls"),
+        *("_deferred", "_due_end", "_largest_read", "_largest_write", "_unread", "_waiting"),
+        *("account", "on_lost", "on_made", "receiver", "tls"),
     )
 
     _transport: asyncio.Transport
     _incoming: ssl.MemoryBIO
     _outgoing: ssl.MemoryBIO
 
-    def __init__(self, receiver: Receiver, close_timeout: float) -> None:
+    def __init__(self, receiver: Receiver, close_timeout: float, account: Account) -> None:
         """`close_timeout` is how long a closing stream waits for a peer that does not read."""
         self.receiver: Receiver | None = receiver
+        self.account = account
         self.input = _INPUT_OPEN
         self.tls: ssl.SSLObject | None = None
         self.full = False
@@ -123,6 +123,12 @@ class Stream(asyncio.Protocol):
         self._out: list[bytes] = []
         self._out_size = 0
         self._paused = self._resets_unless_closed = False
+        self._largest_read = self._largest_write = 0  # OpenSSL's buffers have grown to these.
+        # While `_waiting` for the account's turn, the other three are due in this order.
+        self._waiting = False
+        self._deferred: Callable[[], None] | None = None
+        self._unread = b""
+        self._due_end: bool | None = None
 
     @property
     def closed(self) -> bool:
@@ -138,15 +144,28 @@ class Stream(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_HIGH_WATER)
+        self.account.hold(self, 1)
         if self.on_made:
             self.on_made()
             self.on_made = None
 
     def data_received(self, data: bytes) -> None:
+        account = self.account
+        if (
+            self._waiting
+            or (account.scheduler.busy and account.must_wait())
+            or (len(data) > _RECORD and len(data) > account.piece_size())
+        ):
+            self._keep_for_later(data)
+            return
+        began = perf_counter()
+        self._receive(data)
+        account.spend(perf_counter() - began)
+
+    def _receive(self, data: bytes) -> None:
         receiver = self.receiver
         if receiver is None or self.input is not _INPUT_OPEN:
             return
-        began = perf_counter() if len(data) > _RECORD else 0
         try:
             if self.tls is None:
                 receiver.received(data)
@@ -156,19 +175,6 @@ class Stream(asyncio.Protocol):
                 self._continue_handshake(self.tls, receiver, data)
         except Exception as error:
             receiver.crashed(error)
-        if began and (spent := perf_counter() - began) > _TURN_SECONDS:
-            self._yield_turn(spent)
-
-    def _yield_turn(self, seconds: float) -> None:
-        """Pauses a peer whose bytes are costly to handle, so that other connections get a turn."""
-
-        def resume() -> None:
-            if not (self._paused or self._transport.is_closing()):
-                self._transport.resume_reading()
-
-        if not self.closed:
-            self._transport.pause_reading()
-            self._loop.call_later(min(seconds, _TURN_SECONDS), resume)
 
     def eof_received(self) -> bool:
         if self.closed:
@@ -177,6 +183,10 @@ class Stream(asyncio.Protocol):
         return True
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self.account.release(self)
+        if self._unread:  # An origin may refuse an upload and then reset the connection.
+            self._receive(self._unread[: self.account.piece_size()])
+            self._unread = b""
         if self._resets_unless_closed and self._state is StreamState.CLOSING:
             reset_on_close(self.raw_socket(), False)  # The loop closes the socket after this call.
         aborted = self._state is StreamState.ABORTED
@@ -205,11 +215,71 @@ class Stream(asyncio.Protocol):
             _notify(receiver, lambda: receiver.congested(full))
 
     def _end(self, clean: bool) -> None:
-        if self.input is _INPUT_OPEN:
+        if self._deferred or self._unread:
+            self._due_end = clean or bool(self._due_end)
+        elif self.input is _INPUT_OPEN:
             self.input = Input.ENDED if clean else Input.TRUNCATED
             self._fail_handshake(ConnectionResetError())
             if receiver := self.receiver:
                 _notify(receiver, lambda: receiver.ended(clean))
+
+    # The account's turns.
+
+    def _keep_for_later(self, data: bytes) -> None:
+        if self.receiver is not None:
+            self._unread += data
+            self.account.spend(len(data) * _SECONDS_PER_BYTE)
+            self._wait_for_turn()
+
+    def defer(self, step: Callable[[], None]) -> None:
+        """Lets the receiver go on with `step` in a later turn. No input comes before that."""
+        self._deferred = step
+        self._wait_for_turn()
+
+    def _wait_for_turn(self) -> None:
+        # Pausing costs two system calls, so a little input is kept without it.
+        if len(self._unread) >= _RECORD and not (self.closed or self._transport.is_closing()):
+            self._transport.pause_reading()
+        if not self._waiting:
+            self._waiting = True
+            self.account.enqueue(self._take_turn)
+
+    def _take_turn(self) -> None:
+        step, self._deferred = self._deferred, None
+        if self.receiver is None:
+            self._unread = b""
+        elif step:
+            _notify(self.receiver, step)
+        else:
+            size = self.account.piece_size()
+            piece, self._unread = self._unread[:size], self._unread[size:]
+            self._receive(piece)
+        if self._deferred or self._unread:
+            self.account.enqueue(self._take_turn)
+            return
+        self._waiting = False
+        if self._due_end is not None:
+            self._end(self._due_end)
+        elif not (self._paused or self._transport.is_closing() or self.peer_closed):
+            self._transport.resume_reading()
+
+    def move_to(self, account: Account) -> None:
+        if account is not self.account and self in self.account.holders:
+            self.account.release(self)
+            account.hold(self, 1)
+        self.account = account
+
+    def memory(self) -> int:
+        size = _IDLE_BYTES + self._largest_read + self._largest_write + len(self._unread)
+        return size + self.unsent() + (self.receiver.buffered() if self.receiver else 0)
+
+    def evict(self, error: Exception) -> None:
+        self.account.release(self)
+        try:
+            if self.receiver:
+                self.receiver.crashed(error)
+        finally:
+            self.abort()
 
     # TLS.
 
@@ -224,7 +294,7 @@ class Stream(asyncio.Protocol):
         if self.input is not _INPUT_OPEN or self.closed:
             self._fail_handshake(ConnectionResetError())
         else:
-            self.data_received(hello)
+            self._receive(hello)
         return handshake
 
     def _continue_handshake(self, tls: ssl.SSLObject, receiver: Receiver, data: bytes) -> None:
@@ -254,6 +324,8 @@ class Stream(asyncio.Protocol):
         incoming, read = self._incoming, tls.read
         pieces = []
         finished = broken = False
+        if len(data) > self._largest_read:
+            self._largest_read = min(len(data), _SLICE)
         for part in (data,) if len(data) <= _SLICE else _slices(data):
             incoming.write(part)
             try:
@@ -277,6 +349,7 @@ class Stream(asyncio.Protocol):
             self.input = Input.FAILED
             self._transport.abort()
         elif finished:
+            self._unread = b""
             self._end(clean=True)
 
     # The receiver calls these.
@@ -301,6 +374,8 @@ class Stream(asyncio.Protocol):
         transport, tls = self._transport, self.tls
         if self._state is not _OPEN or not data or transport.is_closing():
             return
+        if len(data) > self._largest_write:
+            self._largest_write = min(len(data), _SLICE)
         try:
             if tls is None:
                 transport.write(data)
@@ -321,7 +396,7 @@ class Stream(asyncio.Protocol):
             self._paused = paused
             if paused:
                 self._transport.pause_reading()
-            else:
+            elif not self._waiting:
                 self._transport.resume_reading()
 
     def reset_unless_closed(self) -> None:
@@ -367,7 +442,7 @@ class Stream(asyncio.Protocol):
             if not unsent:
                 self._transport.close()
             elif left == unsent and stalled >= self._close_timeout:
-                self._reset()
+                self.reset()
             else:
                 self._await_peer(left, stalled + _LINGER_SECONDS if left == unsent else 0)
 
@@ -379,20 +454,27 @@ class Stream(asyncio.Protocol):
     def abort(self) -> None:
         """Drops what is queued and resets, so that the peer cannot take this for an end."""
         self.receiver = None
-        self._reset()
+        self.reset()
 
     def abort_after(self, seconds: float) -> None:
         """Aborts later, unless the stream has been closed by then."""
         if not self.closed:
             self._timer = self._loop.call_later(seconds, self.abort)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
+        """Aborts, and tells the receiver that the connection is lost."""
         self._state = StreamState.ABORTED
         reset_on_close(self.raw_socket(), True)
         self._transport.abort()
 
     def unsent(self) -> int:
         return self._transport.get_write_buffer_size()
+
+    def undelivered(self) -> int:
+        """Counts all the bytes that `abort` would keep from the peer."""
+        if self._transport.is_closing():
+            return self.unsent()
+        return self._out_size + self.unsent() + unsent_in_kernel(self.raw_socket())
 
     def raw_socket(self) -> socket.socket:
         return cast(socket.socket, self._transport.get_extra_info("socket"))
@@ -409,6 +491,8 @@ class Stream(asyncio.Protocol):
             await asyncio.sleep(0.001)
         if self.closed or self._transport.is_closing():
             raise ConnectionResetError
+        unread, self._unread = self._unread, b""
+        self._receive(unread)
         sock = socket.socket(fileno=socket.dup(self.raw_socket().fileno()))
         sock.setblocking(False)
         self.receiver = None

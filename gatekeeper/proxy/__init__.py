@@ -29,7 +29,9 @@ These modules serve all the steps:
 approval    waits for a person, where no allow rule covers a request or a relay
 gate        what the connections of one process share
 activities  all that is under way, for deadlines, changes of policy and shutdown
-budgets     the bytes that are held in memory
+capacity    shares out memory and descriptors; `net.shares` has the accounts, and shares out time
+budgets     the bodies that are held whole
+upload_tail the end of an upload that outlasts its transaction
 interfaces  what a transaction, its client and its origin call on each other
 errors      turns any exception into a refusal
 offload     keeps slow parsing off the event loop

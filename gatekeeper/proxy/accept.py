@@ -80,7 +80,7 @@ async def _serve_tls_port(tls: Callable[[], ssl.SSLContext], connection: ClientC
         raise Refusal(Reason.BAD_REQUEST, "this port speaks TLS; use an https:// proxy URL")
     connection.write_refusal = write_nothing
     await accept_tls(outer, context, TRUST_HINT)
-    inner = BufferedReader(timeout)
-    await bridge(outer, inner, timeout)
+    inner = BufferedReader(timeout, connection.account)
+    connection.outer_streams = (outer.stream, await bridge(outer, inner, timeout))
     connection.reader, connection.write_refusal = inner, write_refusal
     await _serve_proxy_port(connection)

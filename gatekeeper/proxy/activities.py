@@ -94,12 +94,12 @@ class Activities(set[Activity]):
     def review(self, *sandboxes: Sandbox) -> None:
         """Ends whatever the new policies of these sandboxes forbid."""
         caches.clear()
-        self._each(self._of(sandboxes), revoke_if_forbidden)
+        self._each_of(sandboxes, revoke_if_forbidden)
 
     def end(self, sandboxes: Iterable[Sandbox], reason: Reason) -> None:
         """Ends all that is open for these sandboxes."""
         caches.clear()
-        self._each(self._of(sandboxes), lambda activity: activity.stop(Refusal(reason)))
+        self._each_of(sandboxes, lambda activity: activity.stop(Refusal(reason)))
 
     def drain(self) -> None:
         self._each(list(self), lambda activity: activity.drain())
@@ -129,9 +129,12 @@ class Activities(set[Activity]):
                 delay, each.open_line_at = each.open_line_at - now, NEVER
                 loop.call_later(delay, self._each, [each], lambda due: due.log_open())
 
-    def _of(self, sandboxes: Iterable[Sandbox]) -> list[Activity]:
-        wanted = set(sandboxes)
-        return [activity for activity in self if activity.sandbox in wanted]
+    def _each_of(self, sandboxes: Iterable[Sandbox], act: Callable[[Activity], None]) -> None:
+        """Also covers what begins meanwhile: a transaction that ends can leave an upload's tail."""
+        wanted, done = set(sandboxes), set[Activity]()
+        while due := [each for each in self if each.sandbox in wanted and each not in done]:
+            self._each(due, act)
+            done.update(due)
 
     def _each[A: Activity](self, activities: list[A], act: Callable[[A], None]) -> None:
         for activity in activities:

@@ -13,6 +13,8 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Directory
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.descriptors import in_reserve
+from gatekeeper.net.shares import Account
+from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.activities import NEVER, Activity
 from gatekeeper.proxy.admission import ConnectionSlot
 from gatekeeper.proxy.errors import refusal_for
@@ -95,10 +97,23 @@ class ClientConnection(Activity):
         self.sandbox, self.deadline = None, NEVER
         self.phase = Phase.ACCEPTED
         self.pool, self.gate, self.directory = pool, pool.gate, directory
-        self.reader = BufferedReader(self.gate.limits.idle_timeout)
+        self.reader = BufferedReader(self.gate.limits.idle_timeout, self.gate.accepting)
+        self.outer_streams: tuple[Stream, ...] = ()  # On a TLS port, these carry the reader's.
         self.write_refusal = write_refusal  # Each handler sets it for the protocol that it speaks.
         self._due_refusal: Refusal | None = None
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def account(self) -> Account:
+        return self.reader.stream.account
+
+    def _choose_account(self) -> None:
+        """Until a client has been identified, its address has an account."""
+        gate, sandbox = self.gate, self.sandbox
+        address = self.client_info.address
+        account = gate.account(sandbox) if sandbox else gate.scheduler.account(address)
+        for stream in (self.reader.stream, *self.outer_streams):
+            stream.move_to(account)
 
     def begin(self, handler: Handler, captured: bool) -> None:
         gate, stream = self.gate, self.reader.stream
@@ -108,6 +123,7 @@ class ClientConnection(Activity):
             return
         self.sandbox = self.directory.by_address(address)
         self.client_info = ClientInfo(address, self.sandbox, "tcp" if captured else "connect")
+        self._choose_account()
         self._slot = ConnectionSlot(gate.recorder)
         stream.on_lost = self._slot.release
         descriptor = stream.raw_socket().fileno()
@@ -120,7 +136,7 @@ class ClientConnection(Activity):
     def run(self, handler: Handler, phase: Phase) -> None:
         self.gate.activities.add(self)
         self.enter(phase)
-        self._task = self.gate.spawn(self._run(handler))
+        self._task = self.gate.spawn(self._run(handler), self)
 
     async def _run(self, handler: Handler) -> None:
         try:
@@ -151,6 +167,7 @@ class ClientConnection(Activity):
         """A token takes precedence over the address, even if the token is wrong."""
         if login is not None and self.directory.has_tokens:
             self.sandbox = self.client_info.sandbox = self.directory.by_token(*login)
+            self._choose_account()
         return self.sandbox is not None
 
     def charge_to_sandbox(self) -> None:
@@ -159,6 +176,7 @@ class ClientConnection(Activity):
             raise Refusal(Reason.UNKNOWN_CLIENT)
         self.gate.admission.require_ready()
         self._slot.claim(self.sandbox.meter)
+        self.gate.capacity.require_descriptor(self.account, self.gate.admission.connections)
         self.gate.admission.anonymous.pop(self, None)
 
     def take_close_callback(self) -> Callable[[bool], None]:

@@ -1,6 +1,7 @@
 """A request body that is kept back until its verdict."""
 
 from enum import Enum, auto
+from io import BytesIO
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
@@ -17,7 +18,7 @@ class HeldBody:
 
     def __init__(self, verdict: RequestVerdict) -> None:
         self._verdict = verdict
-        self.data = bytearray()
+        self.data = BytesIO()  # Unlike a bytearray, it turns into bytes without a copy.
         # git reads a refusal only once it has sent its whole pack. Until then the refusal waits
         # here, and the pack is discarded.
         self.refusal: Refusal | None = None
@@ -32,8 +33,8 @@ class HeldBody:
                 self.refusal = refusal
             else:
                 if not allowed:
-                    self._verdict.check_body_size(len(self.data) + len(data))
-                self.data += data
+                    self._verdict.check_body_size(self.data.tell() + len(data))
+                self.data.write(data)
                 if allowed:
                     return Progress.ALLOWED
                 return Progress.COMPLETE if last else Progress.NEEDS_MORE

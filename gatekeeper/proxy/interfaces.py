@@ -63,6 +63,8 @@ class OriginSide(Protocol):
 class ResponseSink(Protocol):
     """Takes an origin's response. A refusal that a method raises comes back as `origin_failed`."""
 
+    exchange: Exchange
+
     def response_head(self, response: ResponseHead) -> None:
         """Also fills in the response's framing, by which the caller reads the body."""
 

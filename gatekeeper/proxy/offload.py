@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from time import thread_time
 from weakref import WeakKeyDictionary
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
+from gatekeeper.net.shares import current_payer
 
 # The thread starts with its first job, which comes after the workers have been forked.
 _THREAD = ThreadPoolExecutor(1, "parser")
@@ -20,8 +22,18 @@ async def run_in_thread(sandbox: Sandbox, work: Callable[[], None]) -> None:
     """
     lock = _locks.setdefault(sandbox, asyncio.Lock())
     await lock.acquire()
-    job = asyncio.get_running_loop().run_in_executor(_THREAD, _catch_refusal, work)
-    job.add_done_callback(lambda _: lock.release())
+    loop, payer, seconds = asyncio.get_running_loop(), current_payer.get(), list[float]()
+    job = loop.run_in_executor(_THREAD, _catch_refusal, work, seconds)
+
+    def release(_: object) -> None:
+        if payer is None:
+            lock.release()
+        else:
+            # The thread competes with the loop for the interpreter, so its time counts too.
+            payer.account.spend(sum(seconds))
+            payer.account.run(lock.release)
+
+    job.add_done_callback(release)
     # If the caller is gone, asyncio would otherwise report an exception that nobody retrieved.
     job.add_done_callback(lambda _: job.cancelled() or job.exception())
     await asyncio.wait([job])
@@ -29,11 +41,14 @@ async def run_in_thread(sandbox: Sandbox, work: Callable[[], None]) -> None:
         raise job.result().pop()  # Popping it avoids a reference cycle through this frame.
 
 
-def _catch_refusal(work: Callable[[], None]) -> list[Refusal]:
+def _catch_refusal(work: Callable[[], None], seconds: list[float]) -> list[Refusal]:
+    began = thread_time()
     try:
         work()
     except Refusal as refusal:
         # The traceback is a reference cycle, which would keep the body until it is collected.
         refusal.__context__ = None
         return [refusal.with_traceback(None)]
+    finally:
+        seconds.append(thread_time() - began)
     return []

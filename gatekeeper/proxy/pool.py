@@ -9,6 +9,8 @@ from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.dialler import DialError
+from gatekeeper.net.shares import Account
+from gatekeeper.net.sockets import keep_alive
 from gatekeeper.policy import Decision, Site
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.http1.client import Http1Client, IdleConnections, PoolKey
@@ -20,15 +22,46 @@ from gatekeeper.reasons import Reason
 _SURELY_OPEN_SECONDS = 1.5
 _LONGEST_ROUND_TRIP_SECONDS = 1.0
 _KNOWN_ORIGINS = 4096
+_DIAL_DESCRIPTORS = 2  # One is for each family of addresses.
+_DIAL_BYTES = 32 * 1024
 
 
-async def dial(gate: Gate, site: Site, decision: Decision) -> tuple[socket.socket, str | None]:
+class _Dial:
+    """Stands in an account for the sockets of a look-up, and then of the attempts to connect."""
+
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.timeout = asyncio.timeout(None)
+
+    def memory(self) -> int:
+        return _DIAL_BYTES
+
+    def evict(self, error: Exception) -> None:
+        self.account.release(self)
+        self.error = error
+        self.timeout.reschedule(0)
+
+
+async def dial(
+    gate: Gate, account: Account, site: Site, decision: Decision
+) -> tuple[socket.socket, str | None]:
+    gate.capacity.require_descriptor(account)
+    account.hold(holder := _Dial(account), _DIAL_DESCRIPTORS)
     try:
-        return await gate.dialler.dial(site, decision)
+        async with holder.timeout:
+            sock, address = await gate.dialler.dial(site, decision)
+    except TimeoutError:
+        if not holder.timeout.expired():
+            raise
+        raise holder.error from None
     except DialError as error:
         if error.decision:
             raise Refusal.of(error.decision) from None
         raise Refusal(error.reason, error.detail) from None
+    finally:
+        account.release(holder)
+    keep_alive(sock)
+    return sock, address
 
 
 def pool_key(exchange: Exchange) -> PoolKey:
@@ -101,8 +134,9 @@ class UpstreamPool:
     ) -> tuple[BufferedReader, str | None]:
         """Dials, and verifies the origin if it speaks TLS. Also returns the address, if known."""
         gate, site = self.gate, exchange.verdict.dialled
-        sock, address = await dial(gate, site, exchange.verdict.decision)
-        reader = BufferedReader(gate.limits.connect_timeout)
+        account = gate.account(exchange.sandbox)
+        sock, address = await dial(gate, account, site, exchange.verdict.decision)
+        reader = BufferedReader(gate.limits.connect_timeout, account)
         try:
             await asyncio.get_running_loop().create_connection(lambda: reader.stream, sock=sock)
         except BaseException:

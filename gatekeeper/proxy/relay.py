@@ -9,13 +9,16 @@ from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.connection import review_relay, site_in_force
 from gatekeeper.exchange.events import connection_event, note_approval
 from gatekeeper.exchange.refusal import Approval, Refusal
-from gatekeeper.net.stream import reset_on_close
+from gatekeeper.net.sockets import reset_on_close
 from gatekeeper.policy import Site
 from gatekeeper.proxy.activities import OPEN_LINE_SECONDS, RESTART, AuditedActivity
 from gatekeeper.proxy.errors import refusal_for
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.splice import Burst, Copier, CopyState
 from gatekeeper.reasons import Reason
+
+_DESCRIPTORS = 4  # These are two sockets, and the pipe that it holds while a peer does not read.
+_IDLE_BYTES = 4096
 
 
 class Relay(AuditedActivity):
@@ -37,13 +40,16 @@ class Relay(AuditedActivity):
         self._approval, self._started = approval, monotonic()
         self.open_line_at, self.event_id = self._started + OPEN_LINE_SECONDS, None
         client, origin = sockets
-        meter, burst = self.sandbox.meter if self.sandbox else None, Burst()
-        self._upload = Copier(client, origin, self._on_step, meter, burst)
-        self._download = Copier(origin, client, self._on_step, None, burst)
+        assert self.sandbox is not None
+        account = self._account = gate.account(self.sandbox)
+        meter, burst = self.sandbox.meter, Burst()
+        self._upload = Copier(client, origin, self._on_step, meter, burst, account)
+        self._download = Copier(origin, client, self._on_step, None, burst, account)
 
     def start(self, first: bytes, on_close: Callable[[bool], None]) -> None:
         """`first` is what has already been read from the client."""
         self._gate.activities.add(self)
+        self._account.hold(self, _DESCRIPTORS)
         self._on_close = on_close
         for sock in self._sockets:  # Neither peer may take a killed gate for the stream's end.
             reset_on_close(sock, True)
@@ -66,6 +72,12 @@ class Relay(AuditedActivity):
             self._close(None, reset=False)
         else:
             self.deadline = RESTART
+
+    def memory(self) -> int:
+        return _IDLE_BYTES + self._upload.buffered + self._download.buffered
+
+    def evict(self, error: Exception) -> None:
+        self.crashed(error)
 
     def timeout(self) -> float:
         return self._gate.limits.idle_timeout
@@ -101,6 +113,7 @@ class Relay(AuditedActivity):
         if self not in gate.activities:
             return
         gate.activities.discard(self)
+        self._account.release(self)
         self._on_close(reset)
         self._upload.stop()
         self._download.stop()

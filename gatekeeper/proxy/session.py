@@ -1,6 +1,5 @@
 """What an inspected connection from the sandbox does between requests, in any HTTP version."""
 
-import asyncio
 from collections.abc import Callable
 
 from gatekeeper.exchange.client_info import ClientInfo
@@ -32,7 +31,7 @@ class Session(Activity):
         return self.gate.limits.idle_timeout
 
     def call_soon(self, step: Callable[[], None]) -> None:
-        """Takes the step in the loop's next turn, unless the session has ended by then."""
+        """Takes the step in a later turn of the loop, unless the session has ended by then."""
 
         def take() -> None:
             try:
@@ -41,7 +40,7 @@ class Session(Activity):
             except Exception as error:
                 self.crashed(error)
 
-        asyncio.get_running_loop().call_soon(take)
+        self.stream.account.run_soon(take)
 
     def record(self, refusal: Refusal, head: bytes = b"") -> None:
         """Logs a refusal that belongs to no transaction."""

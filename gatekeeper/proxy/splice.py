@@ -12,6 +12,7 @@ from typing import ClassVar
 
 from gatekeeper.limits import KIB, MIB
 from gatekeeper.net.descriptors import require_spare
+from gatekeeper.net.shares import Account
 from gatekeeper.quota import Meter
 
 _PIPE_BYTES = MIB
@@ -95,6 +96,7 @@ class CopyState(Enum):
     READING = auto()  # It waits for the source to be readable.
     WRITING = auto()  # It holds bytes, and waits for the sink to be writable.
     BATCHING = auto()  # It waits for a timer.
+    QUEUED = auto()  # It waits for its account's turn, which can come between any two states.
     ENDED = auto()
 
 
@@ -106,31 +108,41 @@ class Copier:
         on_step: Callable[[Exception | None], None],
         meter: Meter | None,
         burst: Burst,
+        account: Account,
     ) -> None:
         self.state = CopyState.BATCHING  # Until it starts, it watches neither socket.
         self.count = 0
         self._source, self._sink = source, sink
         self._on_step, self._meter, self._burst = on_step, meter, burst
+        self._account = account
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._buffer: _MemoryBuffer | _KernelPipe = _MemoryBuffer()
-        self._buffered = 0
+        self.buffered = 0
 
     def start(self, first: bytes) -> None:
-        self._buffer, self._buffered = _MemoryBuffer(first), len(first)
+        self._buffer, self.buffered = _MemoryBuffer(first), len(first)
         self._step()
 
     def stop(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._unwatch()
+        self.state = CopyState.ENDED
+
+    def _on_ready(self) -> None:
+        if self._account.must_wait():
+            self._enter(CopyState.QUEUED)
+        self._account.run(self._step)
 
     def _step(self) -> None:
+        if self.state is CopyState.ENDED:
+            return  # It was stopped while it was queued.
         try:
-            if self._buffered:
+            if self.buffered:
                 self._write()
             # Reading straight after a write saves two changes of what the loop watches.
-            self._enter(CopyState.WRITING if self._buffered else self._read())
+            self._enter(CopyState.WRITING if self.buffered else self._read())
         except Exception as error:
             self._on_step(error)
         else:
@@ -138,7 +150,7 @@ class Copier:
 
     def _read(self) -> CopyState:
         try:
-            piece = self._buffered = self._fill()
+            piece = self.buffered = self._fill()
         except BlockingIOError:
             return CopyState.READING
         if self._meter:
@@ -148,7 +160,7 @@ class Copier:
             return CopyState.ENDED
         self._write()
         bulk = self._burst.add(self._source, piece) >= _BULK_BYTES
-        if self._buffered:
+        if self.buffered:
             return CopyState.WRITING
         return CopyState.BATCHING if bulk and piece in _SMALL_PIECES else CopyState.READING
 
@@ -166,24 +178,24 @@ class Copier:
 
     def _write(self) -> None:
         try:
-            sent = self._buffer.write_to(self._sink, self._buffered)
+            sent = self._buffer.write_to(self._sink, self.buffered)
         except BlockingIOError:
             return
-        self._buffered -= sent
+        self.buffered -= sent
         self.count += sent
-        if not self._buffered:
+        if not self.buffered:
             self._buffer.recycle()
 
     def _enter(self, state: CopyState) -> None:
         loop, batching = self._loop, state is CopyState.BATCHING
-        self._timer = loop.call_later(_BATCH_SECONDS, self._step) if batching else None
+        self._timer = loop.call_later(_BATCH_SECONDS, self._on_ready) if batching else None
         if state is not self.state:
             self.state = state
             self._unwatch()
             if state is CopyState.READING:
-                loop.add_reader(self._source, self._step)
+                loop.add_reader(self._source, self._on_ready)
             elif state is CopyState.WRITING:
-                loop.add_writer(self._sink, self._step)
+                loop.add_writer(self._sink, self._on_ready)
 
     def _unwatch(self) -> None:
         self._loop.remove_reader(self._source)

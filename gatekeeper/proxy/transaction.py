@@ -11,7 +11,8 @@ from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange, RequestStage
 from gatekeeper.exchange.message import NO_FIELDS, Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.limits import KIB
+from gatekeeper.limits import KIB, MIB
+from gatekeeper.net.shares import Account
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.activities import (
     NEVER,
@@ -31,7 +32,12 @@ from gatekeeper.reasons import Reason
 
 # This much of a body is taken before there is an origin, and is kept in case of a retry.
 _QUEUE_BYTES = 64 * KIB
-_PARSE_ON_LOOP_BYTES = 128 * KIB
+# The slowest body of this size takes a few milliseconds to read. Prompts are read much faster.
+_PARSE_ON_LOOP_BYTES, _PARSE_PROMPT_ON_LOOP_BYTES = 2 * KIB, 32 * KIB
+# A larger body is sent in pieces, because all at once it would be copied and hold up the loop.
+_SEND_AT_ONCE_BYTES, _SEND_PIECE_BYTES = 8 * MIB, 512 * KIB
+_OWN_BYTES = 4 * KIB
+_HEAD_COPIES = 4
 _IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"})
 _MAX_INTERIM = 1000
 _PARSE_SECONDS = 60
@@ -57,6 +63,7 @@ class HttpTransaction(AuditedActivity):
     __slots__ = (
         *("_addons", "_body_ended", "_charged", "_client", "_client_ended", "_gate", "_held"),
         *("_interim", "_origin", "_origin_paused", "_queue", "_queued", "_response_length"),
+        *("_origin_full", "_unsent"),
         *("_retried", "_task", "_upstream", "_upstream_request", "exchange", "request", "state"),
     )
 
@@ -88,7 +95,18 @@ class HttpTransaction(AuditedActivity):
         # These say that the client's body, and the body for the origin, have ended. They differ
         # only where addons stand between the two.
         self._client_ended = self._body_ended = False
-        self._retried = self._origin_paused = False
+        self._retried = self._origin_paused = self._origin_full = False
+        self._unsent: memoryview | None = None  # This is the rest of a large held body.
+
+    @property
+    def account(self) -> Account:
+        return self._gate.account(self.exchange.sandbox)
+
+    def buffered(self) -> int:
+        head = len(self.request.target) + len(self.request.fields)
+        body = max(self._gate.budget.held_by(self), self._queued if self._queue else 0)
+        scrubber = self.exchange.scrubber
+        return _OWN_BYTES + _HEAD_COPIES * head + body + (scrubber.buffered if scrubber else 0)
 
     # The request.
 
@@ -189,14 +207,16 @@ class HttpTransaction(AuditedActivity):
     def _hold(self, held: HeldBody, data: bytes) -> None:
         self.deadline = RESTART
         progress = held.add(data, self._body_ended)
-        self._charge(0 if progress is Progress.ALLOWED else len(held.data))
+        self._charge(0 if progress is Progress.ALLOWED else held.data.tell())
         if progress is Progress.NEEDS_MORE:
             return
-        body, self._held = bytes(held.data), None
+        body, self._held = held.data.getvalue(), None
+        is_prompt = self.exchange.verdict.prompt_reader is not None
+        on_loop = _PARSE_PROMPT_ON_LOOP_BYTES if is_prompt else _PARSE_ON_LOOP_BYTES
         if progress is Progress.ALLOWED:
             self._queue, self._queued = [body], len(body)
             self._allowed(None)
-        elif len(body) > _PARSE_ON_LOOP_BYTES or self.exchange.inflates:
+        elif len(body) > on_loop or self.exchange.inflates:
             parse = partial(self._parse_in_thread, body, self.exchange.sandbox.policy)
             self._wait(TransactionState.PARSING_BODY, _PARSE_SECONDS, parse)
         else:
@@ -279,9 +299,27 @@ class HttpTransaction(AuditedActivity):
         origin.send_head(self._upstream_request, self)
         if self._upstream_request.length != 0 and (self._queue or self._body_ended):
             queued = b"".join(self._queue or ())
-            origin.send_body(queued, self._body_ended, self.exchange.request_trailers)
+            if self._body_ended and len(queued) > _SEND_AT_ONCE_BYTES:
+                self._unsent, self._origin_full = memoryview(queued), False
+                self._send_piece()
+            else:
+                origin.send_body(queued, self._body_ended, self.exchange.request_trailers)
         if self._origin_paused:
             origin.pause(True)
+
+    def _send_piece(self) -> None:
+        if not (self._unsent and self._origin) or self._origin_full:
+            return
+        piece, rest = self._unsent[:_SEND_PIECE_BYTES], self._unsent[_SEND_PIECE_BYTES:]
+        self._unsent, self.deadline = rest or None, RESTART
+        try:
+            self._origin.send_body(bytes(piece), not rest, self.exchange.request_trailers)
+            if rest:
+                self.account.run_soon(self._send_piece)
+            else:
+                self._finish_if_uploaded()
+        except Exception as error:
+            self.crashed(error)
 
     # The response, as it comes from the origin.
 
@@ -397,7 +435,7 @@ class HttpTransaction(AuditedActivity):
     def deliver_head(self, response: ResponseHead) -> None:
         self.state, self.deadline = _SENDING_RESPONSE, RESTART
         self.exchange.status, self._response_length = response.status, response.length
-        if self._charged:
+        if self._charged and not self._unsent:
             self._charge(0)
         if response.status == 101:  # The client's frames now flow as if they were a body.
             self._client_ended = self._body_ended = False
@@ -429,6 +467,9 @@ class HttpTransaction(AuditedActivity):
             self.pause_origin(full)
 
     def origin_congested(self, full: bool) -> None:
+        self._origin_full = full
+        if self._unsent and not full:
+            self.account.run_soon(self._send_piece)
         self._pause_body(full)
         self._finish_if_uploaded()
 
@@ -448,7 +489,7 @@ class HttpTransaction(AuditedActivity):
 
     def _charge(self, size: int) -> None:
         """Sets this transaction's share of the memory budget to `size`."""
-        self._gate.budget.charge(self.sandbox, size - self._charged)
+        self._gate.budget.charge(self.exchange.sandbox, self, size - self._charged)
         self._charged = size
 
     # Waiting, deadlines and changes of policy.
@@ -464,7 +505,7 @@ class HttpTransaction(AuditedActivity):
                 self.crashed(error)
 
         self.state, self.deadline = state, monotonic() + seconds
-        self._task = self._gate.spawn(run())
+        self._task = self._gate.spawn(run(), self)
 
     def _awaits_first_byte(self) -> bool:
         return self._client_ended and self.exchange.status is None
@@ -496,13 +537,14 @@ class HttpTransaction(AuditedActivity):
     # The end.
 
     def _origin_has_request(self) -> bool:
-        return self._origin is None or (self._body_ended and not self._origin.unsent)
+        origin = self._origin
+        return origin is None or (self._body_ended and not (self._unsent or origin.unsent))
 
     def _finish_if_uploaded(self) -> None:
         if self.state is _FINISHING_UPLOAD and self._client_ended:
             if self._origin_has_request():
                 self._finish()
-            elif self._origin:
+            elif self._origin and not self._unsent:
                 self._charge(self._origin.unsent)
 
     def _finish(self) -> None:
@@ -547,7 +589,7 @@ class HttpTransaction(AuditedActivity):
             send_refusal(client, self.request, refusal)
 
     def _end(self, refusal: Refusal | None) -> None:
-        self.state = _DONE
+        self.state, self._unsent = _DONE, None
         self._gate.activities.discard(self)
         if self._charged:
             self._charge(0)

@@ -206,7 +206,7 @@ class Tunnel:
         if client_info.sandbox and (meter := client_info.sandbox.meter):
             meter.request()
         self._connection.enter(Phase.DIALLING)
-        origin, address = await dial(gate, site, site.decision)
+        origin, address = await dial(gate, self._connection.account, site, site.decision)
         try:
             require_spare()  # `detach` takes a descriptor.
             self._confirm()

@@ -52,7 +52,7 @@ class BufferedBodies:
 
     def charge(self, size: int) -> None:
         if self._charged is not None:
-            self._gate.budget.charge(self._transaction.exchange.sandbox, size)
+            self._gate.budget.charge(self._transaction.exchange.sandbox, self._transaction, size)
             self._charged += size
 
     def release(self) -> None:

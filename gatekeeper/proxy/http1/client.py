@@ -13,6 +13,7 @@ from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.http1.parser import UNTIL_CLOSE, MessageParser
 from gatekeeper.proxy.http1.syntax import Malformed, write_chunk
 from gatekeeper.proxy.interfaces import ResponseSink
+from gatekeeper.proxy.upload_tail import ClosingUploadTail
 from gatekeeper.reasons import Reason
 
 _IDLE_SECONDS = 30
@@ -58,10 +59,10 @@ _ANSWERED = ClientState.ANSWERED
 class Http1Client(Activity):
     __slots__ = (
         *("_chunked", "_gate", "_idle", "_keep_alive", "_key", "_parser", "_request_sent"),
-        *("_sink", "_state", "_stream", "address", "reused"),
+        *("_sent_body", "_sink", "_state", "_stream", "address", "reused"),
     )
 
-    unsent = 0  # A stream still sends what is queued after it has been closed.
+    unsent = 0  # What is queued at `release` is still sent, as an upload's tail.
 
     def __init__(
         self, gate: Gate, stream: Stream, address: str | None, idle: IdleConnections, key: PoolKey
@@ -76,7 +77,7 @@ class Http1Client(Activity):
         self._parser = MessageParser(gate.express, gate.limits.head_bytes)
         self._state = _IDLE
         self._sink: ResponseSink | None = None  # It is set in every state but IDLE.
-        self._chunked = self._keep_alive = self._request_sent = False
+        self._chunked = self._keep_alive = self._request_sent = self._sent_body = False
         gate.activities.add(self)
 
     def check_out(self) -> None:
@@ -93,6 +94,7 @@ class Http1Client(Activity):
         self._chunked = request.length is None
         self._keep_alive = not request.close
         self._request_sent = request.length == 0
+        self._sent_body = False
         extra = b"Transfer-Encoding: chunked\r\n" if self._chunked else b""
         if request.close:
             extra += b"Connection: close\r\n"
@@ -101,7 +103,7 @@ class Http1Client(Activity):
         )
 
     def send_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
-        self._request_sent = last
+        self._request_sent, self._sent_body = last, True
         self._stream.write(write_chunk(data, last, trailers) if self._chunked else data)
         if last and self._state is ClientState.WEBSOCKET:
             self.ended(True)  # WebSocket has no half-close.
@@ -111,11 +113,14 @@ class Http1Client(Activity):
 
     def release(self) -> None:
         complete = self._request_sent and self._state is _ANSWERED
-        self._state, self._sink = _IDLE, None
+        sink, self._state, self._sink = self._sink, _IDLE, None
         stream, idle = self._stream, self._idle
         if not complete:
             self._unregister()
             stream.abort()
+        elif self._sent_body and sink and not stream.closed and stream.undelivered():
+            self._unregister()
+            ClosingUploadTail(self._gate, stream, sink.exchange, self.address)
         elif (
             self._keep_alive
             and not (self._parser.buffer or stream.closed or stream.full)
@@ -199,6 +204,9 @@ class Http1Client(Activity):
         if self._sink:
             self._sink.origin_congested(full)
 
+    def buffered(self) -> int:
+        return len(self._parser.buffer)
+
     # It is an activity so that it can expire while idle, and end with its sandbox.
 
     def timeout(self) -> float:
@@ -223,5 +231,7 @@ class Http1Client(Activity):
             del idle.by_key[self._key]
 
     def _close(self) -> None:
+        if self not in self._gate.activities:
+            return  # It has been released, and the stream may be an upload's tail by now.
         self._unregister()
-        self._gate.budget.close_and_charge(self._stream, linger=False)
+        self._stream.close()

@@ -26,7 +26,7 @@ from gatekeeper.reasons import Reason
 
 # The body of a refused request is skipped up to this size. A longer one ends the connection.
 _SKIP_BYTES = 64 * KIB
-_REQUESTS_PER_TURN = 16  # A long pipeline must not hold up other clients.
+_REQUESTS_PER_TURN = 4  # A long pipeline must not hold up other clients.
 
 # It is offered each request and the bytes after it, and returns True if it takes the connection.
 TakeBack = Callable[[RequestHead, bytes], bool]
@@ -110,6 +110,9 @@ class Http1Server(Session):
             self._transaction.client_congested(full)
         elif not full:
             self.call_soon(self._resume)
+
+    def buffered(self) -> int:
+        return len(self._parser.buffer) + (self._transaction.buffered() if self._transaction else 0)
 
     def _parse(self) -> None:
         parser, stream = self._parser, self.stream

@@ -5,7 +5,8 @@ from typing import Any
 
 from h2.errors import ErrorCodes
 
-from gatekeeper.exchange.message import Headers, RequestHead
+from gatekeeper.exchange.exchange import Exchange
+from gatekeeper.exchange.message import Fields, Headers, RequestHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.net.stream import Stream
@@ -15,6 +16,7 @@ from gatekeeper.proxy.http2.endpoint import EndpointState, Http2Endpoint, Http2S
 from gatekeeper.proxy.http2.fields import lowered, read_response, read_trailers
 from gatekeeper.proxy.interfaces import ResponseSink
 from gatekeeper.proxy.mitm.http2 import STREAM_WINDOW, H2Connection
+from gatekeeper.proxy.upload_tail import ClosingUploadTail, UploadTail
 from gatekeeper.reasons import Reason
 
 # The window has room for all of a client's streams, so that unread ones cannot starve the others.
@@ -30,7 +32,7 @@ class OriginStream(Http2Stream):
 
     endpoint: "Http2Client"
     _sink: ResponseSink | None = None
-    _has_final_head = False
+    _has_final_head = _sent_body = False
     _remaining: int | None = None  # It is known if the response has a Content-Length.
 
     def __init__(self, endpoint: "Http2Client") -> None:
@@ -48,11 +50,22 @@ class OriginStream(Http2Stream):
         rest = (field for field in fields if field[0] not in _NOT_SENT)
         self.write_head([*pseudo, (b":path", request.target), *rest], request.length == 0)
 
+    def send_body(self, data: bytes, last: bool, trailers: Fields | None = None) -> None:
+        self._sent_body = True
+        super().send_body(data, last, trailers)
+
     @property
     def unsent(self) -> int:
         return sum(len(each.data) for each in self.endpoint.h2.stream_buffers.get(self.id, ()))
 
+    @property
+    def upload(self) -> Exchange | None:
+        """Returns its exchange, if that has sent any of a body."""
+        return self._sink.exchange if self._sink and self._sent_body else None
+
     def release(self) -> None:
+        if upload := self.upload:
+            self.endpoint.watch_upload(upload)
         self._sink = None
         self.close(ErrorCodes.CANCEL)
 
@@ -112,6 +125,7 @@ class Http2Client(Http2Endpoint[OriginStream]):
         self.h2 = H2Connection(True, _WINDOW, _FRAME_SIZE, gate.limits.head_bytes)
         self.control_bytes = 0  # It counts all but bodies, for as long as the origin does not read.
         self._settled = asyncio.Event()
+        self._last_upload: Exchange | None = None  # Its end may still be on its way.
         self.flush()
 
     async def wait_for_settings(self) -> None:
@@ -127,6 +141,11 @@ class Http2Client(Http2Endpoint[OriginStream]):
 
     def new_stream(self) -> OriginStream:
         return OriginStream(self)
+
+    def watch_upload(self, exchange: Exchange) -> None:
+        if not self.stream.closed and self.stream.undelivered():
+            self._last_upload = exchange
+            UploadTail(self._gate, self.stream, exchange, self.address)
 
     def received(self, data: bytes) -> None:
         self.control_bytes += len(data)
@@ -181,5 +200,13 @@ class Http2Client(Http2Endpoint[OriginStream]):
     def close(self) -> None:
         self.state = EndpointState.CLOSED
         self._settled.set()
-        # The origin acknowledges our last frames, and closing with those unread would reset it.
-        self._gate.budget.close_and_charge(self.stream, linger=True)
+        stream = self.stream
+        if stream.receiver is not self:
+            return
+        uploads = (each.upload for each in self.streams.values())
+        upload = next(filter(None, uploads), self._last_upload)
+        if upload and not stream.closed and stream.undelivered():
+            ClosingUploadTail(self._gate, stream, upload, self.address)
+        else:
+            # The origin acknowledges our last frames, and closing with those unread would reset it.
+            stream.close(linger=True)

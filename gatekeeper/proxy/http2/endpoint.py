@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import groupby
+from time import perf_counter
 from typing import Any
 
 import h2.events
@@ -10,6 +11,7 @@ import h2.exceptions
 from h2.errors import ErrorCodes
 
 from gatekeeper.exchange.message import Fields, Headers
+from gatekeeper.net.shares import SHARED_TURN
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.http2.fields import lowered
 from gatekeeper.proxy.mitm.http2 import GoAwayReceived, H2Connection
@@ -180,17 +182,33 @@ class Http2Endpoint[S: Http2Stream]:
         if data := self.h2.data_to_send():
             self.stream.write(data)
 
+    def buffered(self) -> int:
+        return self.h2.buffered()
+
     def received(self, data: bytes) -> None:
+        """Works in turns, as one read can hold thousands of frames while other clients wait."""
+        until = perf_counter() + SHARED_TURN
+        while (is_open := self._receive_frames(data)) and self.h2.incoming_buffer.has_more:
+            data = b""
+            if perf_counter() > until:
+                self.stream.defer(lambda: self.received(b""))
+                break
+        if is_open:
+            self.flush()
+            self.congested(self.stream.full)
+
+    def _receive_frames(self, data: bytes) -> bool:
+        """Returns False if the connection has ended."""
         try:
             events = self.h2.receive_data(data)
         except (h2.exceptions.ProtocolError, ValueError, IndexError) as error:
             self.state = EndpointState.CLOSED
             self.flush()
             self.on_violation(isinstance(error, h2.exceptions.DenialOfServiceError))
-            return
+            return False
         for event in _coalesce_data(events):
             if self.stream.closed:
-                return
+                return False
             target = self.streams.get(getattr(event, "stream_id", 0))
             try:
                 self._dispatch(event, target)
@@ -198,8 +216,7 @@ class Http2Endpoint[S: Http2Stream]:
                 if target is None:
                     raise
                 target.crashed(error)
-        self.flush()
-        self.congested(self.stream.full)
+        return not self.stream.closed
 
     def _dispatch(self, event: object, target: S | None) -> None:
         if isinstance(event, h2.events.DataReceived):

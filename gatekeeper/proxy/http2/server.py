@@ -24,7 +24,6 @@ from gatekeeper.reasons import Reason
 
 _WINDOW = 4 * MIB
 _FRAME_SIZE = 16 * KIB
-_TURN_SECONDS = 0.01
 
 
 class ClientStream(Http2Stream):
@@ -109,27 +108,19 @@ class Http2Server(Http2Endpoint[ClientStream], Session):
         self.streams = {}
         self.h2 = H2Connection(False, _WINDOW, _FRAME_SIZE, self.gate.limits.head_bytes)
         self._pool = MultiplexedPool(pool)
-        self._unread = b""
         self._last_stream_id = 0  # It is set on entering GOING_AWAY.
         self._timing_head = False  # The deadline is that of a header block which has begun.
         self.flush()
 
     def received(self, data: bytes) -> None:
-        """Works in turns, as one read can hold thousands of frames while other clients wait."""
-        data, self._unread = self._unread + data, b""
-        until = monotonic() + _TURN_SECONDS
-        for start in range(0, len(data), _FRAME_SIZE):
-            if self.stream.closed:
-                return
-            if monotonic() > until:
-                self._unread = data[start:]
-                self.call_soon(lambda: self.received(b""))
-                break
-            super().received(data[start : start + _FRAME_SIZE])
-        self.stream.pause(self.stream.full or bool(self._unread))
+        super().received(data)
         if self.h2.in_head and not self._timing_head:
             self._timing_head = True
             self.deadline = monotonic() + self.gate.limits.head_timeout
+
+    def buffered(self) -> int:
+        transactions = (each.transaction for each in self.streams.values())
+        return super().buffered() + sum(each.buffered() for each in transactions if each)
 
     def on_head(self, event: Any) -> None:
         self._timing_head = False
@@ -174,7 +165,7 @@ class Http2Server(Http2Endpoint[ClientStream], Session):
 
     def congested(self, full: bool) -> None:
         # A client that does not read must not make us queue answers to its pings.
-        self.stream.pause(full or bool(self._unread))
+        self.stream.pause(full)
         super().congested(full)
 
     @property

@@ -1,17 +1,22 @@
 """mitmproxy's buffered HTTP/2 connection, with bounded windows and tables."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import h2.config
 import h2.connection
 import h2.events
+import h2.frame_buffer
 import hpack
+from hyperframe.frame import Frame, HeadersFrame
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
 from gatekeeper.limits import MIB
 
 STREAM_WINDOW = MIB
 _TABLE = 4096
+_FRAMES_AT_ONCE = 16
+_PIECE_OVERHEAD = 128  # Python takes this many bytes to keep a piece of data in a queue.
 _HEADERS_FRAME = b"\x01"
 
 
@@ -29,7 +34,25 @@ class _Encoder(hpack.Encoder):
         return super().encode(headers, huffman)
 
 
+class _FewFrames(h2.frame_buffer.FrameBuffer):
+    """Gives h2 a few frames at a time, and at most one head, since one read can hold thousands."""
+
+    has_more = False
+
+    def __iter__(self) -> Iterator[Frame]:  # type: ignore[override]
+        self.has_more = False
+        for _ in range(_FRAMES_AT_ONCE):
+            if (frame := next(self, None)) is None:
+                return
+            yield frame
+            if isinstance(frame, HeadersFrame):
+                break
+        self.has_more = bool(self._data)
+
+
 class H2Connection(BufferedH2Connection):
+    incoming_buffer: _FewFrames
+
     def __init__(self, client_side: bool, window: int, frame_size: int, head_bytes: int) -> None:
         # We check fields ourselves, so that one bad request fails alone and is explained.
         super().__init__(
@@ -43,6 +66,7 @@ class H2Connection(BufferedH2Connection):
             )
         )
         self.encoder = _Encoder()
+        self.incoming_buffer = _FewFrames(server=not client_side)
         settings = self.local_settings
         settings.initial_window_size = STREAM_WINDOW
         settings.max_frame_size = self.max_inbound_frame_size = frame_size
@@ -65,6 +89,12 @@ class H2Connection(BufferedH2Connection):
     def _receive_frame(self, frame: Any) -> list[h2.events.Event]:
         frame._body_repr = str  # Otherwise h2 spells each frame in hex, for a trace that is off.
         return super()._receive_frame(frame)
+
+    def buffered(self) -> int:
+        frames = self.incoming_buffer
+        unsent = (piece for queue in self.stream_buffers.values() for piece in queue)
+        size = sum(len(piece.data) + _PIECE_OVERHEAD for piece in unsent)
+        return size + len(frames._data) + sum(len(each.data) for each in frames._headers_buffer)
 
     @property
     def in_head(self) -> bool:
