@@ -12,6 +12,7 @@ from gatekeeper.reasons import Reason
 
 _SLICE = 32 * KIB
 _INFLATE_STEP = 256 * KIB
+_INFLATER_BYTES = 48 * KIB  # zlib keeps a window and its tables.
 _MAX_WAITING_BYTES = MIB
 _MAX_WAITING_FRAMES = 4096
 _MAX_CONTROL_BYTES = 125
@@ -32,6 +33,10 @@ class Inflating:
     @property
     def found(self) -> bool:
         return self._scrubber.found
+
+    @property
+    def buffered(self) -> int:
+        return _INFLATER_BYTES + self._waiting_bytes
 
     def feed(self, data: bytes, last: bool) -> bytes:
         self._read += len(data)
@@ -92,6 +97,10 @@ class Framed(ABC):
     @property
     def found(self) -> bool:
         return self._message.found or self._control.found
+
+    @property
+    def buffered(self) -> int:
+        return self._message.buffered + len(self._due) * _MAX_CONTROL_BYTES
 
     @property
     def is_between_messages(self) -> bool:

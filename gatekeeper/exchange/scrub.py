@@ -136,6 +136,10 @@ class Scrubber:
         self.held = b""  # It is held unmasked, because a new match may overlap a known one.
         self.found = False
 
+    @property
+    def buffered(self) -> int:
+        return len(self.held)
+
     def feed(self, data: bytes, last: bool) -> bytes:
         text = self.held + data
         spans = self._matcher.find(text)

@@ -40,7 +40,9 @@ class _Forwarder:
 async def bridge(outer: BufferedReader, inner: BufferedReader, close_timeout: float) -> Stream:
     """From now on `inner` speaks with the peer of `outer`. Returns the stream between them."""
     loop = asyncio.get_running_loop()
-    middle = Stream(_Forwarder(outer.stream, closes_fully=True), close_timeout, outer.stream.account)
+    middle = Stream(
+        _Forwarder(outer.stream, closes_fully=True), close_timeout, outer.stream.account
+    )
     ours, theirs = socket.socketpair()
     await loop.create_connection(lambda: middle, sock=ours)
     await loop.create_connection(lambda: inner.stream, sock=theirs)

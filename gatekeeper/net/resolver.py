@@ -11,6 +11,7 @@ import dns.name
 import dns.resolver
 
 from gatekeeper.net.descriptors import require_spare
+from gatekeeper.net.shares import create_task
 from gatekeeper.policy import BadName, normalise_host
 from gatekeeper.state import Stamp, stamp
 
@@ -75,7 +76,7 @@ class Resolver:
             return addresses
         task = self._asking.get(name)
         if task is None:
-            task = self._asking[name] = asyncio.create_task(self._ask(name))
+            task = self._asking[name] = create_task(self._ask(name))
             task.add_done_callback(lambda _: self._asking.pop(name).cancelled() or task.exception())
         return await asyncio.shield(task)
 
@@ -103,7 +104,7 @@ class Resolver:
         return [(normalise_host(each.address), ttl) for each in answer.rrset or ()]
 
     async def _ask_both_families(self, name: str) -> tuple[tuple[str, ...], int]:
-        asking_six = asyncio.create_task(self._ask_family(name, "AAAA"))
+        asking_six = create_task(self._ask_family(name, "AAAA"))
         try:
             four = await self._ask_family(name, "A")
             await asyncio.wait([asking_six], timeout=_AAAA_WAIT if four else None)

@@ -41,7 +41,7 @@ class Capacity:
             self._seconds_to_count = max(free / _FASTEST_GROWTH, took * _WORK_PER_COUNT)
 
     def reclaim_memory(self) -> int:
-        """Ends the largest connections of the largest accounts, if need be. Returns what is free."""
+        """Ends the largest connections of the largest accounts if need be. Returns what is free."""
         sizes = {
             account: {holder: holder.memory() for holder in account.holders}
             for account in list(self._scheduler.accounts.values())

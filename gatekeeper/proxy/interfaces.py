@@ -15,6 +15,7 @@ from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.net.shares import Account
 from gatekeeper.policy import Site
 from gatekeeper.proxy.transaction_state import TransactionState
 
@@ -125,6 +126,11 @@ class AddonTarget(Protocol):
     deadline: float
     exchange: Exchange
     request: RequestHead
+
+    @property
+    def account(self) -> Account: ...
+
+    def stop(self, refusal: Refusal) -> None: ...
 
     def replace_request(self, request: RequestHead, client_info: ClientInfo) -> None: ...
 

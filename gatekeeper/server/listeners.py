@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
+from gatekeeper.net.sockets import keep_alive
 from gatekeeper.policy import format_authority
 from gatekeeper.server.settings import Address, StartError
 
@@ -57,6 +58,7 @@ def _bind(address: Address, kind: socket.SocketKind, shared: bool = False) -> so
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         if kind == socket.SOCK_STREAM:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            keep_alive(sock)
         if shared:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         sock.bind(address)

@@ -288,7 +288,7 @@ class FlowSteps:
                 self._transaction.crashed(error)
 
         if self._is_open:
-            self._tasks.append(self._gate.spawn(run()))
+            self._tasks.append(self._gate.spawn(run(), self._transaction))
 
     async def _stream(self, plan: BodyPlan, queue: BodyQueue, write: Write) -> None:
         last = False
