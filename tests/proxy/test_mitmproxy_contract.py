@@ -40,12 +40,19 @@ def test_a_hello_gives_one_normal_name_or_is_refused():
             read_hello(hello(*names), False)
 
 
+def receive(connection, data):
+    events = connection.receive_data(data)
+    while connection.incoming_buffer.has_more:
+        events += connection.receive_data(b"")
+    return events
+
+
 @pytest.fixture
 def pair():
     client, server = (H2Connection(side, 4 * MIB, 16 * KIB, 64 * KIB) for side in (True, False))
-    client.receive_data(server.data_to_send())
+    receive(client, server.data_to_send())
     client.send_headers(1, GET, end_stream=True)
-    server.receive_data(client.data_to_send())
+    receive(server, client.data_to_send())
     server.send_headers(1, [(b":status", b"200")])
     return client, server
 
@@ -58,12 +65,12 @@ def test_data_beyond_the_window_waits_until_it_is_acknowledged_and_trailers_foll
     client, server = pair
     server.send_data(1, bytes(STREAM_WINDOW + 5))
     server.send_trailers(1, [(b"x", b"y")])
-    assert data_in(client.receive_data(server.data_to_send())) == STREAM_WINDOW
+    assert data_in(receive(client, server.data_to_send())) == STREAM_WINDOW
     assert server.stream_buffers[1]
 
     client.acknowledge_received_data(STREAM_WINDOW, 1)
-    server.receive_data(client.data_to_send())
-    events = client.receive_data(server.data_to_send())
+    receive(server, client.data_to_send())
+    events = receive(client, server.data_to_send())
     assert data_in(events) == 5
     assert isinstance(events[-2], h2.events.TrailersReceived)
     assert not server.stream_buffers.get(1)
@@ -75,7 +82,7 @@ def test_a_stream_outlives_a_goaway(pair):
     assert isinstance(leaving, GoAwayReceived)
     assert leaving.last_stream_id == 1
     server.send_data(1, b"rest", end_stream=True)
-    assert data_in(client.receive_data(server.data_to_send())) == 4
+    assert data_in(receive(client, server.data_to_send())) == 4
 
 
 def test_a_value_is_sent_without_huffman_coding_whose_time_grows_as_its_square(pair):
