@@ -45,6 +45,7 @@ class Login(AuditedActivity):
         assert client_info.sandbox is not None
         self.gate, self.client_info = gate, replace(client_info)
         self.sandbox = client_info.sandbox
+        self.account = gate.account(self.sandbox)
         self.state, self.deadline = LoginState.JUDGING, NEVER
         self.request: Request | None = None  # This is the latest that was put to the judge.
         self.secrets: tuple[str, ...] = ()  # These are used, or an attempt was made to use them.
@@ -74,7 +75,7 @@ class Login(AuditedActivity):
 
     def start(self) -> None:
         self.gate.activities.add(self)
-        self._task = self.gate.spawn(self._run_guarded())
+        self._task = self.gate.spawn(self._run_guarded(), self)
 
     async def _run_guarded(self) -> None:
         try:
@@ -117,8 +118,8 @@ class Login(AuditedActivity):
         gate, (site, decision, *_) = self.gate, self.verdict
         self.state = LoginState.CONNECTING
         self.deadline = monotonic() + gate.limits.connect_timeout
-        sock, self._address = await dial(gate, site, decision)
-        reader = BufferedReader(gate.limits.connect_timeout)
+        sock, self._address = await dial(gate, self.account, site, decision)
+        reader = BufferedReader(gate.limits.connect_timeout, self.account)
         try:
             self.review()  # The policy may have changed during the dial.
             await asyncio.get_running_loop().create_connection(lambda: reader.stream, sock=sock)
