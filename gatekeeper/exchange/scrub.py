@@ -12,6 +12,9 @@ _LINE = bytes(range(256)).translate(None, b"\r\n")
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _SHORTEST_FRAGMENT = 6  # A shorter one would match innocent data.
 _REACH_STEP = 64
+# Below both of these, a search for each spelling is cheaper than compiling one for all.
+_FEW_TEXTS, _FEW_BYTES = 24, 4096
+_ANCHOR_BYTES = 32
 
 Span = tuple[int, int]
 Values = tuple[bytes, ...]
@@ -52,6 +55,33 @@ def spellings(value: bytes) -> set[bytes]:
     return {*whole, *(text for text in fragments if len(text) >= _SHORTEST_FRAGMENT)}
 
 
+class _MultiSearch:
+    """Finds any number of texts in one pass, so that its cost hardly grows with their number."""
+
+    def __init__(self, texts: list[bytes]) -> None:
+        import hyperscan  # Many gates never need it, so it is not imported at the start.
+
+        # Hyperscan limits a pattern's length, so it looks only for the end of each text.
+        by_anchor: dict[bytes, list[bytes]] = {}
+        for text in texts:
+            by_anchor.setdefault(text[-_ANCHOR_BYTES:], []).append(text)
+        self._candidates = list(by_anchor.values())
+        patterns = [b"\\x" + anchor.hex(" ").encode().replace(b" ", b"\\x") for anchor in by_anchor]
+        self._database = hyperscan.Database()
+        self._database.compile(patterns, ids=list(range(len(patterns))))
+
+    def find(self, data: bytes) -> list[Span]:
+        spans = []
+
+        def on_anchor(number: int, start: int, end: int, flags: int, context: object) -> None:
+            for text in self._candidates[number]:
+                if data.endswith(text, 0, end):
+                    spans.append((end - len(text), end))
+
+        self._database.scan(data, on_anchor)
+        return spans
+
+
 class SecretMatcher:
     """Finds every spelling of some secrets."""
 
@@ -59,11 +89,15 @@ class SecretMatcher:
         self._values = values
         self._with_hex_dumps: SecretMatcher | None = None
         self._texts = sorted({text for value in values for text in spellings(value)})
+        self._all_at_once: _MultiSearch | None = None
         # These two are coarse on purpose, because a client can measure them.
         self._reach = -(-max(map(len, self._texts), default=1) // _REACH_STEP) * _REACH_STEP
         self._run = _LINE if b"".join(self._texts).translate(None, _TOKEN) else _TOKEN
 
     def find(self, data: bytes) -> list[Span]:
+        if self._texts and (len(data) > _FEW_BYTES or len(self._texts) > _FEW_TEXTS):
+            self._all_at_once = self._all_at_once or _MultiSearch(self._texts)
+            return self._all_at_once.find(data)
         spans = []
         for text in self._texts:
             start = data.find(text)

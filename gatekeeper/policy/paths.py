@@ -7,13 +7,15 @@ of a path are all that those can produce. A reading is compared by its percent-d
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from urllib.parse import quote, unquote
 
 from gatekeeper.policy.errors import Invalid
 
-MAX_READINGS = 256
-MAX_READING_CHARS = 128 * 1024  # This counts all the readings together.
+# These bound the work that one request can cause. The last two count all the readings together.
+MAX_READINGS = 64
+MAX_READING_CHARS = 64 * 1024
+MAX_READING_SEGMENTS = 2048
 MAX_PATTERN_SEGMENTS = 64
 _LONGEST_OFFER = 2048
 _MOST_READINGS_OFFERED = 16
@@ -70,16 +72,23 @@ def readings(path: str) -> list[Reading] | None:
     """Returns every reading, with the one as sent first, or None if there are too many to judge."""
     if not path.startswith("/"):
         return [] if path == "*" else None
-    if not _UNUSUAL.search(path):
-        return [path[1:].split("/")]
-    found, seen, size = [path], {path}, len(path)
+    if len(path) > MAX_READING_SEGMENTS and path.count("/") > MAX_READING_SEGMENTS:
+        return None
+    return _unusual_readings(path) if _UNUSUAL.search(path) else [path[1:].split("/")]
+
+
+@lru_cache(2)  # The rules, the secrets and a refusal's hint all ask about the same path.
+def _unusual_readings(path: str) -> list[Reading] | None:
+    found, seen, size, segments = [path], {path}, len(path), path.count("/")
     for text in found:
         for step in _STEPS:
             if (other := step(text)) not in seen:
                 seen.add(other)
                 found.append(other)
                 size += len(other)
-                if len(found) > MAX_READINGS or size > MAX_READING_CHARS:
+                segments += other.count("/")
+                too_large = size > MAX_READING_CHARS or segments > MAX_READING_SEGMENTS
+                if len(found) > MAX_READINGS or too_large:
                     return None
     return [[_decode(segment) for segment in text[1:].split("/")] for text in found]
 

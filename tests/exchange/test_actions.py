@@ -146,6 +146,9 @@ def test_graphql(judge):
     judge(UNREADABLE, "/graphql", read, JSON | {"X-HTTP-Method-Override": "GET"})
     judge("path_not_allowed", "/repos/acme/app/forks", read)
     judge(None, "/graphql?" + urlencode(read), method="GET")
+    long = {"query": "{" + " a" * 2001 + "}"}
+    judge(UNREADABLE, "/graphql?" + urlencode(long), method="GET")
+    judge(None, "/graphql", long)
     for reason, extensions in [(None, hashed(b"{ a }")), (UNREADABLE, hashed(b"{ b }"))]:
         query = urlencode(read | {"extensions": json.dumps(extensions), "variables": ""})
         judge(reason, f"/graphql?{query}", method="GET")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gatekeeper.exchange.codings import GrpcMessages, Inflating, WebSocketFrames
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.scrub import Scrubber, SecretMatcher
+from gatekeeper.exchange.scrub import Scrubber, SecretMatcher, spellings
 from gatekeeper.limits import MIB, Limits
 
 SECRET = b"made-up/7Qw3+Zr9Lk2Xv8Bn4Tc6=Hy1Jd5"
@@ -149,3 +149,25 @@ def test_a_grpc_message_is_masked_and_leaves_as_soon_as_it_is_whole(messages, da
 def test_a_compressed_message_is_refused(kind, wire):
     with pytest.raises(Refusal, match="unreadable_response"):
         kind(MATCHER).feed(wire, False)
+
+
+@given(
+    st.lists(st.binary(min_size=1, max_size=80), min_size=1, max_size=8),
+    st.sampled_from([0, 5000]),
+    st.data(),
+)
+def test_the_search_for_many_spellings_finds_what_a_naive_one_does(values, padding, data):
+    wanted = sorted({text for value in values for text in spellings(value)})
+    pieces = st.sampled_from(wanted)
+    text = b"".join(data.draw(st.lists(pieces | pieces.map(lambda each: each[1:]), max_size=6)))
+    places = [(start, each) for each in wanted for start in range(len(text))]
+    naive = {(start, start + len(each)) for start, each in places if text.startswith(each, start)}
+    found = SecretMatcher(tuple(values)).find(text + b"\n" * padding)
+    assert set(found) == naive
+
+
+def test_a_very_long_secret_is_found_among_a_thousand():
+    long = b"eyJ" + b"0123456789abcdef" * 4000 + b"end"
+    matcher = SecretMatcher((long, *(b"made-up-key-%04d" % number for number in range(1000))))
+    scrubbed = Scrubber(matcher).feed(b"<%b> made-up-key-0999 made-up-key-1000" % long, True)
+    assert scrubbed == b"<%b> %b made-up-key-1000" % (b"*" * len(long), b"*" * 16)

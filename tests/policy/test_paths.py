@@ -94,9 +94,9 @@ def test_a_path_with_too_many_readings_fails_closed_only_where_paths_matter():
 
 def test_patterns_that_would_make_a_backtracking_matcher_hang_are_one_pass():
     here = site(["/**/a" * 30 + "/b", "/" + "*a" * 200 + "*b"])
-    assert not passes(here, "/a" * 30_000)
+    assert not passes(here, "/a" * 2000)
     assert not passes(here, "/" + "a" * 60_000)
-    assert passes(here, "/a" * 30_000 + "/b")
+    assert passes(here, "/a" * 2000 + "/b")
 
 
 pieces = [
@@ -166,3 +166,23 @@ def test_the_index_agrees_with_trying_each_pattern(patterns, segments, slash, lo
     index = PathIndex(enumerate([pattern] for pattern in patterns), loose)
     expected = {n for n, pattern in enumerate(patterns) if naive.path_matches(pattern, path, loose)}
     assert index.match_any(readings(path)) == expected
+
+
+@pytest.mark.parametrize("piece", ["a/%252e%252e/..;b/%2f\\//%2e/", "/", "a/", "%2f", "%2541/"])
+@pytest.mark.parametrize("count", [1, 10, 60, 2000, 20000])
+def test_the_work_that_a_path_causes_is_bounded(piece, count):
+    found = readings("/x/" + piece * count) or []
+    assert len(found) <= 64 and sum(map(len, found)) <= 2048
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/api/v4/projects/a%2Fb/repository/files/" + "src%2Fmain%20x%2E" * 20 + "/raw",
+        "/web/2020/https://a.test/x%2Fy%2520z;jsessionid=1",
+        "/objects/" + "%E6%97%A5" * 1000,
+        "/deep" * 1000,
+    ],
+)
+def test_awkward_paths_of_real_sites_are_within_the_bound(path):
+    assert passes(site("/" + path.split("/")[1] + "/**"), path)

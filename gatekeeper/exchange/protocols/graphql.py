@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # These bound all the documents of a request together, because parsing holds up the worker.
 MAX_CHARS = 128 * 1024
 MAX_TOKENS = 15_000
+MAX_TOKENS_IN_URL = 2_000  # A head is judged on the event loop, and a large body in a thread.
 
 _KEYS = frozenset({"query", "operationName", "variables", "extensions"})
 _EXTENSIONS = frozenset({"persistedQuery", "clientLibrary"})
@@ -49,15 +50,16 @@ def read_head(head: Head) -> Found | None:
         raise Unreadable("it is neither a GET nor a POST")
     head.require_no_body()
     extensions = load_json(given.get("extensions", "").encode() or b"null", "persistedQuery")
-    return Found(_read([{**given, "extensions": extensions}]), partial(_explain, head))
+    actions = _read([{**given, "extensions": extensions}], MAX_TOKENS_IN_URL)
+    return Found(actions, partial(_explain, head))
 
 
 def read_body(head: Head, body: bytes) -> Found:
     requests = messages(load_json(body, "extensions", "persistedQuery"))
-    return Found(_read(requests), partial(_explain, head))
+    return Found(_read(requests, MAX_TOKENS), partial(_explain, head))
 
 
-def _read(requests: list[dict[str, Any]]) -> Actions:
+def _read(requests: list[dict[str, Any]], max_tokens: int) -> Actions:
     from graphql import GraphQLError, parse  # The import is slow, and few policies need it.
 
     texts: dict[str, None] = {}
@@ -66,12 +68,12 @@ def _read(requests: list[dict[str, Any]]) -> Actions:
         if sum(map(len, texts)) > MAX_CHARS:
             raise Unreadable(_TOO_LONG)
     found: list[str] = []
-    tokens = MAX_TOKENS
+    tokens = max_tokens
     for text in texts:
         try:
             document = parse(text, no_location=True, max_tokens=max(tokens, 1))
         except (GraphQLError, RecursionError):
-            cause = f"its GraphQL is malformed, too deep, or has over {MAX_TOKENS:,} tokens"
+            cause = f"its GraphQL is malformed, too deep, or has over {max_tokens:,} tokens"
             raise Unreadable(cause) from None
         tokens -= document.token_count
         if not (fields := [*_root_fields(document)]):
