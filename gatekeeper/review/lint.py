@@ -6,6 +6,7 @@ from http import HTTPMethod
 from typing import Literal, NamedTuple
 
 from gatekeeper.policy.addresses import NON_PUBLIC
+from gatekeeper.policy.asking import if_approved
 from gatekeeper.policy.errors import Problem, did_you_mean
 from gatekeeper.policy.loading.conflicts import overlaps
 from gatekeeper.policy.model import Rule
@@ -68,10 +69,10 @@ def lint(policy: Policy, ignored: Iterable[Problem] = ()) -> list[Finding]:
         *_ineffective_limits(policy),
         *(Finding("error", "no-effect", problem) for problem in without_effect),
         *_wide_hosts(policy),
-        *_unprotected_traffic(policy),
+        *_unprotected_traffic(if_approved(policy)),
         *_addresses(policy),
-        *_likely_mistakes(policy),
-        *_secrets(policy),
+        *_likely_mistakes(if_approved(policy)),
+        *_secrets(if_approved(policy)),
         *_model_apis(policy),
         *(Finding("warning", "push-bypass", problem) for problem in push_bypasses(policy)),
     ]

@@ -83,7 +83,8 @@ def _without_unsupported(
     dialect: Dialect, policy: Policy, widen: bool
 ) -> tuple[Policy, list[Loss]]:
     """Removes the rules that no dialect can state. With `widen`, a rule only loses its `llm:`."""
-    allow, losses = [], []
+    allow, no_asking = [], f"left out: {dialect.title} has nothing like ask:"
+    losses = [Loss("refused", rule.where, no_asking, str(rule.target)) for rule in policy.ask]
     deny = [rule for rule in policy.deny if rule.target.scheme not in LOGIN_SCHEMES]
     for rule in policy.allow:
         if (scheme := rule.target.scheme) in LOGIN_SCHEMES:

@@ -107,3 +107,22 @@ def test_learn_and_replay():
     proposal = learn(traffic, loads(POLICY), 10)
     assert [each.rule.target.host.name for each in proposal.rules] == ["new.test"]
     assert list(replay(loads(""), loads(POLICY), traffic).asked) == ["POST https://api.test/pulls"]
+
+
+def test_explain_export_and_the_report(tmp_path):
+    def run(*words):
+        return CliRunner().invoke(application([words[0]]), [*map(str, words)])
+
+    (policy := tmp_path / "policy.yaml").write_text("allow: [a.test]\nask: [b.test]")
+    explained = run("policy", "explain", policy, "b.test", "--format=json")
+    assert (json.loads(explained.stdout)["verdict"], explained.exit_code) == ("ask", 1)
+    exported = run("policy", "export", policy, "--to", "e2b")
+    assert "nothing like ask:" in exported.stderr and "b.test" not in exported.stdout
+
+    event = {"time": "2030-01-02T03:04:05Z", "sandbox": "local", "client": "", "protocol": "https"}
+    event |= {"verdict": "allow", "reason": "approved", "rule": None, "policy": None}
+    event |= {"host": "b.test", "port": 443, "approval": "abc", "answered_by": "<me>"}
+    (log := tmp_path / "log").write_text(json.dumps(event) + "\n")
+    (row,) = json.loads(run("report", log, "--format=json").stdout)["approvals"]["rows"]
+    assert (row["host"], row["answered_by"], row["count"]) == ("b.test", "<me>", 1)
+    assert "&lt;me&gt;" in run("report", log).stdout
