@@ -13,12 +13,16 @@ COPY pyproject.toml requirements-dev.txt README.md LICENSE ./
 COPY gatekeeper gatekeeper
 COPY policies policies
 COPY addons addons
+# By default the image has every extra that pyproject.toml lists.
+ARG EXTRAS=
 # The constraints only pin versions, to those that the tests ran with.
 # To install from a mirror, pass its pip.conf:  --secret id=pip,src=FILE
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf \
-    python3 -m venv /opt/gatekeeper \
+    all=$(python3 -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+print(*project["optional-dependencies"], sep=",")') \
+    && python3 -m venv /opt/gatekeeper \
     && /opt/gatekeeper/bin/pip install --no-cache-dir --disable-pip-version-check \
-        --constraint requirements-dev.txt '.[postgresql]' \
+        --constraint requirements-dev.txt ".[${EXTRAS:-$all}]" \
     && install -d -o 1337 -g 1337 -m 0700 /var/lib/gatekeeper \
     && install -d -o 1337 -g 1337 -m 0755 /gate
 

@@ -95,6 +95,12 @@ class Authority:
         """Raises ValueError unless `pem` holds a key and a CA that strict clients accept."""
         self.certificate = x509.load_pem_x509_certificate(pem)
         self.certificate_pem = self.certificate.public_bytes(serialization.Encoding.PEM)
+        # A client that trusts only a company's root needs the intermediates that lead to it.
+        self._intermediates = b"".join(
+            each.public_bytes(serialization.Encoding.PEM)
+            for each in x509.load_pem_x509_certificates(pem)
+            if each.issuer != each.subject
+        )
         # Sandboxes are told to trust these. During a rotation there are two.
         self.trusted = tuple(dict.fromkeys((self.certificate, *others)))
         key = serialization.load_pem_private_key(pem, None)
@@ -143,4 +149,5 @@ class Authority:
             .add_extension(self._identifier, critical=False)
             .sign(self._key, hashes.SHA256())
         )
-        return Leaf(certificate.public_bytes(serialization.Encoding.PEM), _key_pem(key))
+        chain = certificate.public_bytes(serialization.Encoding.PEM) + self._intermediates
+        return Leaf(chain, _key_pem(key))

@@ -25,6 +25,8 @@ _GATE_MARK = "0x20"
 _DOCKER_RESOLVER = "127.0.0.11"
 _TCP = "meta l4proto tcp"
 _TCP_OR_UDP = "meta l4proto { tcp, udp }"
+# By name, nft would look ICMPv6 up in /etc/protocols, which slim images lack.
+_ICMP = "{ 1, 58 }"
 _DNS = f"{_TCP_OR_UDP} th dport 53"
 _NEIGHBOUR_DISCOVERY = (
     "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert, nd-router-solicit,"
@@ -253,7 +255,7 @@ def _table(*chains: str) -> str:
         None,
         "meta l4proto tcp counter name rejected_tcp reject with tcp reset",
         f"meta l4proto udp counter name rejected_udp {_REJECT}",
-        f"meta l4proto {{ icmp, ipv6-icmp }} counter name rejected_icmp {_REJECT}",
+        f"meta l4proto {_ICMP} counter name rejected_icmp {_REJECT}",
         f"counter name rejected_other {_REJECT}",
     )
     counters = "".join(f"  counter {name} {{}}\n" for name in _COUNTERS)

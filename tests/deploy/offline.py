@@ -10,6 +10,7 @@ import zipfile
 from functools import cache
 from importlib.metadata import distribution
 from importlib.util import cache_from_source
+from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -30,9 +31,12 @@ PROGRAMS = (
     "systemctl",
 )
 SYSTEMD = "/usr/lib/systemd/systemd"
-# Where they exist: what a newer systemd starts services with, nft's names, and Debian's pip.
+# Where they exist: what a newer systemd starts services with, and Debian's pip.
 _FILES = (
-    *(SYSTEMD, f"{SYSTEMD}-executor", "/etc/protocols", "/etc/services"),
+    *(
+        SYSTEMD,
+        f"{SYSTEMD}-executor",
+    ),
     sysconfig.get_config_var("WHEEL_PKG_DIR"),
 )
 _UNUSED = re.compile(r"/(site-packages|dist-packages|test|idlelib|config-[^/]*)$|\.opt-\d\.pyc$")
@@ -86,7 +90,7 @@ def _needed():
     wanted = [
         *project["build-system"]["requires"],
         *project["project"]["dependencies"],
-        *project["project"]["optional-dependencies"]["postgresql"],
+        *chain.from_iterable(project["project"]["optional-dependencies"].values()),
     ]
     pending, found = set(map(Requirement, wanted)), {}
     while pending:

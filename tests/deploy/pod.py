@@ -1,7 +1,7 @@
 """Runs a pod's containers with podman, as its manifest describes them, in a lab's namespace."""
 
 import os
-from itertools import count
+from itertools import count, permutations
 
 _numbers = count()
 
@@ -17,11 +17,19 @@ class Pod:
         }
         for volume in spec["volumes"]:
             self._fill(self.folder / volume["name"], volume)
+        for container in self.containers.values():
+            self._make_nested_mount_points(container.get("volumeMounts", ()))
         node.lab.callback(podman.remove_containers)
+
+    def _make_nested_mount_points(self, mounts):
+        """The kubelet makes them too, since a runtime cannot in a read-only volume."""
+        for outer, inner in permutations(mounts, 2):
+            if (below := inner["mountPath"].removeprefix(f"{outer['mountPath']}/"))[0] != "/":
+                (self.folder / outer["name"] / below).mkdir(parents=True, exist_ok=True)
 
     def _fill(self, folder, volume):
         folder.mkdir(parents=True)
-        folder.chmod(0o777 if "emptyDir" in volume else 0o755)
+        folder.chmod(0o777 if volume.keys() & {"emptyDir", "persistentVolumeClaim"} else 0o755)
         if source := volume.get("configMap") or volume.get("secret"):
             # Links through ..data, as the kubelet lays them out.
             (folder / "..1").mkdir()

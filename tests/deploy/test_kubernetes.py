@@ -8,7 +8,16 @@ from tests.deploy.files import DEPLOY, POLICY, chart, helm, sidecar
 pytestmark = pytest.mark.xdist_group("deploy")
 
 EVERYTHING = {
-    "image": {"tag": "1", "pullSecrets": ["pull"]},
+    "image": {"tag": "1", "digest": f"sha256:{'0' * 64}", "pullSecrets": ["pull"]},
+    "serviceAccount": {"create": True, "annotations": {"cloud/role": "gate"}},
+    "podAnnotations": {"prometheus.io/scrape": "false"},
+    "affinity": {"podAntiAffinity": {}},
+    "terminationGracePeriodSeconds": 120,
+    "extraEnv": [{"name": "AWS_REGION", "value": "here"}],
+    "extraVolumes": [{"name": "roots", "configMap": {"name": "roots"}}],
+    "extraVolumeMounts": [{"name": "roots", "mountPath": "/roots"}],
+    "refreshTokens": {"claim": "tokens"},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
     "extraArgs": ["--audit-omit-paths=*"],
     "secrets": {"files": "files"},
     "tls": {"advertise": "gate.example:443", "secret": "tls", "annotations": {"a/b": "c"}},
@@ -36,7 +45,7 @@ def test_the_chart_is_valid_at_the_restricted_pod_security_level(cluster, values
     made = chart(**values)
     assert {"Deployment", "PodDisruptionBudget", "NetworkPolicy"} <= {kind for kind, _ in made}
     for (kind, name), manifest in made.items():
-        if kind != "SandboxWarmPool":
+        if kind not in ("SandboxWarmPool", "ServiceMonitor"):
             for each in as_built_in(manifest) if kind == "SandboxTemplate" else [manifest]:
                 assert cluster.objections(each) == [], (kind, name)
 
@@ -77,6 +86,36 @@ def test_a_sandbox_may_reach_the_proxy_port_and_nothing_else():
     ]
     assert template["podTemplate"]["metadata"]["labels"] == fence["podSelector"]["matchLabels"]
     assert "--advertise=http://10.96.0.51:3128" in gate["spec"]["containers"][0]["args"]
+
+
+def test_the_usual_values_reach_the_pod():
+    labels = {"team": "platform", "app.kubernetes.io/name": "other"}
+    made = chart(**EVERYTHING, podLabels=labels)
+    deployment = made["Deployment", "gatekeeper"]["spec"]
+    metadata, pod = deployment["template"]["metadata"], deployment["template"]["spec"]
+    [gate] = pod["containers"]
+    assert metadata["labels"] == labels | deployment["selector"]["matchLabels"]
+    assert metadata["annotations"]["prometheus.io/scrape"] == "false"
+    account = made["ServiceAccount", pod["serviceAccountName"]]
+    assert account["metadata"]["annotations"] == {"cloud/role": "gate"}
+    assert (pod["terminationGracePeriodSeconds"], pod["affinity"]) == (120, EVERYTHING["affinity"])
+    assert gate["image"] == f"gatekeeper@sha256:{'0' * 64}"
+    assert EVERYTHING["extraEnv"][0] in gate["env"]
+    writable = {each["mountPath"] for each in gate["volumeMounts"] if not each.get("readOnly")}
+    assert writable == {"/roots", "/keys/refresh-tokens"}
+    assert {each["name"] for each in gate["volumeMounts"]} == {v["name"] for v in pod["volumes"]}
+
+
+def test_the_service_monitor_selects_the_metrics_port_alone():
+    made = chart(**EVERYTHING)
+    monitor = made["ServiceMonitor", "gatekeeper"]["spec"]
+    [service] = [
+        each
+        for (kind, _), each in made.items()
+        if kind == "Service"
+        and monitor["selector"]["matchLabels"].items() <= each["metadata"]["labels"].items()
+    ]
+    assert [port["name"] for port in service["spec"]["ports"]] == [monitor["endpoints"][0]["port"]]
 
 
 def test_an_empty_list_of_peers_admits_nobody():

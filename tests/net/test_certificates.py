@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import trustme
 from cryptography import x509
 
 from gatekeeper.net.ca import LEAF_LIFE, Authority
@@ -59,3 +60,20 @@ def test_a_damaged_key_file_is_named_and_left_alone(tmp_path):
     (tmp_path / "placeholder.key").write_text("")
     with pytest.raises(StateError, match="too short"):
         placeholder_key(tmp_path)
+
+
+def test_a_client_that_trusts_only_a_companys_root_accepts_a_leaf_of_its_intermediate():
+    root = trustme.CA()
+    upper = root.create_child_ca()
+    own = upper.create_child_ca()
+    parts = (own.private_key_pem, own.cert_pem, upper.cert_pem, root.cert_pem)
+    leaves = Leaves(Authority(b"".join(part.bytes() for part in parts)))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    root.configure_trust(context)
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    client = context.wrap_bio(down, up, server_hostname="api.test")
+    for end in (client, leaves.context("api.test", False).wrap_bio(up, down, True)):
+        with suppress(ssl.SSLWantReadError):
+            end.do_handshake()
+    client.do_handshake()
+    assert client.getpeercert()["subjectAltName"] == (("DNS", "api.test"),)

@@ -1,5 +1,6 @@
 """The GitHub Action's script, in a real repository."""
 
+import json
 import os
 import subprocess
 import sys
@@ -19,7 +20,9 @@ def review(tmp_path):
     tools.mkdir()
     (tools / "gh").write_text(
         "#!/bin/sh\n"
-        'case "$*" in *--paginate*) printf %s "$EARLIER";; *) echo "$@" >>"$GH_LOG";; esac'
+        'case "$*" in *--paginate*) printf %s "${EARLIER:-[]}" | jq "$5";;\n'
+        '"api user "*) [ -n "$USER_ID" ] && echo "$USER_ID";;\n'
+        '*) echo "$@" >>"$GH_LOG";; esac'
     )
     (tools / "gh").chmod(0o755)
     name = "-a $(touch ran) `touch ran`.yaml"
@@ -62,10 +65,18 @@ def test_the_action_posts_what_a_change_allows(review):
     assert "https://new.example/" in written["GITHUB_STEP_SUMMARY"]
 
 
-def test_the_action_updates_its_comment_and_can_fail_on_a_widening(review):
-    code, written = review("allow: [new.example]\n", EARLIER="42", FAIL_ON_WIDEN="true")
+@pytest.mark.parametrize(("user", "own"), [("", 42), ("3", 43)], ids=["workflow", "personal"])
+def test_the_action_updates_its_own_comment_and_can_fail_on_a_widening(review, user, own):
+    marker = "<!-- gatekeeper policy review -->"
+    earlier = [
+        {"id": 40 + number, "user": {"id": number, "type": kind}, "body": marker}
+        for number, kind in enumerate(("User", "Bot", "User"), 1)
+    ]
+    code, written = review(
+        "allow: [new.example]\n", EARLIER=json.dumps(earlier), USER_ID=user, FAIL_ON_WIDEN="true"
+    )
     assert code == 1
-    assert "PATCH repos/acme/app/issues/comments/42" in written["GH_LOG"]
+    assert f"PATCH repos/acme/app/issues/comments/{own}" in written["GH_LOG"]
 
 
 def test_the_action_fails_when_a_policys_test_does(review):

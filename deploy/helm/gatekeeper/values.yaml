@@ -1,6 +1,8 @@
 image:
   repository: gatekeeper # where you pushed the image from deploy/Dockerfile
   tag: "" # default: the chart's appVersion
+  digest: "" # sha256:..., which is used in place of the tag
+  pullPolicy: IfNotPresent
   pullSecrets: []
 
 replicas: 2
@@ -10,11 +12,27 @@ resources:
   limits: {memory: 1Gi}
 nodeSelector: {}
 tolerations: []
+affinity: {}
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+# It covers the pause before stopping (5 s), the gate's drain (25 s), and handing back minted tokens.
+terminationGracePeriodSeconds: 45
+
+serviceAccount:
+  create: false
+  name: "" # default: the release's if it is created, or else the namespace's default
+  annotations: {} # such as a cloud's workload identity
+  automountToken: false # for a source that logs in with the pod's token, such as Vault
 
 # NAME: the policy, as a mapping or as text. Replicas reload a change without a restart.
 policies: {}
 # More flags for `gatekeeper serve`.
 extraArgs: []
+# These are added to the gate's container and pod as they are.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 
 # Existing Secrets. The chart makes none, so no key passes through Helm's history.
 secrets:
@@ -22,6 +40,17 @@ secrets:
   # GATEKEEPER_STORE, GATEKEEPER_CONTROL_TOKEN, and whatever policies take `from: env:NAME`.
   env: gatekeeper-env
   files: "" # for `from: file:/secrets/KEY`
+
+# An existing PersistentVolumeClaim, which OAuth refresh tokens need. All replicas must share it,
+# so it has to be ReadWriteMany, with working flock.
+refreshTokens:
+  claim: ""
+
+# For the Prometheus Operator. Its pods must be among networkPolicy.metrics.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
 
 clusterDomain: cluster.local
 # Required: a free IPv4 address in the cluster's service range. Sandboxes have no DNS.

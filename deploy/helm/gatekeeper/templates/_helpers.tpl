@@ -3,6 +3,10 @@ app.kubernetes.io/name: gatekeeper
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "gatekeeper.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (ternary .Release.Name "" .Values.serviceAccount.create) }}
+{{- end }}
+
 {{- define "gatekeeper.sandboxNamespace" -}}
 {{ .Values.networkPolicy.sandboxNamespace | default .Release.Namespace | quote }}
 {{- end }}

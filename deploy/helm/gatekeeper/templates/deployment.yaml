@@ -15,15 +15,19 @@ spec:
     matchLabels: {{- include "gatekeeper.labels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "gatekeeper.labels" . | nindent 8 }}
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9090"
+      labels: {{ merge (include "gatekeeper.labels" . | fromYaml) .Values.podLabels | toJson }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "9090" }}
+      annotations: {{ merge (dict) .Values.podAnnotations $scrape | toJson }}
     spec:
-      automountServiceAccountToken: false
+      {{- with include "gatekeeper.serviceAccount" . }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
+      automountServiceAccountToken: {{ .Values.serviceAccount.automountToken }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
       enableServiceLinks: false
-      # The pause before stopping, the gate's drain of 25 s, and time to hand back minted tokens.
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 1337
@@ -38,6 +42,7 @@ spec:
       {{- end }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -46,7 +51,12 @@ spec:
             matchLabels: {{- include "gatekeeper.labels" . | nindent 14 }}
       containers:
         - name: gate
+          {{- if .Values.image.digest }}
+          image: "{{ .Values.image.repository }}@{{ .Values.image.digest }}"
+          {{- else }}
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          {{- end }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
             - --policies=/policies
@@ -76,6 +86,9 @@ spec:
             - name: {{ . }}
               valueFrom:
                 secretKeyRef: {name: {{ quote $.Values.secrets.env }}, key: {{ . }}}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
             {{- end }}
           ports:
             - {name: proxy, containerPort: 3128}
@@ -115,9 +128,22 @@ spec:
             {{- if .Values.tls.secret }}
             - {name: tls, mountPath: /tls, readOnly: true}
             {{- end }}
+            {{- if .Values.refreshTokens.claim }}
+            - {name: refresh-tokens, mountPath: /keys/refresh-tokens}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: policies
           configMap: {name: {{ .Release.Name }}-policies}
+        {{- with .Values.refreshTokens.claim }}
+        - name: refresh-tokens
+          persistentVolumeClaim: {claimName: {{ quote . }}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
         {{- range $volume, $secret := dict "keys" .Values.secrets.keys "secrets" .Values.secrets.files "tls" .Values.tls.secret }}
         {{- if $secret }}
         - name: {{ $volume }}
