@@ -8,6 +8,7 @@ Writing:
     shares      bounds what each sandbox of a gateway adds to the log
     lines       formats an event as JSON, or for a terminal
     spool       writes the batches in a thread, to one of the `sinks`
+    chain       links and signs the lines as they are written; `notices` are about the log itself
 
 Metrics:
     metrics     counts one worker's events; `aggregate` keeps those of all workers
@@ -16,6 +17,7 @@ Metrics:
 Reading:
     reader      reads one file, and `logs` reads many with their rotated copies
     unfinished  pairs the lines of open exchanges with their final events
+    integrity   checks the chain, for `log --verify`
     selection   picks events by sandbox, time and verdict
 
 Nothing is imported here, so that commands which only read a log start at once.

@@ -24,12 +24,12 @@ class MetricsAggregator[Worker]:
             counters = Counter(last.counters)
             for earlier in self._retired:
                 counters.update(earlier.counters)
-            self._retired = [replace(last, counters=dict(counters), running=False)]
+            self._retired = [replace(last, counters=dict(counters), running=False, gauges={})]
 
     def snapshots(self, restarts: int = 0) -> list[MetricsSnapshot]:
         recently = time.monotonic() - SILENT_SECONDS
         latest = [
-            replace(each, running=at > recently, silent=at <= recently)
+            replace(each, running=at > recently, silent=at <= recently) if each.running else each
             for each, at in self._latest.values()
         ]
         own = MetricsSnapshot({("restarts",): restarts}, 0, True, True, None, 0, running=False)

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import accumulate
 
 from prometheus_client import generate_latest
@@ -29,6 +30,15 @@ _COUNTERS: dict[str, tuple[str, str, list[str]]] = {
     "dropped": ("messages_dropped", "Messages that standard error did not take.", []),
     "otlp_dropped": ("otlp_dropped", "Events that the OTLP collector did not take.", []),
     "reloads": ("policy_reloads", "Policy reloads, counted by each worker.", ["result"]),
+    "by_policy": ("policy_decisions", "A gateway's decisions.", ["policy", "verdict"]),
+    "calls": ("control_calls", "Calls to the control API.", ["status"]),
+    "store_errors": ("store_errors", "Reads of the store that failed.", []),
+}
+_GATEWAY_GAUGES: dict[str, tuple[str, list[str]]] = {
+    "sandboxes": ("Sandboxes in the store, which all replicas share.", ["policy", "state"]),
+    "policy_loaded": ("0 while this policy's files cannot be loaded.", ["policy"]),
+    "store_up": ("1 if the latest read of the store worked.", []),
+    "replicas": ("Replicas that report to the store.", []),
 }
 _BOUNDS = [*(str(bound / 1000) for bound in BUCKETS_MS), "+Inf"]
 
@@ -37,10 +47,18 @@ def render(workers: Sequence[MetricsSnapshot]) -> bytes:
     return generate_latest(_WorkersCollector(workers))
 
 
+@cache
+def _version() -> str:
+    from importlib.metadata import version  # This is too slow for every start.
+
+    return version("gatekeeper-proxy")
+
+
 class _WorkersCollector(Collector):
     def __init__(self, workers: Sequence[MetricsSnapshot]) -> None:
         self._ready = why_not_ready(workers) is None
         self._running = [worker for worker in workers if worker.running]
+        self._gateway = sorted(item for worker in workers for item in worker.gauges.items())
         self._totals: defaultdict[str, defaultdict[Series, float]] = defaultdict(
             lambda: defaultdict(float)
         )
@@ -57,6 +75,18 @@ class _WorkersCollector(Collector):
             yield family
         yield self._durations()
         yield from self._gauges()
+        yield from self._gateway_gauges()
+        build = GaugeMetricFamily("gatekeeper_build_info", "Always 1.", labels=["version"])
+        build.add_metric([_version()], 1)
+        yield build
+
+    def _gateway_gauges(self) -> Iterator[Metric]:
+        for name, (text, labels) in _GATEWAY_GAUGES.items():
+            family = GaugeMetricFamily(f"gatekeeper_{name}", text, labels=labels)
+            for series, value in self._gateway:
+                if series[0] == name:
+                    family.add_metric(series[1:], value)
+            yield family
 
     def _durations(self) -> Metric:
         family = HistogramMetricFamily(

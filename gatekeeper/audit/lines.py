@@ -14,6 +14,8 @@ from gatekeeper.reasons import Reason
 # This is Linux's PIPE_BUF. A write of up to this size reaches a pipe whole, whoever else writes to
 # it.
 LINE_BYTES = 4096
+CHAIN_BYTES = 288  # The chain adds at most this much to a line.
+_EVENT_BYTES = LINE_BYTES - CHAIN_BYTES
 
 _FIELD_WIDTHS = (1024, 256, 64, 16)
 _COLOURS = {"allow": 32, "deny": 31, "would_deny": 33, "error": 35, "open": 36}
@@ -29,7 +31,7 @@ def json_line(event: Event) -> bytes:
         line = _encode(event)
     except UnicodeEncodeError:
         return _sanitised_json(event)
-    if len(line) < LINE_BYTES and line.isascii() and _DEL not in line:
+    if len(line) < _EVENT_BYTES and line.isascii() and _DEL not in line:
         return line + b"\n"
     return _sanitised_json(event)
 
@@ -40,7 +42,7 @@ def _sanitised_json(event: Event) -> bytes:
         # The time comes from the gate, and could not be parsed if it were cut.
         sanitised = _sanitise(fields, width) | {"time": fields["time"]}
         line = json.dumps(sanitised, separators=(",", ":"))
-        if len(line) < LINE_BYTES:
+        if len(line) < _EVENT_BYTES:
             break
     return line.encode() + b"\n"
 

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 
+from gatekeeper.audit.chain import Chain
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.lines import json_line, terminal_line
 from gatekeeper.audit.shares import LogShares, shorten
@@ -43,18 +44,23 @@ class LogWriter:
         limits: Limits,
         on_summed: Callable[[Event], None],
         on_health: Callable[[bool], None],
+        chain: Chain | None = None,
     ) -> None:
         self._on_summed, self._on_health = on_summed, on_health
         self._loop = asyncio.get_running_loop()
         self._name = str(log_file or "on standard output")
-        try:
-            self._spool = Spool(partial(open_sink, log_file and log_file.absolute(), limits))
-        except OSError as error:
-            message = f"cannot open the audit log {self._name}: {error.strerror}"
-            raise type(error)(message) from error
         self._format: Callable[[Event], bytes] = json_line
         if log_file is None and os.isatty(STDOUT):
             self._format = partial(terminal_line, colour=not os.environ.get("NO_COLOR"))
+            chain = None
+        try:
+            opener = partial(open_sink, log_file and log_file.absolute(), limits, chain)
+            self._spool = Spool(opener, chain.leave if chain else bytes)
+        except OSError as error:
+            message = f"cannot open the audit log {self._name}: {error.strerror}"
+            raise type(error)(message) from error
+        if chain:
+            chain.join()
 
         self._state = _State.WRITING
         self._batch: list[bytes] = []

@@ -27,6 +27,7 @@ class Logs:
     def __init__(self, paths: Sequence[Path], rotated: bool = True) -> None:
         self._files: dict[tuple[int, int], LogFile] = {}  # Each file is here once, oldest first.
         self._tails: dict[Path, LogFile | None] = {}
+        self.each_log: list[list[LogFile]] = []  # A log is a file after its rotated files.
         named = {os.path.realpath(path) for path in paths}
         try:
             for path in paths:
@@ -35,9 +36,14 @@ class Logs:
                 live, older = _open_with_rotated(path, rotated, must_exist=True)
                 if live is None or (live.is_file and live.identity not in self._files):
                     self._tails[path] = live
+                own = []
                 for file in filter(None, [*reversed(older), live]):
-                    if self._files.setdefault(file.identity, file) is not file:
+                    if self._files.setdefault(file.identity, file) is file:
+                        own.append(file)
+                    else:
                         file.close()
+                if own:
+                    self.each_log.append(own)
         except AuditError:
             self.close()
             raise

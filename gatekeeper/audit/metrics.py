@@ -28,6 +28,7 @@ class MetricsSnapshot(msgspec.Struct):
     messages_dropped: int = 0  # The whole gate has dropped so many from standard error.
     silent: bool = False  # It has not ended, but has stopped reporting.
     running: bool = True  # For a worker that is not running, only the counters mean anything.
+    gauges: dict[Series, float] = {}  # A gateway's control process, which is no worker, has these.
 
 
 @dataclass(slots=True)
@@ -74,6 +75,8 @@ class Metrics:
             label = name if name in self._secret_names else self._admit(name)
             sent = "true" if event.secrets_sent is None or name in event.secrets_sent else "false"
             self._counters["secrets", label, event.verdict, sent] += event.count
+        if event.policy_name is not None:
+            self._counters["by_policy", event.policy_name, event.verdict] += event.count
         if event.flagged:
             self._counters["flagged",] += event.count
         if event.scrubbed:

@@ -9,12 +9,14 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
 import msgspec
 
 from gatekeeper.audit.event import Event
+from gatekeeper.audit.notices import LOG_CLOSED
 from gatekeeper.console import say
 from gatekeeper.policy.errors import printable
 
@@ -68,18 +70,28 @@ class LogFile:
             self._raw.seek(0)
             self._lines, self._torn = 0, b""
 
+    def _opened(self) -> IO[bytes]:
+        if self._source is None:
+            # Gzip is recognised by content, as a pipe has no name. No text begins with its first
+            # byte.
+            zipped = self._raw.peek(1).startswith(b"\x1f")
+            self._source = cast(
+                IO[bytes],
+                io.BufferedReader(gzip.GzipFile(fileobj=self._raw)) if zipped else self._raw,
+            )
+        return self._source
+
+    def raw_lines(self) -> Iterator[bytes]:
+        with naming(self.name):
+            yield from iter(partial(self._opened().readline, LONGEST_LINE), b"")
+
     def events(self) -> Iterator[Event]:
         """Yield the events that were not yet read. Damaged lines are reported and skipped."""
+        return (event for event in self._decoded() if event.reason != LOG_CLOSED)
+
+    def _decoded(self) -> Iterator[Event]:
         with naming(self.name):
-            if self._source is None:
-                # Gzip is recognised by content, as a pipe has no name. No text begins with its
-                # first byte.
-                zipped = self._raw.peek(1).startswith(b"\x1f")
-                self._source = cast(
-                    IO[bytes],
-                    io.BufferedReader(gzip.GzipFile(fileobj=self._raw)) if zipped else self._raw,
-                )
-            readline = self._source.readline
+            readline = self._opened().readline
             try:
                 while line := readline(LONGEST_LINE):
                     if self._torn:

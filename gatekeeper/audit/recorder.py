@@ -5,6 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gatekeeper.audit.chain import Chain
 from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.log_writer import LogWriter
 from gatekeeper.audit.metrics import Metrics, MetricsSnapshot
@@ -24,13 +25,17 @@ class Recorder:
     """Belongs to the running event loop. While `healthy` is false, no new traffic may pass."""
 
     def __init__(
-        self, log_file: Path | None, limits: Limits, omit_paths: PathFilter | None = None
+        self,
+        log_file: Path | None,
+        limits: Limits,
+        omit_paths: PathFilter | None = None,
+        chain: Chain | None = None,
     ) -> None:
         self.healthy = True
         self.replica: str | None = None  # A gateway sets this to its own name.
         self.metrics = Metrics()
         self._omit_paths = omit_paths
-        self._log = LogWriter(log_file, limits, self.metrics.summed, self._set_healthy)
+        self._log = LogWriter(log_file, limits, self.metrics.summed, self._set_healthy, chain)
         self._subscribers: tuple[Subscriber, ...] = (self.metrics.count,)
         self._collector: OtlpSender | None = None
 

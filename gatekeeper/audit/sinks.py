@@ -4,13 +4,16 @@ import fcntl
 import os
 import select
 import stat
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from gatekeeper.audit.event import Event, new_event_id
-from gatekeeper.audit.lines import LINE_BYTES, json_line
+from gatekeeper.audit.chain import LINK_BYTES, Chain, Place, last_link
+from gatekeeper.audit.lines import CHAIN_BYTES, LINE_BYTES, json_line
+from gatekeeper.audit.notices import log_event
 from gatekeeper.limits import Limits
 from gatekeeper.reasons import Reason
 
@@ -24,20 +27,20 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-def open_sink(path: Path | None, limits: Limits) -> Sink:
+def open_sink(path: Path | None, limits: Limits, chain: Chain | None) -> Sink:
     if path is None:
-        return StreamSink(os.dup(STDOUT))
+        return StreamSink(os.dup(STDOUT), chain)
     with suppress(FileNotFoundError):
         found = path.stat()
         if path.is_relative_to("/dev") or path.is_relative_to("/proc"):
             # /dev/stdout and the like name something that is not ours to rotate.
             for fd in (1, 2):
                 if os.path.samestat(found, os.fstat(fd)):
-                    return StreamSink(os.dup(fd))
+                    return StreamSink(os.dup(fd), chain)
         if not stat.S_ISREG(found.st_mode):
             # With O_NONBLOCK, a named pipe without a reader gives an error instead of a wait.
-            return StreamSink(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
-    return RotatingFile(path, limits)
+            return StreamSink(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY), chain)
+    return RotatingFile(path, limits, chain)
 
 
 def _fitting(lines: bytes, room: int) -> bytes:
@@ -45,8 +48,22 @@ def _fitting(lines: bytes, room: int) -> bytes:
     return lines[: lines.rfind(b"\n", 0, max(room, 0)) + 1 or lines.index(b"\n") + 1]
 
 
-def _is_torn(fd: int) -> bool:
-    size = os.fstat(fd).st_size
+def _fitting_linked(chain: Chain | None, lines: bytes, room: int) -> tuple[bytes, bool]:
+    """Like `_fitting`, but leave room for the chain's fields. Also return whether they do fit."""
+    if len(lines) + CHAIN_BYTES * lines.count(b"\n") <= room:
+        return lines, True
+    room -= CHAIN_BYTES if chain else 0
+    part = _fitting(lines, room)
+    if chain:
+        part = _fitting(part, room - LINK_BYTES * (part.count(b"\n") - 1))
+    return part, len(part) <= room
+
+
+def _send(chain: Chain | None, lines: bytes, place: Place, send: Callable[[bytes], int]) -> int:
+    return chain.write(lines, place, send) if chain else send(lines)
+
+
+def _is_torn(fd: int, size: int) -> bool:
     return size > 0 and os.pread(fd, 1, size - 1) != b"\n"
 
 
@@ -70,8 +87,8 @@ def _append(fd: int, lines: bytes) -> int:
 class StreamSink:
     """Writes to standard output, a pipe or a device."""
 
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, fd: int, chain: Chain | None) -> None:
+        self._fd, self._chain = fd, chain
         self._is_file = stat.S_ISREG(os.fstat(fd).st_mode)
         self._readable = None
         if self._is_file:
@@ -81,23 +98,36 @@ class StreamSink:
                 self._readable = os.open(f"/dev/fd/{fd}", os.O_RDONLY)
 
     def write(self, lines: bytes) -> int:
-        if self._is_file:
-            # This uses lockf, because flock would count all the workers that inherited this file as
-            # one holder.
-            fcntl.lockf(self._fd, fcntl.LOCK_EX)
-            try:
-                if self._readable is not None and _is_torn(self._readable):
+        with self._chain or nullcontext():
+            if self._is_file:
+                return self._write_file(lines)
+            part, _ = _fitting_linked(self._chain, lines, LINE_BYTES)
+            return _send(self._chain, part, Place(), self._write_all)
+
+    def _write_file(self, lines: bytes) -> int:
+        # This uses lockf, because flock would count all the workers that inherited this file as one
+        # holder.
+        fcntl.lockf(self._fd, fcntl.LOCK_EX)
+        try:
+            place = Place()
+            if self._readable is not None:
+                place = Place(last_link=partial(last_link, self._readable))
+                if _is_torn(self._readable, os.fstat(self._fd).st_size):
                     os.write(self._fd, b"\n")
-                return _append(self._fd, lines)
-            finally:
-                fcntl.lockf(self._fd, fcntl.LOCK_UN)
-        while True:
+            return _send(self._chain, lines, place, partial(_append, self._fd))
+        finally:
+            fcntl.lockf(self._fd, fcntl.LOCK_UN)
+
+    def _write_all(self, lines: bytes) -> int:
+        done = 0
+        while done < len(lines):
             try:
-                return os.write(self._fd, _fitting(lines, LINE_BYTES))
+                done += os.write(self._fd, lines[done:])
             except BlockingIOError:
                 writable = select.poll()
                 writable.register(self._fd, select.POLLOUT)
                 writable.poll()
+        return done
 
     def close(self) -> None:
         os.close(self._fd)
@@ -108,25 +138,31 @@ class StreamSink:
 class RotatingFile:
     """Writes to FILE, and rotates it to FILE.1 (the newest) up to FILE.n, under FILE's lock."""
 
-    def __init__(self, path: Path, limits: Limits) -> None:
-        self._path = path
+    def __init__(self, path: Path, limits: Limits, chain: Chain | None) -> None:
+        self._path, self._name, self._chain = path, str(path), chain
         self._limits = limits
         self._notices = b""  # These lines tell of deleted files, and go before the next event.
         self._fd = self._open()
 
     def write(self, lines: bytes) -> int:
+        # The chain's lock also covers a change of file, so that the files keep the chain's order.
+        with self._chain or nullcontext():
+            return self._write(lines)
+
+    def _write(self, lines: bytes) -> int:
         while True:
             fcntl.flock(self._fd, fcntl.LOCK_EX)
             try:
                 held = os.fstat(self._fd)
                 if self._is_current(held):
-                    room = self._limits.audit_file_bytes - held.st_size - len(self._notices)
-                    part = _fitting(lines, room)
+                    room = self._limits.audit_file_bytes - held.st_size
+                    room -= len(self._notices)
+                    if self._chain:
+                        room -= CHAIN_BYTES * self._notices.count(b"\n")
+                    part, fits = _fitting_linked(self._chain, lines, room)
                     # A line torn by a crash stays the last of its file.
-                    if not held.st_size or (len(part) <= room and not _is_torn(self._fd)):
-                        while self._notices:
-                            self._notices = self._notices[_append(self._fd, self._notices) :]
-                        return _append(self._fd, part)
+                    if not held.st_size or (fits and not _is_torn(self._fd, held.st_size)):
+                        return self._append(part, held)
                     self._rotate()
             finally:
                 fcntl.flock(self._fd, fcntl.LOCK_UN)
@@ -136,12 +172,25 @@ class RotatingFile:
     def close(self) -> None:
         os.close(self._fd)
 
+    def _append(self, lines: bytes, held: os.stat_result) -> int:
+        place = Place(held.st_ino, not held.st_size, self._last_link)
+        send = partial(_append, self._fd)
+        while self._notices:
+            self._notices = self._notices[_send(self._chain, self._notices, place, send) :]
+            place = place._replace(at_start=False)
+        return _send(self._chain, lines, place, send)
+
+    def _last_link(self) -> bytes:
+        if os.fstat(self._fd).st_size:
+            return last_link(self._fd)
+        return _last_link_in(Path(f"{self._path.resolve()}.1"))
+
     def _open(self) -> int:
         return os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
 
     def _is_current(self, held: os.stat_result) -> bool:
         try:
-            return os.path.samestat(held, self._path.stat())
+            return os.path.samestat(held, os.stat(self._name))
         except FileNotFoundError:
             return False
 
@@ -165,19 +214,18 @@ def _deletion_notice(file: Path) -> bytes:
     except FileNotFoundError:
         return b""
     written = datetime.fromtimestamp(found.st_mtime, UTC).isoformat(timespec="seconds")
-    notice = Event(
-        time=datetime.now(UTC),
-        sandbox=None,
-        client="",
-        protocol="log",
-        verdict="error",
-        reason=Reason.HISTORY_DELETED,
-        rule=None,
-        policy=None,
-        host=None,
-        port=None,
-        detail=f"{file.name}, last written at {written}, with {found.st_size} bytes",
-        count=0,
-        id=new_event_id(),
-    )
-    return json_line(notice)
+    detail = f"{file.name}, last written at {written}, with {found.st_size} bytes"
+    line = json_line(log_event("error", Reason.HISTORY_DELETED, detail))
+    # With the file's last link, a verifier knows that nothing else is missing.
+    link = _last_link_in(file)
+    return line.removesuffix(b"}\n") + b',"deleted":"%b"}\n' % link if link else line
+
+
+def _last_link_in(file: Path) -> bytes:
+    with suppress(OSError):
+        fd = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return last_link(fd)
+        finally:
+            os.close(fd)
+    return b""

@@ -17,7 +17,7 @@ class Spool:
     Each attribute is assigned by one thread only, which is why there is no lock.
     """
 
-    def __init__(self, open_sink: Callable[[], Sink]) -> None:
+    def __init__(self, open_sink: Callable[[], Sink], last_lines: Callable[[], bytes]) -> None:
         self.error: OSError | None = None
         self.bytes_written = 0
         self._lines_written = 0
@@ -25,7 +25,7 @@ class Spool:
         self._batches_given = 0
         self._bytes_given = 0
         self._lines_given = 0
-        self._open_sink = open_sink
+        self._open_sink, self._last_lines = open_sink, last_lines
         self._sink = open_sink()
         self._reopen = threading.Event()
         self._abandoned = threading.Event()
@@ -60,11 +60,13 @@ class Spool:
             written = self.bytes_written
             self._thread.join(timeout)
         self._abandoned.set()
-        return self._lines_given - self._lines_written
+        return max(self._lines_given - self._lines_written, 0)
 
     def _run(self) -> None:
         while (batch := self._batches.get()) is not None and self._deliver(batch):
             self._batches_done += 1
+        if batch is None:
+            self._deliver(self._last_lines())
         self._close_sink()
 
     def _deliver(self, batch: bytes) -> bool:

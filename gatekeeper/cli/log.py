@@ -127,12 +127,37 @@ def log(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Wait for new events, across rotation.")
     ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check that no line was changed, removed or moved.")
+    ] = False,
+    public_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Verify with this, not the state folder.")
+    ] = None,
+    print_key: Annotated[
+        bool, typer.Option("--print-key", help="Print the public key that verifies the log.")
+    ] = False,
     rotated: Rotated = True,
     last: Last = False,
     state_dir: StateDir = None,
     output: Output = Format.TEXT,
 ) -> None:
-    """Print audit events in time order."""
+    """Print audit events in time order, or verify the log."""
+    if public_key and not verify:
+        bad_input("--public-key needs --verify")
+    if verify or print_key:
+        from gatekeeper.cli import log_verify
+
+        if any((sandbox, secret, label, host, since, until, denied, flagged, control, follow)):
+            bad_input("--verify and --print-key take no filter, and no --follow")
+        if not print_key:
+            paths = sources(files, last, state_dir)
+            log_verify.verify_logs(paths, rotated, state_dir, public_key, output)
+        elif verify or files or last:
+            bad_input("--print-key reads no log")
+        else:
+            log_verify.print_key(state_dir)
+        return
+
     from gatekeeper.audit.lines import json_line, terminal_line
     from gatekeeper.audit.logs import Logs
     from gatekeeper.audit.reader import AuditError

@@ -2,8 +2,8 @@
 
 import gc
 import signal
-from dataclasses import astuple
-from ipaddress import ip_address
+from dataclasses import astuple, replace
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +18,16 @@ from gatekeeper.policy import PolicyError
 app = typer.Typer()
 
 _MAX_WORKERS = 256
+
+
+def _balancers(given: Texts) -> tuple[IPv4Network | IPv6Network, ...]:
+    try:
+        networks = tuple(map(ip_network, ",".join(given or ()).replace(",", " ").split()))
+    except ValueError as error:
+        bad_input(f"--proxy-protocol-from takes a range, as in 10.0.0.0/24: {error}")
+    if any(network.prefixlen == 0 for network in networks):
+        bad_input("--proxy-protocol-from must name the balancers, not every address")
+    return networks
 
 
 @app.command()
@@ -39,6 +49,10 @@ def serve(
     ] = None,
     clients: Annotated[
         Texts, option("clients", "CIDR", "Who may use a listener that is not on loopback.")
+    ] = None,
+    proxy_protocol_from: Annotated[
+        Texts,
+        option("proxy-protocol-from", "CIDR", "Load balancers that must send a PROXY header."),
     ] = None,
     audit_log: Annotated[
         Path | None, option("audit-log", "FILE", "The audit log. Default: standard output.")
@@ -76,6 +90,7 @@ def serve(
         "metrics": [address(text, "--metrics") for text in metrics or ()],
     }
     settings = gate.settings(audit_log, clients, Role.GATEWAY if gateway else Role.SINGLE)
+    settings = replace(settings, balancers=_balancers(proxy_protocol_from))
     served = addresses["proxy"] + addresses["transparent"] + addresses["dns"]
     if clients and all(ip_address(host).is_loopback for host, _ in served):
         bad_input("--clients has no effect, since a listener on loopback serves every client")

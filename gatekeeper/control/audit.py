@@ -11,6 +11,7 @@ from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.control.callers import Caller
 from gatekeeper.control.messages import Sandbox
+from gatekeeper.control.metrics import ControlMetrics
 
 _SHORT_TEXT = 200  # A longer change gets lines of its own, since a line is cut at 4 KiB.
 _SLICE = 1000
@@ -80,8 +81,8 @@ def _lines(changes: Mapping[str, object]) -> Iterator[dict[str, str]]:
 class ControlLog:
     """Use it on the event loop. Its events reach no metric of traffic."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
+    def __init__(self, recorder: Recorder, metrics: ControlMetrics) -> None:
+        self.recorder, self._metrics = recorder, metrics
 
     def record(
         self,
@@ -124,6 +125,7 @@ class ControlLog:
     def finish(self, call: CallInfo) -> None:
         """Give a line to a call that failed, or that has none yet."""
         status = call.status or 500
+        self._metrics.count_call(status)
         if status >= 500:
             self.record(ControlReason.CALL_FAILED, call)
         elif call.caller is None:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from gatekeeper.control.deltas import DeltaPublisher
+from gatekeeper.control.metrics import ControlMetrics
 from gatekeeper.control.protected import ProtectedAddresses
 from gatekeeper.control.records import StateDelta, StoreError
 from gatekeeper.control.store import REMEMBER_SECONDS, RUNNING_SECONDS, ReplicaInfo, Store
@@ -38,9 +39,10 @@ class Replica:
         protected: ProtectedAddresses,
         trusted: Callable[[], list[str]],
         say: Callable[[str], None],
+        metrics: ControlMetrics,
     ) -> None:
         self._store, self._publisher, self._protected = store, publisher, protected
-        self._trusted, self._say = trusted, say
+        self._trusted, self._say, self._metrics = trusted, say, metrics
         # It gets each read's revision and delta, before the other replicas are told of them.
         self.after_read: Callable[[int, StateDelta], Awaitable[None]] | None = None
         self._id = secrets.token_hex(8)
@@ -121,6 +123,7 @@ class Replica:
                 if not self._store_lost:
                     self._say(f"store lost: {error}")
                 self._store_lost = True
+                self._metrics.store_failed()
             self._wake_waiters()
 
     async def _read(self) -> None:
@@ -133,6 +136,8 @@ class Replica:
         self._note_peers([peer for peer in peers if peer.id != self._id], delta.is_snapshot)
         delta.protected = self._protected.changes(self._store.database.addresses, peers)
         self._publisher.publish(delta)
+        recently = time.monotonic() - SILENT_SECONDS
+        self._metrics.store_read(delta, 1 + sum(at > recently for _, at in self._peers.values()))
         if self.after_read:
             await self.after_read(revision, delta)
         if revision != self._revision:

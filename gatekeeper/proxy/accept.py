@@ -1,18 +1,19 @@
 """Accepts a connection, and picks the handler for the protocol that the client speaks."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Directory
+from gatekeeper.identity import Directory, Network
 from gatekeeper.net import socks
 from gatekeeper.net.bridge import bridge
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.capture import original_destination
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy import mitm
+from gatekeeper.proxy.balancers import serve_behind
 from gatekeeper.proxy.connection import (
     TLS_HANDSHAKE,
     ClientConnection,
@@ -40,6 +41,7 @@ def accept(
     directory: Directory,
     captured: bool,
     tls: Callable[[], ssl.SSLContext] | None = None,
+    balancers: Sequence[Network] = (),
 ) -> Stream:
     """Makes the event loop's protocol for a new connection. With `tls`, the port speaks TLS."""
     handler: Handler = _serve_proxy_port
@@ -47,6 +49,8 @@ def accept(
         handler = _serve_captured
     elif tls:
         handler = partial(_serve_tls_port, tls)
+    if balancers and not captured:
+        handler = partial(serve_behind, balancers, handler)
     connection = ClientConnection(pool, directory, write_nothing if captured else write_refusal)
     stream = connection.reader.stream
     stream.on_made = partial(connection.begin, handler, captured)

@@ -163,6 +163,11 @@ class ClientConnection(Activity):
         if phase in (Phase.AWAITING_APPROVAL, Phase.DIALLING):
             self.gate.admission.handshaking.pop(self, None)
 
+    def identify_by_address(self, address: str) -> None:
+        """A load balancer has said that this is the client's address."""
+        self.client_info.address = address
+        self.sandbox = self.client_info.sandbox = self.directory.by_address(address)
+
     def identify(self, login: Login | None) -> bool:
         """A token takes precedence over the address, even if the token is wrong."""
         if login is not None and self.directory.has_tokens:

@@ -24,6 +24,7 @@ from gatekeeper.control.grants import Grants, describe
 from gatekeeper.control.incidents import Incidents
 from gatekeeper.control.keys import StoreKey
 from gatekeeper.control.meters import RowAllocator
+from gatekeeper.control.metrics import ControlMetrics
 from gatekeeper.control.protected import ProtectedAddresses
 from gatekeeper.control.records import (
     CEILING,
@@ -44,11 +45,12 @@ from gatekeeper.net.ca import fingerprint
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
 from gatekeeper.proxy.errors import report
+from gatekeeper.server.channel import Channel
 from gatekeeper.server.children import connect_to_supervisor
 from gatekeeper.server.context import GatewayContext
 from gatekeeper.server.listeners import BACKLOG
 from gatekeeper.server.live import SiblingWorkers, notifier
-from gatekeeper.server.messages import Events, ReopenLog, Started
+from gatekeeper.server.messages import Events, MetricsReport, ReopenLog, Started
 from gatekeeper.server.settings import StartError
 from gatekeeper.server.signals import StopSignals
 from gatekeeper.server.tuning import collect_garbage
@@ -56,6 +58,7 @@ from gatekeeper.server.tuning import collect_garbage
 _SQLITE_FILE = "gateway.db"
 _LAST_CALLS_SECONDS = 2
 _POLL_SECONDS = 1.0
+_REPORT_SECONDS = 0.25
 
 
 class Controller:
@@ -66,13 +69,14 @@ class Controller:
         self._policies = context.state.snapshot().policies or PolicySet()
         self._catalog.replace_all(self._policies)
         try:
-            recorder = Recorder(settings.audit_log, settings.limits)
+            recorder = Recorder(settings.audit_log, settings.limits, chain=context.keys.chain)
         except OSError as error:
             raise StartError(str(error)) from None
         recorder.replica = context.replica_name
         if settings.otlp:
             recorder.send_to_collector(settings.otlp)
-        self._log = ControlLog(recorder)
+        self._metrics = ControlMetrics()
+        self._log = ControlLog(recorder, self._metrics)
         self._log_policies(())
         self._hangup = asyncio.Event()
         self._queue: StoredQueue | None = None  # It is set once the store has been read.
@@ -120,6 +124,11 @@ class Controller:
             changes = {"expires": sandbox.expires.isoformat()}
             self._log.record(ControlReason.SANDBOX_EXPIRED, None, sandbox, changes)
 
+    async def _report_metrics(self, channel: Channel) -> None:
+        while True:
+            channel.send(MetricsReport(self._metrics.snapshot(self._policies)))
+            await asyncio.sleep(_REPORT_SECONDS)
+
     async def _follow_ca(self) -> None:
         before = self._describe_ca()
         while True:
@@ -166,7 +175,7 @@ class Controller:
             store = Store(database, StoreKey(context.store_key), context.keys.placeholders)
             loop = asyncio.get_running_loop()
             store.on_expired = lambda ended: loop.call_soon_threadsafe(self._log_expired, ended)
-            replica = Replica(store, publisher, protected, self._fingerprints, say)
+            replica = Replica(store, publisher, protected, self._fingerprints, say, self._metrics)
             on_new = notifier(context.settings, context.keys)
             queue = StoredQueue(store, replica, workers.tell_all, on_new)
             replica.after_read = queue.refresh
@@ -180,6 +189,7 @@ class Controller:
             work = [replica.run(), protected.run(), collect_garbage(), self._follow_ca()]
             work += self._end_expired(store), self._pass_on_hangups(Incidents(store, self._catalog))
             work.append(queue.keep_watching())
+            work.append(self._report_metrics(channel))
             tasks = [group.create_task(each) for each in work]
             live = LiveApi(queue, workers)
             self._log.recorder.subscribe(live.show)

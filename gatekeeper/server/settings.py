@@ -29,6 +29,7 @@ class Settings:
     ask: bool = False
     approval_webhook: str | None = field(default=None, repr=False)
     clients: tuple[Network, ...] = ()
+    balancers: tuple[Network, ...] = ()  # These must send a PROXY header, and nobody else may.
     limits: Limits = field(default_factory=Limits)
     omit_paths: PathFilter | None = None
     otlp: str | None = field(default=None, repr=False)  # This is the collector's URL for logs.

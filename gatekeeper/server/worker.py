@@ -9,6 +9,7 @@ from socket import socket
 from typing import TYPE_CHECKING, Any, Self
 
 from gatekeeper.approvals.messages import Answered
+from gatekeeper.audit.chain import Chain, signing_key
 from gatekeeper.audit.metrics import MetricsSnapshot
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.audit.status import GetSnapshots, serve_status
@@ -52,6 +53,7 @@ class Keys:
     placeholders: bytes
     origin_tls: OriginTls
     vault: SecretStore
+    chain: Chain
     webhook: bytes = b""
 
     @classmethod
@@ -69,7 +71,8 @@ class Keys:
         )
         try:
             webhook = webhook_key(state) if settings.approval_webhook else b""
-            return cls(Authority.open(state), placeholder_key(state), origin_tls, vault, webhook)
+            authority, key = Authority.open(state), placeholder_key(state)
+            return cls(authority, key, origin_tls, vault, Chain(signing_key(key), state), webhook)
         except StateError as error:
             raise StartError(str(error)) from None
 
@@ -92,7 +95,7 @@ class Worker:
         connections = min(settings.limits.connections, room_for_connections())
         limits = replace(settings.limits, connections=connections)
         try:
-            self.recorder = Recorder(settings.audit_log, limits, settings.omit_paths)
+            self.recorder = Recorder(settings.audit_log, limits, settings.omit_paths, keys.chain)
         except OSError as error:
             raise StartError(str(error)) from None
         if settings.otlp:
@@ -139,11 +142,11 @@ class Worker:
         self._tasks += map(gate.spawn, tasks)
         if self._settings.addons:
             await self._start_addons()
-        pool = UpstreamPool(gate)
+        pool, balancers = UpstreamPool(gate), self._settings.balancers
         for sock in (*listeners.proxy, *listeners.tls, *listeners.transparent):
             captured = sock in listeners.transparent
             tls = self._own_context if sock in listeners.tls else None
-            new_protocol = partial(accept, pool, self._directory(sock), captured, tls)
+            new_protocol = partial(accept, pool, self._directory(sock), captured, tls, balancers)
             self._servers.append(await loop.create_server(new_protocol, sock=sock, backlog=BACKLOG))
         for udp, tcp in listeners.dns:
             dns = DnsServer(self._directory(tcp), self.recorder, self._resolver, gate.observe)

@@ -51,9 +51,10 @@ async def until(condition):
 
 
 def parsed(data):
-    """Unlike the product's reader, this forgives nothing."""
+    """Unlike the product's reader, this forgives nothing. It leaves out the gate's stop."""
     assert not data or data.endswith(b"\n")
-    return [json.loads(line) for line in data.split(b"\n")[:-1]]
+    lines = map(json.loads, data.split(b"\n")[:-1])
+    return [line for line in lines if line["reason"] != "log_closed"]
 
 
 def logged(file):
