@@ -149,7 +149,8 @@ class Chain:
 
     def _linked(self, bodies: list[bytes], link: bytes, sign_last: bool) -> tuple[bytes, bytes]:
         chain_id, count, _ = link.split(b".")
-        first, pieces = int(count) + 1, []
+        first = int(count) + 1
+        pieces: list[bytes] = []
         signed_number = first + len(bodies) - 1 if sign_last else 0
         for number, body in enumerate(bodies, first):
             if number == signed_number:
