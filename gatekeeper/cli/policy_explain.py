@@ -35,6 +35,7 @@ def explain(
 ) -> None:
     """Say what the gate would do with a request, and why. Exit 0 only if it is allowed."""
     from gatekeeper.exchange.described import OfflineJudge
+    from gatekeeper.exchange.issued import sealed_fields
 
     policy = PolicyOptions(file, params).load()
     with refusing(Invalid):
@@ -65,6 +66,8 @@ def explain(
             rows.append(("secrets", ", ".join(secrets) or "none"))
             if withheld:
                 rows.append(("withheld", f"{', '.join(withheld)}: not for this method or path"))
+            if sealed := sealed_fields(site, request.method or "GET", request.path):
+                rows.append(("sealed", ", ".join(("cookies", *sealed))))
             if not inspected:
                 rows.append(("note", "relayed without inspection"))
             if not (address or is_address(request.host)):

@@ -34,6 +34,7 @@ PARSED_IN_RESPONSES = _DROPPED_FROM_RESPONSES | frozenset(
 )
 # A body of these types is a series of messages, each after its length.
 _ENVELOPED_TYPE = re.compile(rb"(?i)application/(grpc(-web)?|connect(?=\+))($|[+; ])").match
+_JSON_OR_FORM = re.compile(rb"(?i)application/(json|x-www-form-urlencoded)\s*(;|$)").match
 # Connection may not remove these: the next hop would read the message differently.
 _ESSENTIAL = frozenset(b"host content-length content-type content-encoding close".split())
 
@@ -190,9 +191,11 @@ class ParsedRequestHeaders(ParsedHeaders):
 
 
 class ParsedResponseHeaders(ParsedHeaders):
-    __slots__ = ("codings", "is_enveloped")
+    __slots__ = ("codings", "is_enveloped", "is_json_or_form")
 
     def __init__(self, version: Version, *found: bytes) -> None:
         super().__init__(version, found, _DROPPED_FROM_RESPONSES, Reason.BAD_RESPONSE)
         self.codings = [name for name in self.tokens(b"content-encoding") if name != b"identity"]
-        self.is_enveloped = bool(_ENVELOPED_TYPE(b"".join(self.values(b"content-type")[:1])))
+        content_type = b"".join(self.values(b"content-type")[:1])
+        self.is_enveloped = bool(_ENVELOPED_TYPE(content_type))
+        self.is_json_or_form = bool(_JSON_OR_FORM(content_type))

@@ -1,6 +1,5 @@
 """Decides what a response from a secret's host issues, and for whom. It then seals that."""
 
-import re
 from functools import cached_property
 
 from gatekeeper.broker.sealing import MARK, Seal, Standing
@@ -23,13 +22,14 @@ from gatekeeper.exchange.token_responses import (
     cannot_seal,
 )
 from gatekeeper.limits import KIB
+from gatekeeper.policy import Site
 
 _SHORTEST_SCRUBBED = 16  # A shorter value, such as a cookie's "en-US", would match innocent text.
 _MAX_SCRUBBED = 16
 _MAX_SEARCHED_BYTES = 64 * KIB
 # Some issuers wrap their answer, or add a second token for the user.
 _NESTED_FIELDS = tuple(depth + name for depth in ("", "*.", "*.*.") for name in OAUTH_FIELDS)
-_is_token_type = re.compile(rb"(?i)application/(json|x-www-form-urlencoded)\s*(;|$)").match
+_POSSIBLE = Expectation.POSSIBLE, OAUTH_FIELDS
 
 
 def worth_scrubbing(label: bytes, value: bytes) -> bool:
@@ -53,8 +53,7 @@ def expected_tokens(
     # A model's answer is never a token response, and most requests at a secret's host ask for one.
     if not is_post or length > MAX_POSSIBLE_BYTES or verdict.prompt_reader:
         return None
-    is_typed = _is_token_type(b"".join(headers.values(b"content-type")[:1]))
-    return (Expectation.POSSIBLE, OAUTH_FIELDS) if is_typed else None
+    return _POSSIBLE if headers.is_json_or_form else None
 
 
 def declared_fields(verdict: RequestVerdict, kind: str) -> tuple[str, ...]:
@@ -182,3 +181,10 @@ class JoinedMatcher(SecretMatcher):
 
     def with_hex_dumps(self) -> SecretMatcher:
         return JoinedMatcher(self._values, self._other.with_hex_dumps())
+
+
+def sealed_fields(site: Site, method: str, path: str) -> list[str]:
+    """Says for `policy explain` what would be sealed in the response, beside cookies."""
+    in_scope = site.secrets_for((method,), path)
+    declared = [str(place) for s in site.secrets if s.name in in_scope for place in s.issues]
+    return ["OAuth tokens", *declared] if site.secrets and is_token_path(path) else declared

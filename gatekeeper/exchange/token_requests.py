@@ -23,6 +23,7 @@ REGISTRY_KEYS = frozenset((b"service", b"scope", b"account", b"client_id", b"off
 _TOKEN_NAMES = frozenset(
     "token access_token accesstoken access-token token.oauth2 auth refresh revoke".split()
 )
+_ENDINGS = tuple("nNhHeE2/")
 _FIELD = re.compile(
     rb'"([\w.-]{1,64})"\s{0,64}:\s{0,64}"([^"]*+)'  # JSON
     rb'|name="([^"]{1,64})"\r\n(?:[^\r]{1,256}\r\n){0,4}\r\n([^\r]*+)'  # A multipart form
@@ -36,6 +37,8 @@ _is_login_name = re.compile(
 
 def is_token_path(path: str) -> bool:
     """Issuers give the last segment of their token endpoint one of a few names."""
+    if not path.endswith(_ENDINGS):  # This rules out most paths at half the cost.
+        return False
     return path.rstrip("/").rpartition("/")[2].lower() in _TOKEN_NAMES
 
 

@@ -35,6 +35,9 @@ class Expectation(Enum):
     CERTAIN = auto()  # All of the body has to be read.
 
 
+_CERTAIN = Expectation.CERTAIN  # A global is found much faster than an enum's member.
+
+
 def cannot_seal(cause: str) -> Refusal:
     return Refusal(Reason.TOKEN_NOT_SEALED, cause)
 
@@ -52,17 +55,18 @@ class TokenResponse:
     ) -> None:
         """`fields` are dotted names, in which `*` stands for any key."""
         self.head = head
-        self.holds_head = head.length is not None or expectation is Expectation.CERTAIN
+        self._is_certain = expectation is _CERTAIN
+        self.holds_head = head.length is not None or self._is_certain
         self.held = bytearray()
-        self._is_compressed, self._expectation = is_compressed, expectation
+        self._is_compressed = is_compressed
         self._fields, self._seal = fields, seal
         self._pieces = 0
-        self._limit = (
-            MAX_CERTAIN_BYTES if expectation is Expectation.CERTAIN else MAX_POSSIBLE_BYTES
-        )
+        self._limit = MAX_CERTAIN_BYTES if self._is_certain else MAX_POSSIBLE_BYTES
 
     def feed(self, data: bytes, last: bool) -> bytes | None:
         """Returns None while the body is held, and then once all that has arrived of it."""
+        if last and not (self.held or self._is_compressed or self._names_a_field(data)):
+            return data
         self.held += data
         self._pieces += 1
         too_large = len(self.held) > self._limit
@@ -71,19 +75,19 @@ class TokenResponse:
         body = bytes(self.held)
         text, is_whole = self._decoded(body) if self._is_compressed and body else (body, True)
         if too_large or len(text) > self._limit:
-            if self._expectation is Expectation.CERTAIN or _HAS_TOKEN(text, 0, 4 * KIB):
+            if self._is_certain or _HAS_TOKEN(text, 0, 4 * KIB):
                 raise cannot_seal(f"it is larger than {self._limit:,} bytes")
             return body
         if not last:
             return body if _streams(text) and not _HAS_TOKEN(text) else None
-        if not is_whole and self._expectation is Expectation.CERTAIN:
+        if not is_whole and self._is_certain:
             raise cannot_seal("its compression is damaged, or has several parts")
         edits = self._edits(text) if self._names_a_field(text) else []
         return self._encoded(splice(text, edits), body) if edits else body
 
     def _names_a_field(self, text: bytes) -> bool:
         """Spares most bodies the parser. A key may have escapes, or be in UTF-16."""
-        if self._expectation is Expectation.POSSIBLE:
+        if not self._is_certain:
             return b"_token" in text
         lowered = text.lower()
         names = (field.rpartition(".")[2].lower().encode() for field in self._fields)
@@ -147,7 +151,7 @@ class TokenResponse:
         pending = [(value, 0)] if paths else []
         is_field = any(len(path) == len(keys) for path in paths)
         for each, depth in pending:  # An array adds its items to the list.
-            if each.is_array and (keys or self._expectation is Expectation.CERTAIN):
+            if each.is_array and (keys or self._is_certain):
                 if depth == _MAX_DEPTH:
                     raise cannot_seal("its arrays are nested too deeply")
                 pending += [(item, depth + 1) for item in each.items()]

@@ -21,6 +21,7 @@ GATEKEEPER = get_command(application())
 HOME = {
     "serve": "serve approvals gateway teams audit addons",
     "run": "run serve approvals audit addons",
+    "login": "sealed run serve approvals audit addons",
     "watch": "approvals",
     "approvals": "approvals",
     "allow": "approvals",
@@ -44,6 +45,7 @@ FOREIGN = {
     "gateway": "--proxy-cacert",
     "policy": "--dry-run",
     "run": "--no-sandbox",
+    "sealed": "--device-auth",
     "serve": "--env-file --index-url",
 }
 

@@ -7,7 +7,9 @@ from base64 import urlsafe_b64decode
 from urllib.parse import parse_qs
 
 import pytest
+from typer.testing import CliRunner
 
+from gatekeeper.cli.main import application
 from gatekeeper.exchange.message import ResponseHead, pack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
@@ -299,3 +301,12 @@ def test_issues_declares_other_fields(drive):
     assert {(c.kind, c.widens) for c in diff(without, api.sandbox.policy)} == {("sealed", False)}
     with pytest.raises(PolicyError, match="not a field of a response"):
         loads(policy_text(secrets={"API_KEY": secret(issues=["query:a"])}))
+
+
+def test_explain_says_what_is_sealed(tmp_path):
+    policy = tmp_path / "policy.yaml"
+    secrets = {"API_KEY": secret(issues=["json:key"])}
+    policy.write_text(policy_text(allow=["api.test"], secrets=secrets))
+    words = ["policy", "explain", str(policy), "POST", "https://api.test/token"]
+    printed = CliRunner().invoke(application(["policy"]), words).output
+    assert "cookies, OAuth tokens, json:key" in printed

@@ -23,7 +23,7 @@ def origin(request, gate, origins):
 
 def test_headers_keep_their_case_order_and_repeats(gate, origin):
     fields = [("x-lower", "a"), ("X-UPPER", "b,  c"), ("x-lower", "caf\xe9"), ("X-Empty", "")]
-    origin.respond = lambda _: Reply(b"ok", [*fields, ("Set-Cookie", "a"), ("Set-Cookie", "b")])
+    origin.respond = lambda _: Reply(b"ok", [*fields, ("Set-Cookie", "a="), ("Set-Cookie", "b=")])
     reply = gate.open(origin).request("POST", "/", fields, b"hi")
     assert origin.requests[0].headers == [
         ("Host", origin.authority),
@@ -32,8 +32,8 @@ def test_headers_keep_their_case_order_and_repeats(gate, origin):
     ]
     assert reply.headers == [
         *fields,
-        ("Set-Cookie", "a"),
-        ("Set-Cookie", "b"),
+        ("Set-Cookie", "a="),  # A value would be sealed at a secret's host.
+        ("Set-Cookie", "b="),
         ("Content-Length", "2"),
     ]
 
