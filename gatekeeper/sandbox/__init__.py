@@ -27,7 +27,7 @@ host_ports     lets it reach ports of the host's loopback
 
 Processes
 process        starts and ends the sandbox, with syscalls, terminal and variables
-job_control    Ctrl-Z and Ctrl-C, with tracing and terminal_modes
+job_control    Ctrl-Z and Ctrl-C, with freeze and terminal_modes
                (which client_settings and optional_secrets complete)
 inside         the last step before the command, which runs in the sandbox
 

@@ -1,18 +1,22 @@
-"""Pauses every process of a sandbox with signals, as an ordinary user may have no cgroup."""
+"""Holds every thread of a sandbox still, as an ordinary user may have no cgroup to freeze.
 
+SIGSTOP is not enough, because a process can set a timer that sends it SIGCONT. A traced thread
+stays stopped until its tracer lets it go, and its parent does not see it stop.
+"""
+
+import ctypes
 import os
+import re
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import NamedTuple
+from collections import defaultdict
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
 
-from gatekeeper.sandbox.inside import pidfd_send_signal
-
-_STOPPED = "TtZX"  # These are the states in /proc/PID/stat in which a process cannot run.
-_MOST_SECONDS = 2.0
-# A process in the middle of a system call may be slow to stop, but it runs no more of its own code.
-_GENERATION_SECONDS = 0.05
+_SEIZE, _INTERRUPT = 0x4206, 0x4207
+_MOST_SECONDS = 5.0
+_STOPPED, _ENDED = "Tt", "ZX"  # These are states in /proc/PID/stat.
 
 
 class ProcessStatus(NamedTuple):
@@ -20,50 +24,114 @@ class ProcessStatus(NamedTuple):
     parent: str
 
 
-@contextmanager
-def frozen(proc: int) -> Iterator[None]:
-    """`proc` is a descriptor of the sandbox's /proc. Raises OSError if a process keeps running.
+class Freeze(ExitStack):
+    """Entering it holds all descendants of a process, or raises OSError.
 
-    Parents stop first and continue last. Otherwise a shell would see its job stop, and move on.
+    ptrace cannot take a thread that a debugger inside already traces. Such a thread gets SIGSTOP,
+    and `verify` tells afterwards whether that held it.
     """
-    signalled: set[str] = set()
-    deadline = time.monotonic() + _MOST_SECONDS
-    with ExitStack() as thaw:
-        while running := _running(proc, signalled):
-            if time.monotonic() > deadline:
-                raise OSError(0, "the command could not be paused")
-            eldest = [pid for pid, status in running.items() if status.parent not in running]
-            for pid in eldest:
-                _send(proc, pid, signal.SIGSTOP)
-                thaw.callback(_send, proc, pid, signal.SIGCONT)
-            signalled.update(eldest)
-            limit = time.monotonic() + _GENERATION_SECONDS
-            for pid in eldest:
-                while process_status(proc, pid).state not in _STOPPED and time.monotonic() < limit:
-                    time.sleep(0.0001)
-        yield
+
+    def __init__(self, ancestor: int, inner_proc: int) -> None:
+        """`inner_proc` is a descriptor of the sandbox's own /proc."""
+        super().__init__()
+        self._ancestor, self._inner_proc = str(ancestor), inner_proc
+        self._seized: set[str] = set()
+        self.signalled: dict[str, list[str]] = {}  # This maps a thread to its context switches.
+
+    def __enter__(self) -> Self:
+        from concurrent.futures import ThreadPoolExecutor
+
+        # The tracer is a thread of its own, because the kernel releases its tracees when it ends.
+        tracer = self.enter_context(ThreadPoolExecutor(1))
+        try:
+            tracer.submit(self._hold_all).result()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def verify(self) -> None:
+        """Raises OSError if a thread has run since the freeze began."""
+        for thread, switches in self.signalled.items():
+            if process_status(thread).state not in _STOPPED or _switches(thread) != switches:
+                raise OSError(0, "a traced process went on running while the command was paused")
+
+    def _hold_all(self) -> None:
+        deadline = time.monotonic() + _MOST_SECONDS
+        while time.monotonic() < deadline:
+            inside, processes = _pids(self._inner_proc), _descendants(self._ancestor)
+            threads = [thread for pid in processes for thread in _threads(pid)]
+            was_held = [self._hold(thread) for thread in threads]
+            unchanged = len(processes) == len(inside) and inside == _pids(self._inner_proc)
+            if all(was_held) and unchanged:
+                return
+            time.sleep(0.001)
+        raise OSError(0, "the command could not be paused, as its processes kept changing")
+
+    def _hold(self, thread: str) -> bool:
+        """Returns whether the thread was already held, and so cannot be making another."""
+        state = process_status(thread).state
+        if state in _ENDED:
+            self.signalled.pop(thread, None)
+            is_known = thread in self._seized
+            self._seized.add(thread)
+            return is_known
+        if thread in self._seized:
+            return state != "R"
+        if thread not in self.signalled and _seize(thread):
+            self._seized.add(thread)
+            return False
+        before, self.signalled[thread] = self.signalled.get(thread), _switches(thread)
+        if state not in _STOPPED:
+            _send(thread, signal.SIGSTOP)
+            self.callback(_send, thread, signal.SIGCONT)
+        return state in _STOPPED and before == self.signalled[thread]
 
 
-def _running(proc: int, signalled: set[str]) -> dict[str, ProcessStatus]:
-    pids = (name for name in os.listdir(proc) if name.isdecimal() and name not in signalled)
-    # A job that the user has stopped must stay so. A zombie may still have running threads.
-    return {pid: status for pid in pids if (status := process_status(proc, pid)).state not in "TX"}
-
-
-def process_status(proc: int, pid: str) -> ProcessStatus:
+def process_status(pid: int | str) -> ProcessStatus:
     try:
-        with open(os.open(f"{pid}/stat", os.O_RDONLY, dir_fd=proc), "rb") as file:
-            state, parent, *_ = file.read().rpartition(b")")[2].decode().split()
+        state, parent, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return ProcessStatus("X", "")
-    return ProcessStatus(state, parent)
+    return ProcessStatus(state.decode(), parent.decode())
 
 
-def _send(proc: int, pid: str, number: int) -> None:
+def _switches(thread: str) -> list[str]:
     with suppress(FileNotFoundError, ProcessLookupError):
-        # The kernel takes a process's folder in /proc for a pidfd.
-        folder = os.open(pid, os.O_RDONLY | os.O_DIRECTORY, dir_fd=proc)
-        try:
-            pidfd_send_signal(folder, number)
-        finally:
-            os.close(folder)
+        status = Path(f"/proc/{thread}/status").read_text("latin-1")
+        return re.findall(r"(?m)^\w+_ctxt_switches:.*", status)
+    return []
+
+
+def _pids(proc: int | str) -> set[str]:
+    return set(filter(str.isdecimal, os.listdir(proc)))
+
+
+def _descendants(ancestor: str) -> list[str]:
+    """Parents come first."""
+    children = defaultdict(list)
+    for pid in _pids("/proc"):
+        with suppress(PermissionError):
+            children[process_status(pid).parent].append(pid)
+    found = children.pop(ancestor, [])
+    for pid in found:
+        found += children.pop(pid, [])
+    return found
+
+
+def _threads(pid: str) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/task")
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def _seize(thread: str) -> bool:
+    ptrace = ctypes.CDLL(None).ptrace
+    return not any(ptrace(request, int(thread), None, None) for request in (_SEIZE, _INTERRUPT))
+
+
+def _send(thread: str, number: int) -> None:
+    """The kernel prefers the named thread for the signal."""
+    with suppress(ProcessLookupError):
+        os.kill(int(thread), number)

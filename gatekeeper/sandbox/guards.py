@@ -47,6 +47,7 @@ class Guards(ExitStack):
         private = (path for path in paths if view.protected.get(path) is Mode.HIDDEN)
         self._backups = {each for path in private for each in _editor_backups(path)} - {*paths}
         self._versions |= {path: self._version(path) for path in self._backups}
+        self._versions |= dict.fromkeys(view.awaited - self._versions.keys(), ())
         compared = (p for p in paths if view.on_replace.get(p) is OnReplace.RELOCK_IF_UNCHANGED)
         self._snapshots: dict[Path, Snapshot | None] = {
             path: take_snapshot(path) for path in compared if path not in configs
@@ -130,6 +131,8 @@ class Guards(ExitStack):
         elif not os.path.lexists(path):
             # A stub would be in the way of git or an editor, so the path is only watched.
             self._versions[path] = ()
+        elif path in self._view.untracked and path.is_symlink():
+            self._versions[path] = self._version(path)  # It leads only to what is shown anyway.
         elif os.path.realpath(path) != str(path):
             raise GuardLost(f"{path} was replaced with a symbolic link, which cannot be protected")
         elif path in self._configs:
@@ -171,8 +174,9 @@ class Guards(ExitStack):
 
     def _warn(self, path: Path) -> None:
         if path not in self._backups and path not in self._view.untracked:
+            event = "appeared" if path in self._view.awaited else "was replaced from outside"
             self.warnings[path] = (
-                f"{path} was replaced from outside, so it was unprotected for a moment. A command"
+                f"{path} {event}, so it was unprotected for a moment. A command"
                 " that was waiting for that could have read or changed it"
             )
 
@@ -190,16 +194,18 @@ class Guards(ExitStack):
         return _identity(path.lstat()) in self._reachable
 
     def _note_unguarded(self, paths: Iterable[Path]) -> None:
-        known = {*self._journal.unguarded, *self._backups}
+        known = {*self._journal.unguarded, *self._backups, *self._view.awaited}
         self._journal.unguarded += [path for path in paths if path not in known]
 
     def _is_private(self, path: Path) -> bool:
         hidden = Mode.HIDDEN in (self._view.protected.get(path), self._view.mounts.get(path))
-        return hidden or path in self._backups
+        return hidden or path in self._backups or path in self._view.awaited
 
     def _is_writable_login(self, path: Path) -> bool:
         """The gate and the user's tools would use a login that the command had put there."""
-        return self._view.mounts.get(path) is Mode.HIDDEN and self._view.writable(path.parent)
+        view = self._view
+        is_login = view.mounts.get(path) is Mode.HIDDEN and not view.on_replace.get(path)
+        return is_login and view.writable(path.parent)
 
     def _repository_is_gone(self, path: Path) -> bool:
         repositories = self._journal.baseline.repositories

@@ -63,7 +63,7 @@ class JobControl:
 
     def _poll(self) -> None:
         self._terminal.attach()
-        # The monitor also stops the command, but only while it holds its lock.
+        # The monitor may also send SIGSTOP, but only while it holds its lock.
         if self._terminal.controlling is not None and self._monitor.lock.acquire(blocking=False):
             try:
                 if self._process.is_stopped():
@@ -75,10 +75,12 @@ class JobControl:
     def _suspend(self, whole_job: bool = False) -> None:
         """Returns once the shell has continued the job."""
         try:
-            with self._monitor.lock, self._process.held():
+            with self._monitor.lock, self._process.frozen() as freeze:
+                if freeze.signalled:  # No monitor would notice if such a process woke itself.
+                    raise OSError(0, "a debugger is at work inside, or ptrace is forbidden")
                 self._terminal.detach()
                 _stop(whole_job)
-                self._monitor.repair()  # The host may have replaced protected files meanwhile.
+                self._monitor.repair(freeze)  # The host may have replaced protected files.
                 self._terminal.attach()
         except OSError as error:
             say(f"cannot suspend the command, so it goes on ({error.strerror})\r")

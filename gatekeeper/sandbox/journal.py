@@ -9,6 +9,7 @@ from gatekeeper.sandbox import policy_trust
 from gatekeeper.sandbox.git.baseline import Baseline
 from gatekeeper.sandbox.git.copy_back import ConfigCopy, copy_back
 from gatekeeper.sandbox.git.final_check import FinalCheck
+from gatekeeper.sandbox.git.index_names import record_new_names
 from gatekeeper.sandbox.git.remotes import record_untrusted
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.obeyed_files import ObeyedFiles
@@ -69,6 +70,7 @@ class Journal:
             if self.view.writable(path) or path in self.unguarded
         }
         warnings = list(policy_trust.note_changes(exposed, state))
+        record_new_names(self.folder, self.view)
         while self.configs:
             warnings += copy_back(self.configs.pop())
         check = FinalCheck(self.view, self.baseline, self.unguarded, self.obeyed.visit)

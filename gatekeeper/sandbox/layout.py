@@ -13,12 +13,14 @@ from typing import NamedTuple
 import gatekeeper
 from gatekeeper.policy import Policy
 from gatekeeper.policy.errors import printable
+from gatekeeper.sandbox.earlier_runs import WritablePaths
 from gatekeeper.sandbox.git import files as git
 from gatekeeper.sandbox.git.enclosing import share_repository
 from gatekeeper.sandbox.git.locks import RepositoryLocks
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.logins import find_logins
+from gatekeeper.sandbox.logins import login_paths
 from gatekeeper.sandbox.paths import PROJECT_HOMES, RUNTIME, resolve_path
+from gatekeeper.sandbox.run_folder import RunFolder
 from gatekeeper.sandbox.scan import LIBRARIES, find_repositories, guard_hard_links, links_in
 from gatekeeper.sandbox.toolchains import interpreter_files, share_toolchains
 from gatekeeper.sandbox.view import FilesystemView, Mode, OnReplace
@@ -50,7 +52,7 @@ class SandboxLayout(NamedTuple):
     exposed_policies: list[Path]  # These policy files lie in a writable folder.
 
 
-def lay_out(shares: Shares, policy: Policy, settings: Settings) -> SandboxLayout:
+def lay_out(shares: Shares, policy: Policy, settings: Settings, run: RunFolder) -> SandboxLayout:
     """Plans the view. It also takes writable folders off the gate's own search paths."""
     view, home = FilesystemView(), Path.home().resolve()
     _share_named(view, shares)
@@ -72,9 +74,9 @@ def lay_out(shares: Shares, policy: Policy, settings: Settings) -> SandboxLayout
             view.share(resolve_path(scratch), Mode.SCRATCH)
     for resolved in system:
         view.share(resolved, Mode.READ)
-    share_toolchains(view, home)
+    share_toolchains(view, home, WritablePaths(settings.state, roots))
     if shares.repository:
-        share_repository(view, shares.folder, _homes())
+        share_repository(view, shares.folder, _homes(), run)
     for mount in [mount for mount in view.mounts if view.writable(mount.parent)]:
         view.pin(mount)
 
@@ -122,6 +124,7 @@ def _share_named(view: FilesystemView, shares: Shares) -> None:
 
 
 def _hide_named(view: FilesystemView, names: Sequence[str]) -> None:
+    already_protected = set(view.protected)
     for name in names:
         path = resolve_path(Path(name)).end
         if view.shows(path) and os.path.exists(path) and git.tracks(path):
@@ -130,6 +133,8 @@ def _hide_named(view: FilesystemView, names: Sequence[str]) -> None:
                 " commit inside could delete it. Move it out of the repository"
             )
         view.hide(Path(name), None if name.endswith("/") else b"")
+        if path not in already_protected:
+            view.on_replace[path] = OnReplace.RELOCK
 
 
 def _refuse_home(view: FilesystemView, shares: Shares) -> None:
@@ -235,5 +240,8 @@ def _hide_private(view: FilesystemView, policy: Policy, settings: Settings) -> N
         # the gate's writes.
         view.hide(file, None if file == log else b"")
 
-    for path in (*find_logins(homes), *filter(os.path.exists, [state_dir(None)])):
-        view.hide_except_named(resolve_path(path).end)
+    for path in (*login_paths(homes), state_dir(None)):
+        if os.path.exists(path):
+            view.hide_except_named(resolve_path(path).end)
+        elif view.shows(end := resolve_path(path).end) and end not in view.guards:
+            view.awaited.add(end)

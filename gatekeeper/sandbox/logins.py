@@ -7,7 +7,8 @@ from pathlib import Path
 # Paths are relative to the home folder.
 _AGENTS = """
     .claude/.credentials.json .claude/backups .claude/ide .claude/shell-snapshots
-    .claude/session-env .claude.json* .claude/.claude.json* .config/anthropic
+    .claude/session-env .claude.json .claude.json?* .claude/.claude.json
+    .claude/.claude.json?* .config/anthropic
     .codex/auth.json .codex/.credentials.json .codex/.env .codex/secrets .codex/shell_snapshots
     .gemini/oauth_creds.json .gemini/gemini-credentials.json .gemini/mcp-oauth-tokens*.json
     .gemini/a2a-oauth-tokens.json .gemini/.env .qwen/oauth_creds.json .qwen/.env
@@ -21,7 +22,8 @@ _AGENTS = """
 _FORGES_AND_REGISTRIES = """
     .git-credentials .config/git/credentials .config/gh .config/hub .config/glab-cli .config/tea
     .subversion/auth .netrc .authinfo .npmrc .yarnrc.yml .config/pnpm/rc .bunfig.toml .pypirc
-    .config/pypoetry/auth.toml .local/share/uv/credentials .cargo/credentials*
+    .config/pypoetry/auth.toml .local/share/uv/credentials .cargo/credentials
+    .cargo/credentials.toml
     .gem/credentials .local/share/gem/credentials .bundle/config .m2/settings.xml
     .m2/settings-security.xml .gradle/gradle.properties .composer/auth.json
     .config/composer/auth.json .nuget/NuGet/NuGet.Config .docker .config/containers/auth.json
@@ -74,8 +76,8 @@ _NAMED_BY = (
 )
 
 
-def find_logins(homes: Iterable[Path]) -> Iterator[Path]:
-    """Yields the files and folders that exist and may hold a login."""
+def login_paths(homes: Iterable[Path]) -> Iterator[Path]:
+    """Yields the files and folders that may hold a login, now or once they are made."""
     for home in homes:
         yield from _matches(home, _IN_HOME)
     yield from _matches(Path("/etc"), _IN_ETC)
@@ -84,12 +86,16 @@ def find_logins(homes: Iterable[Path]) -> Iterator[Path]:
             below = (Path(name) for name in _IN_HOME if Path(name).is_relative_to(usual))
             yield from _matches(Path(moved), (str(path.relative_to(usual)) for path in below))
     for variable in _NAMED_BY:
-        yield from map(Path, filter(os.path.isfile, os.environ.get(variable, "").split(os.pathsep)))
+        yield from (Path(n) for n in os.environ.get(variable, "").split(os.pathsep) if _is_file(n))
+
+
+def _is_file(name: str) -> bool:
+    return os.path.isfile(name) or (os.path.isabs(name) and not os.path.lexists(name))
 
 
 def _matches(folder: Path, patterns: Iterable[str]) -> Iterator[Path]:
     for pattern in patterns:
         if "*" in pattern:
-            yield from filter(os.path.exists, folder.glob(pattern))
-        elif os.path.exists(name := os.path.join(folder, pattern).removesuffix("/.")):
-            yield Path(name)
+            yield from folder.glob(pattern)
+        else:
+            yield folder / pattern

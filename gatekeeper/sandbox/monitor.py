@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 
+from gatekeeper.sandbox.freeze import Freeze
 from gatekeeper.sandbox.guards import GuardLost, Guards
 from gatekeeper.sandbox.process import SandboxProcess
 from gatekeeper.server import inotify
@@ -71,17 +72,20 @@ class MountMonitor(ExitStack):
                     return True
         return True
 
-    def repair(self) -> None:
+    def repair(self, freeze: Freeze | None = None) -> None:
+        """A caller that has already frozen the sandbox passes its `freeze`."""
         with self.lock:
             if not self.failure and self._guards.changed():
-                self._freeze_and_restore()
+                self._freeze_and_restore(freeze)
 
-    def _freeze_and_restore(self) -> None:
+    def _freeze_and_restore(self, freeze: Freeze | None) -> None:
         with ExitStack() as thaw:
             try:
-                thaw.enter_context(self._process.frozen())
+                if freeze is None:
+                    freeze = thaw.enter_context(self._process.frozen())
                 with self._guards.noting_open_files():
                     self._restore_when_quiet()
+                freeze.verify()
             except (GuardLost, OSError) as error:
                 self.failure = getattr(error, "strerror", None) or str(error)
                 self._process.abort()

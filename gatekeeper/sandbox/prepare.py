@@ -88,7 +88,8 @@ def prepare(
     users_variables = dict(os.environ)
     if shares.home:
         shares.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    view, home, repositories, bare_folders, exposed_policies = lay_out(shares, policy, settings)
+    layout = lay_out(shares, policy, settings, folder)
+    view, home, repositories, bare_folders, exposed_policies = layout
     remember_writable(settings.state, filter(view.writable, view.named))
     digests = {path: digest_of(path) for path in exposed_policies}
 

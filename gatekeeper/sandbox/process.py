@@ -10,7 +10,7 @@ import struct
 import subprocess
 import termios
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -173,16 +173,11 @@ class SandboxProcess(ExitStack):
         inner = os.lstat(path.relative_to("/"), dir_fd=self._root)
         return not os.path.samestat(inner, status) and os.path.samestat(path.lstat(), status)
 
-    def frozen(self) -> AbstractContextManager[None]:
-        return freeze.frozen(self._proc)
-
-    def held(self) -> AbstractContextManager[None]:
-        from gatekeeper.sandbox import tracing
-
-        return tracing.held(self._bwrap.pid, self._proc)
+    def frozen(self) -> freeze.Freeze:
+        return freeze.Freeze(self._bwrap.pid, self._proc)
 
     def is_stopped(self) -> bool:
-        return freeze.process_status(self._proc, f"/proc/{self._leader}").state == "T"
+        return freeze.process_status(self._leader).state == "T"
 
     def _ask_helper(self, request: object) -> None:
         assert self._helper.stdin and self._helper.stdout

@@ -1,6 +1,7 @@
 """A run's own folder, in the state folder's `running/`. It is locked while the run lasts.
 
 record.json  what the next run needs to finish this one, if it is killed
+index-names  what git's index listed at the start, if the command sees only a part of the work tree
 private/     the sandbox's own copies of git's config, which it can write
 sources/     the files that are mounted after the start, which it can only read
 """

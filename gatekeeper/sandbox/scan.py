@@ -8,7 +8,7 @@ from pathlib import Path
 import uvloop
 
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.view import FilesystemView, Mode
+from gatekeeper.sandbox.view import FilesystemView, Mode, OnReplace
 
 LIBRARIES = Path(uvloop.__file__).parents[1]
 _MOST_REPOSITORIES = 250
@@ -61,7 +61,7 @@ def _lock_shared_libraries(view: FilesystemView, folder: Path) -> None:
         for file in name, f"{name}/__init__.py":
             with suppress(OSError):
                 if os.path.samestat(os.lstat(f"{folder}/{file}"), os.lstat(f"{LIBRARIES}/{file}")):
-                    view.lock(folder / name)
+                    view.lock(folder / name, on_replace=OnReplace.RELOCK)
 
 
 def _walk(view: FilesystemView, roots: list[Path]) -> Iterator[os.DirEntry[str]]:

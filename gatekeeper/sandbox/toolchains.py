@@ -1,10 +1,12 @@
 """Shares the programs on PATH, read-only, with what they need to run and little else."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from gatekeeper.sandbox.earlier_runs import WritablePaths
 from gatekeeper.sandbox.paths import resolve_path
 from gatekeeper.sandbox.venv import active_venv
 from gatekeeper.sandbox.view import FilesystemView, Mode
@@ -22,6 +24,7 @@ _MARKS = (
     "Cellar",
 )
 _BESIDE = ("lib", "lib64", "libexec")
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?").fullmatch
 
 
 def interpreter() -> Path:
@@ -33,13 +36,15 @@ def interpreter_files() -> list[Path]:
     return [interpreter(), *(Path(sys.base_prefix, name) for name in ("lib", sys.platlibdir))]
 
 
-def share_toolchains(view: FilesystemView, home: Path) -> None:
+def share_toolchains(view: FilesystemView, home: Path, writable: WritablePaths) -> None:
     venv = active_venv()
 
     def share(path: Path) -> bool:
         resolved = resolve_path(path)
         too_wide = home.is_relative_to(resolved.end) or resolved.end == home / ".local"
         if too_wide or not os.path.exists(resolved.end) or view.replaceable_link(resolved):
+            return False
+        if writable.may_be_redirected(path):
             return False
         is_projects_venv = venv and resolved.end.is_relative_to(venv) and view.writable(venv)
         if is_projects_venv or view.mode(resolved.end) is Mode.READ:
@@ -60,7 +65,7 @@ def share_toolchains(view: FilesystemView, home: Path) -> None:
 
     folders = [Path(entry) for entry in dict.fromkeys(os.get_exec_path()) if os.path.isabs(entry)]
     for folder in [f for f in folders if view.mode(resolve_path(f).end) is not Mode.READ]:
-        if view.replaceable_link(resolve_path(folder)):
+        if view.replaceable_link(resolve_path(folder)) or writable.may_be_redirected(folder):
             continue
         share_around(folder)
         if not view.shows(resolve_path(folder).end) or folder.parent.resolve() not in view.named:
@@ -70,6 +75,9 @@ def share_toolchains(view: FilesystemView, home: Path) -> None:
             for link in filter(Path.is_symlink, folder.iterdir()):
                 if os.path.isfile(link) and os.access(link, os.X_OK):
                     resolved = resolve_path(link)
+                    # A sandbox may have made the link. A venv needs only the one to its Python.
+                    if not _PYTHON(resolved.end.name) and writable.may_be_redirected(link):
+                        continue
                     view.links |= resolved.links
                     if not view.shows(resolved.end):
                         share_around(resolved.end.parent)

@@ -55,6 +55,8 @@ class FilesystemView:
     linked: set[Path] = field(default_factory=set)
     # These are hidden only because they lie outside the working folder and git does not track them.
     untracked: set[Path] = field(default_factory=set)
+    # A login may be made at one of these paths, which is then hidden. A stub would be in its way.
+    awaited: set[Path] = field(default_factory=set)
 
     def mode(self, path: Path) -> Mode:
         while not (found := self.mounts.get(path)) and (above := _above(path)):

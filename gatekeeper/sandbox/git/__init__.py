@@ -11,6 +11,7 @@ trusted_remotes  the remotes that are not in that record
 
 At the start
 enclosing        shares the repository around a subfolder or a linked worktree
+index_names      decides which of its files count as tracked, and so are shown
 locks            protects config, hooks and the files that point to them
 baseline         records what the repositories held, which is the user's own
 user_settings    the part of the user's global settings that applies inside

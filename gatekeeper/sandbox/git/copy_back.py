@@ -16,7 +16,7 @@ from gatekeeper.sandbox.git.config_edits import (
     replace_config,
     values_in,
 )
-from gatekeeper.sandbox.git.remotes import record_untrusted, remotes_in
+from gatekeeper.sandbox.git.remotes import changed_remotes, record_untrusted, remotes_in
 from gatekeeper.sandbox.run_folder import RunFolder
 
 # Other keys run no program either, but would change who the user is or what a push overwrites.
@@ -74,7 +74,8 @@ def _copy_back(copy: ConfigCopy) -> Iterator[str]:
         if real.get(key) == base.get(key) and _may_copy(key, values, real, private, is_new)
     }
     if kept:
-        record_untrusted(copy.folder.state, git_folder, remotes_in(kept))
+        changed = remotes_in(kept) | changed_remotes(remotes_in(real), remotes_in(real | kept))
+        record_untrusted(copy.folder.state, git_folder, changed)
         replace_config(path, text, edited(text, kept, copy.folder.path))
         if is_new:
             (git_folder / "hooks").mkdir(exist_ok=True)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gatekeeper.policy.errors import printable
-from gatekeeper.sandbox.git import files
+from gatekeeper.sandbox.git import files, index_names
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.paths import resolve_path
+from gatekeeper.sandbox.run_folder import RunFolder
 from gatekeeper.sandbox.view import FilesystemView, Mode
 
 _MOST_UNTRACKED = 1000  # Each takes a mount.
@@ -31,6 +32,9 @@ def find_repository(folder: Path) -> EnclosingRepository | None:
     for tree in (folder, *folder.parents):
         entry = tree / ".git"
         if not (os.path.isfile(entry) or os.path.lexists(entry / "HEAD")):
+            # A command can remove HEAD but not the config, and must not gain the repository above.
+            if os.access(entry / "config", os.R_OK) and files.read(entry / "config"):
+                return None
             continue
         if entry.is_symlink() or entry.stat().st_uid != os.getuid():
             return None
@@ -54,7 +58,9 @@ def worktree_link(git_folder: Path) -> Path | None:
     return link if link.name == ".git" and _target(link) == git_folder else None
 
 
-def share_repository(view: FilesystemView, folder: Path, homes: Iterable[Path]) -> None:
+def share_repository(
+    view: FilesystemView, folder: Path, homes: Iterable[Path], run: RunFolder
+) -> None:
     """The git directory gets the folder's mode, and the other tracked files are read-only."""
     repository = find_repository(folder)
     # A repository of dotfiles would bring in the whole home folder.
@@ -63,15 +69,16 @@ def share_repository(view: FilesystemView, folder: Path, homes: Iterable[Path]) 
     if not view.shows(repository.common):
         view.share(resolve_path(repository.common), view.mode(folder))
     if not view.shows(repository.tree):
-        _share_tracked_files(view, repository.tree)
+        _share_tracked_files(view, repository.tree, run)
 
 
-def _share_tracked_files(view: FilesystemView, tree: Path) -> None:
-    names = files.untracked(tree)
+def _share_tracked_files(view: FilesystemView, tree: Path, run: RunFolder) -> None:
     remedy = f"Add --read {printable(tree)} to show all of it, or --folder-only to show none"
-    if names is None:
-        raise SetupError(f"git cannot list the files of the repository above. {remedy}")
-    paths = (tree / name for name in names if Path(name).name not in _SHOWN_UNTRACKED)
+    try:
+        found = set(index_names.untracked(tree, run))
+    except index_names.CannotList:
+        raise SetupError(f"git cannot list the files of the repository above. {remedy}") from None
+    paths = (p for p in found if p.name not in _SHOWN_UNTRACKED and found.isdisjoint(p.parents))
     untracked = [path for path in paths if not (view.shows(path) or path.is_symlink())]
     if len(untracked) > _MOST_UNTRACKED:
         raise SetupError(f"the repository above has too many untracked files to hide. {remedy}")

@@ -1,13 +1,11 @@
 """Reads and writes git's own files. Git itself parses them, so that both read them alike."""
 
-import hashlib
 import os
 import re
 import shutil
 import stat
 import subprocess
 from collections.abc import Iterable
-from functools import partial
 from itertools import batched
 from pathlib import Path
 
@@ -84,34 +82,12 @@ def configure(file: Path, *arguments: str) -> None:
 
 def tracks(file: Path) -> bool | None:
     """Tells whether git tracks the file. Returns None if git cannot tell."""
-    names = _list_files(file.parent, "--", file.name)
+    names = list_files(file.parent, "--", file.name)
     return None if names is None else bool(names)
 
 
-def untracked(tree: Path) -> list[str] | None:
-    """Returns the untracked files and folders, ignored or not, or None if git cannot tell."""
-    names = _list_files(tree, "--others", "--directory")
-    ignored = _list_files(tree, "--cached", "--stage", "--ignored", "--exclude-standard")
-    if names is None or ignored is None or not program():
-        return None
-    # A command can put a name in the index, but not the hash of a file that it has never read.
-    for entry in ignored:
-        fields, _, name = entry.partition("\t")
-        if os.path.lexists(tree / name) and not _has_hash(tree / name, fields.split()[1]):
-            names.append(name)
-    return names
-
-
-def _has_hash(file: Path, object_id: str) -> bool:
-    if not (os.path.isfile(file) and os.access(file, os.R_OK)):
-        return False
-    with file.open("rb") as stream:
-        header = b"blob %d\0" % file.stat().st_size
-        start = partial(hashlib.sha1 if len(object_id) == 40 else hashlib.sha256, header)
-        return hashlib.file_digest(stream, start).hexdigest() == object_id
-
-
-def _list_files(folder: Path, *arguments: str) -> list[str] | None:
+def list_files(folder: Path, *arguments: str) -> list[str] | None:
+    """Runs `git ls-files`. Returns None if that fails."""
     if not (git := program()):
         return []
     # A sandbox may have made this repository. Through it, the command could run a monitor, or

@@ -21,7 +21,7 @@ from gatekeeper.sandbox.git.config_edits import (
     values_in,
 )
 from gatekeeper.sandbox.git.copy_back import ConfigCopy
-from gatekeeper.sandbox.git.remotes import record_untrusted, remotes_in
+from gatekeeper.sandbox.git.remotes import changed_remotes, record_untrusted, remotes_in
 from gatekeeper.sandbox.process import SandboxProcess
 from gatekeeper.sandbox.run_folder import PRIVATE_INSIDE
 from gatekeeper.state import replace_file
@@ -78,7 +78,8 @@ class PrivateConfig:
             for key, values in changes_between(before, now).items()
             if not all((key, v) in self._trusted or harmless.is_harmless(key, v) for v in values)
         }
-        record_untrusted(folder.state, path.parent, remotes_in(now) - remotes_in(before))
+        changed = changed_remotes(remotes_in(before), remotes_in(now))
+        record_untrusted(folder.state, path.parent, changed)
         checked = edited(text, held_back, folder.path)
         if held_back or may_be_open:
             status = replace_config(path, text, checked)

@@ -1,8 +1,9 @@
 """The record of the remotes that a sandboxed command added or changed, or could have.
 
 It is `untrusted-remotes.jsonl` in the state folder, where no command can reach it. A line has a
-git directory's path and inode, and pairs of a remote's name and URL. Either the path or the inode
-is enough to match, so the record follows a repository that is moved.
+git directory's path and inode, and pairs of a remote's name and URL. A remote that was removed has
+an empty URL. Either the path or the inode is enough to match, so the record follows a repository
+that is moved.
 """
 
 import json
@@ -24,6 +25,11 @@ def remotes_in(values: Mapping[str, Iterable[str | None]]) -> set[Remote]:
         for url in urls
         if url
     }
+
+
+def changed_remotes(before: set[Remote], after: set[Remote]) -> set[Remote]:
+    removed = dict(before).keys() - dict(after).keys()
+    return (after - before) | {(name, "") for name in removed}
 
 
 def record_untrusted(state: Path, git_folder: Path, remotes: set[Remote]) -> None:

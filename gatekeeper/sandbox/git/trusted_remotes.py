@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gatekeeper.sandbox.git.config_edits import ConfigError, read_config, values_in
 from gatekeeper.sandbox.git.enclosing import find_repository
-from gatekeeper.sandbox.git.remotes import Remote, recorded_untrusted, remotes_in
+from gatekeeper.sandbox.git.remotes import Remote, changed_remotes, recorded_untrusted, remotes_in
 from gatekeeper.sandbox.journal import unfinished_journals
 
 
@@ -18,13 +18,19 @@ def trusted_remotes(folder: Path, state: Path) -> set[Remote]:
         return set()
     common = repository.common
     try:
-        remotes = _remotes(common / "config")
+        remotes, untrusted = _remotes(common / "config"), set[Remote]()
         # A run that has not finished may have changes that are not on record yet.
         for journal in unfinished_journals(state):
             if journal.view.writable(common):
                 known = [copy for copy in journal.configs if copy.path == common / "config"]
-                remotes &= _remotes(known[0].base) if known else set()
-        return remotes - recorded_untrusted(state, common)
+                untrusted |= changed_remotes(_remotes(known[0].base) if known else set(), remotes)
+        untrusted |= recorded_untrusted(state, common)
+        trusted = remotes - untrusted
+        # Another remote would take the place of one that a command has removed or changed.
+        lost = {name for name, url in untrusted if not url or name == "origin"} - dict(
+            trusted
+        ).keys()
+        return {remote for remote in trusted if not lost or remote[0] == "origin"}
     except (OSError, ConfigError, ValueError, KeyError):
         return set()
 
