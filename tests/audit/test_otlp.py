@@ -10,6 +10,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from gatekeeper.audit.otlp import MAX_QUEUED, OtlpSender
 from tests.audit.events import event
+from tests.fleet.conftest import make_gateway  # noqa: F401
 from tests.support.waiting import DEADLINE, wait_for
 from tests.support.wire import Reply
 
@@ -41,6 +42,16 @@ def test_the_collector_gets_the_lines_of_the_log(start_gate, origins):
     assert b"private" not in b"".join(request.body for request in collector.requests)
     assert (collector.requests[0].target, collector.requests[0]["x-team"]) == ("/v1/logs", "red")
     assert "--otlp" not in gate.stderr
+
+
+def test_a_gateway_sends_the_events_of_its_workers_and_its_api(make_gateway, origins):  # noqa: F811
+    api, collector = origins.https(), origins.http()
+    gateway = make_gateway("--workers=2", f"--otlp=http://127.0.0.1:{collector.port}")
+    gateway.write_named("ci", allow=[api.rule()])
+    gateway.inside(gateway.start().create("ci")).open(api).request("GET", "/")
+    gateway.stop()
+    reasons = {json.loads(record.body.string_value)["reason"] for record in received(collector)}
+    assert {"sandbox_created", "allowed"} <= reasons
 
 
 def test_traffic_passes_and_drops_are_counted_when_the_collector_fails(start_gate, origins):

@@ -2,6 +2,10 @@
 
 import subprocess
 
+import pytest
+
+from gatekeeper.net.reserved import CONSOLE_ADDRESS
+from tests.net.test_dialler import Network
 from tests.support.gate import GATEKEEPER
 
 
@@ -37,6 +41,14 @@ def test_no_rule_leads_a_sandbox_to_it(gate, origins, start_console):
     assert gate.connect(f"127.0.0.1:{twin.port}")[1].status == 200
     assert gate.connect(f"{console.host}:{console.port}")[1].status == 403
     assert gate.event(port=console.port)["reason"] == "forbidden_address"
+
+
+@pytest.mark.parametrize("prefix", ["", "::ffff:"])
+def test_no_name_leads_to_it_under_the_widest_grant(prefix):
+    policy = 'allow: [{host: api.test, private: [0.0.0.0/0, "::/0"]}]'
+    network = Network([prefix + CONSOLE_ADDRESS], ["127.0.0.1"])
+    assert (network.dial(policy), network.dialled) == ("forbidden_address", [])
+    assert network.dial(policy) == "127.0.0.1"
 
 
 def test_host_port_does_not_lead_to_it(internet, origins, start_console, tmp_path):

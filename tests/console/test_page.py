@@ -115,7 +115,7 @@ def test_what_a_sandbox_wrote_stays_visible_text(start_gate, origins, watch, bac
     assert shown.endswith(markup + r"\u{202e}\u{200b}\u{1b}\u{a}\u{430}")
     page.click("History")
     page.shows("No answer is in force")
-    page.click(markup, "#refusals tr")
+    page.click("<img", "#refusals tr")
     page.shows(markup, "dialog")
     assert page.evaluate("document.querySelector('img')") is None
     assert not set("\u202e\u200b\x1b") & set(page.evaluate("document.body.textContent"))

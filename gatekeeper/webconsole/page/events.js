@@ -9,20 +9,25 @@ const WORDS = { allow: "Allowed", deny: "Refused", would_deny: "Would refuse", e
 const HEADINGS = {
   Time: "th.time", Outcome: "th.outcome", Request: "th", Sandbox: "th.who", Sent: "th.number", Received: "th.number", Took: "th.number",
 };
-const PATH_CHARS = 200;
+const [METHOD_CHARS, HOST_CHARS, PATH_CHARS] = [10, 36, 200];
 
 const rows = new WeakMap();
 const words = (reason) => reason.replaceAll("_", " ");
 
+// A long name or path must push neither the end of the host nor the marks out of sight.
 function request(event) {
   const kind = event.protocol === "dns" ? "DNS" : (event.method ?? event.protocol?.toUpperCase());
-  const target = event.host ? name(authority(event)) : el("span.none", "no host");
-  return [
+  const host = event.host ? authority(event) : "";
+  const target = host ? [host.length > HOST_CHARS && "…", name(host.slice(-HOST_CHARS))] : el("span.none", "no host");
+  return el(
+    "div",
     event.count > 1 && el("strong", `${number(event.count)} ×`),
-    kind && name(kind, "span.soft"),
-    el("span", target, event.path && name(event.path.slice(0, PATH_CHARS), "span.soft")),
-    el("span", event.flagged && el("span.chip.flagged", "flagged"), chips(event.secrets, "span.secret"), chips(event.actions?.slice(0, 3))),
-  ];
+    kind && name(kind.slice(0, METHOD_CHARS), "span.soft"),
+    el("span.cut", target, event.path && name(event.path.slice(0, PATH_CHARS), "span.soft")),
+    event.flagged && el("span.chip.flagged", "flagged"),
+    chips(event.secrets, "span.secret"),
+    chips(event.actions?.slice(0, 3), "span.cut"),
+  );
 }
 
 function outcome({ verdict, reason, status, count }) {
@@ -54,17 +59,19 @@ function rowOf(event) {
 }
 
 // Rows that stay are not touched, so they keep the focus and cost no layout.
-export function showEvents(parent, events, otherwise, headings = HEADINGS) {
+export function showEvents(parent, events, otherwise) {
   const wanted = events.map(rowOf);
   const body = parent.querySelector("tbody");
-  if (!body || !wanted.length) return parent.replaceChildren(table("table.events", headings, wanted, otherwise));
+  if (!body || !wanted.length) return parent.replaceChildren(table("table.events", HEADINGS, wanted, otherwise));
   const kept = new Set(wanted);
+  const focused = [...body.children].indexOf(document.activeElement);
   for (const row of [...body.children]) if (!kept.has(row)) row.remove();
   let next = body.firstChild;
   for (const row of wanted) {
     if (row === next) next = row.nextSibling;
     else body.insertBefore(row, next);
   }
+  if (focused >= 0 && !body.contains(document.activeElement)) wanted[focused]?.focus({ preventScroll: true });
 }
 
 function showEvent({ gate, who, text, ...event }) {

@@ -42,12 +42,12 @@ export async function loadAnswers() {
 function changeRow(event) {
   const changes = Object.entries(event.changes ?? {}).map((pair) => pair.join("="));
   const target = event.host && authority(event) + (event.path ?? "");
-  const about = [event.policy_name, event.detail, ...changes].filter(Boolean).join(", ");
+  const about = [event.detail, ...changes].filter(Boolean).join(", ");
   return el(
     "tr",
     el("td.time", clock(event.time)),
     el(event.verdict === "allow" ? "td" : "td.deny", event.reason.replaceAll("_", " ")),
-    el("td.request", target && name(target), about && el("small", about)),
+    el("td.about", target && name(target), about && el("small", about)),
     el("td", event.who),
     el("td.soft", event.answered_by ?? event.caller),
   );
