@@ -151,6 +151,7 @@ def test_an_operator_manages_a_gateway(make_gateway, origins, watch, background)
     assert reply.result().status == 200
 
     page.click("Tokens")
+    page.shows("There are no scoped tokens")
     page.click("Name", "#new-token label")
     page.type("red")
     page.click("Policies", "#new-token label")
