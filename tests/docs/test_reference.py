@@ -23,6 +23,7 @@ HOME = {
     "run": "run serve approvals audit addons",
     "login": "sealed run serve approvals audit addons",
     "watch": "approvals",
+    "console": "console",
     "approvals": "approvals",
     "allow": "approvals",
     "doctor": "run",
