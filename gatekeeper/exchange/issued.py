@@ -21,7 +21,7 @@ from gatekeeper.exchange.token_responses import (
     Expectation,
     cannot_seal,
 )
-from gatekeeper.limits import KIB
+from gatekeeper.limits import KIB, MIB
 from gatekeeper.policy import Site
 
 _SHORTEST_SCRUBBED = 16  # A shorter value, such as a cookie's "en-US", would match innocent text.
@@ -107,7 +107,7 @@ class IssuedValues:
         # A model's answer is long, and does not repeat the cookies of the network in front of it.
         if not values or self._verdict.prompt_reader:
             return other
-        return JoinedMatcher(values, other) if other else SecretMatcher(values)
+        return JoinedMatcher(values, other)
 
     def seal_fields(self, fields: Fields) -> Fields:
         """Seals the cookies and the declared headers of a head, or of trailers."""
@@ -167,14 +167,18 @@ class IssuedValues:
 
 
 class JoinedMatcher(SecretMatcher):
-    """Finds the values that a response has issued, beside those that another matcher finds."""
+    """Finds values that matter to one response only, beside those that another matcher finds."""
 
-    def __init__(self, values: Values, other: Matcher) -> None:
+    def __init__(self, values: Values, other: Matcher | None) -> None:
         super().__init__(values)
-        self._other = other
+        self._other = other or SecretMatcher(())
+        self._searched = 0
 
     def find(self, data: bytes) -> list[Span]:
-        return super().find(data) + self._other.find(data)
+        """Compiling a search takes milliseconds, which only a long response repays."""
+        self._searched += len(data)
+        own = super().find(data) if self._searched > MIB else self._find_each(data)
+        return own + self._other.find(data)
 
     def undecided(self, data: bytes) -> int:
         return max(super().undecided(data), self._other.undecided(data))

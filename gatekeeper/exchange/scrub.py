@@ -98,6 +98,9 @@ class SecretMatcher:
         if self._texts and (len(data) > _FEW_BYTES or len(self._texts) > _FEW_TEXTS):
             self._all_at_once = self._all_at_once or _MultiSearch(self._texts)
             return self._all_at_once.find(data)
+        return self._find_each(data)
+
+    def _find_each(self, data: bytes) -> list[Span]:
         spans = []
         for text in self._texts:
             start = data.find(text)

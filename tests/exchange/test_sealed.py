@@ -259,6 +259,14 @@ def test_a_session_works_and_other_cookies_are_dropped_on_record(api):
     assert deleted.reply["set-cookie"] == "sid=; Max-Age=0"
 
 
+@pytest.mark.parametrize("padding", [0, 2**21])
+def test_a_cookies_real_value_is_scrubbed_both_ways(api, padding):
+    body = b" " * padding + SESSION.encode()
+    for headers, sets in (key(api), f"sid={SESSION}"), ({"Cookie": get_cookie(api)}, "a="):
+        reply = api.send(headers=headers, reply=Reply(body, {"Set-Cookie": sets})).reply
+        assert reply.body.strip() == b"*" * len(SESSION)
+
+
 def test_an_anonymous_cookie_goes_only_beside_a_secret(api):
     cookie = get_cookie(api, headers={}, name="XSRF-TOKEN")
     assert api.send(headers={"Cookie": cookie}).upstream["cookie"] is None
