@@ -55,7 +55,7 @@ def _sanitise(fields: dict[str, Any], width: int) -> dict[str, Any]:
     sanitised = dict(fields)
     for name, value in fields.items():
         if isinstance(value, str):
-            untrusted = name in ("host", "method", "path", "detail")
+            untrusted = name in ("host", "method", "path", "detail", "user")
             sanitised[name] = text(value, width if untrusted else _FIELD_WIDTHS[0])
         elif name == "actions":
             sanitised[name] = [text(action, width) for action in value[: width // 8]]
@@ -143,6 +143,8 @@ def destination(event: Event) -> str:
         return protocol
     # The texts are cut here too, so that the cache keeps no long one.
     place = _place(protocol, (event.method or "")[:21], (event.host or "-")[:256], event.port)
+    if event.database:
+        return f"{place}/{_printable(event.database, 63)} as {_printable(event.user or '', 63)}"
     return place + _printable(event.path, 120) if event.path and protocol in DEFAULT_PORT else place
 
 

@@ -97,10 +97,10 @@ def values(given: Mapping[str, str], open_to: Collection[str]) -> dict[str, byte
         takes = ", ".join(open_to) or "none"
         _require(key in open_to, f"values are for secrets with `from: api`; the policy has {takes}")
         value = text.removeprefix("\ufeff").strip()
-        requirement = f"the value of {key} is one line of 1 to {MAX_SECRET_BYTES} bytes"
-        _require(
-            value and value.isprintable() and len(value.encode()) <= MAX_SECRET_BYTES, requirement
-        )
+        requirement = f"the value of {key} is one line of 1 to {MAX_SECRET_BYTES} bytes, or PEM"
+        lines = value.splitlines() if value.startswith("-----BEGIN ") else [value]
+        is_text = all(map(str.isprintable, lines))
+        _require(value and is_text and len(value.encode()) <= MAX_SECRET_BYTES, requirement)
         found[key] = value.encode()
     return found
 

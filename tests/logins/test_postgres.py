@@ -178,6 +178,19 @@ def test_an_origin_that_echoes_the_password_shows_it_to_nobody(gate, origins, pk
     assert b"login_failed" in said and server.password.encode() not in said
 
 
+@pytest.mark.slow
+def test_a_client_that_does_not_read_holds_up_the_origin_and_not_the_gates_memory(
+    gate, server, login
+):
+    blocked = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'ClientWrite'"
+    with closing(psycopg.connect(**login)) as connection, server.direct() as direct:
+        risen = gate.watch_memory()
+        connection.pgconn.send_query(b"SELECT repeat('x', 65536) FROM generate_series(1, 2000)")
+        wait_for(lambda: direct.execute(blocked).fetchone())
+        assert gate.event(count=0, verdict="allow") and direct.execute(blocked).fetchone()
+        assert risen() < 16 * 2**20
+
+
 def test_an_open_session_is_on_record_and_a_reload_ends_it(gate, server, login):
     with closing(psycopg.connect(**login)) as connection:
         assert gate.event(count=0, verdict="allow", user="gate")["secrets_sent"] == ["PGPASSWORD"]

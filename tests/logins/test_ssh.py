@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import subprocess
 from contextlib import closing
 
@@ -10,6 +11,8 @@ import pytest
 
 from gatekeeper import environment
 from gatekeeper.live_client import find_gates
+from gatekeeper.quota import Quota, Rate
+from tests.fleet.gateway import Gateway
 from tests.logins.servers import USER, Sshd, new_key, private_lines
 from tests.support import canary
 from tests.support.origins import LOOPBACK
@@ -17,6 +20,7 @@ from tests.support.ports import reserved_port
 from tests.support.programs import require
 from tests.support.waiting import DEADLINE, wait_for
 
+ALONE = " -F none -o BatchMode=yes -o UserKnownHostsFile=/dev/null"  # without the tester's settings
 numbers = itertools.count()
 
 
@@ -50,7 +54,7 @@ class Work:
         environment.export(trust, policy=gate.policy(), state=gate.state_dir, proxy_url=gate.url)
         self.env = json.loads((trust / "env.json").read_text())
         self.env |= {"PATH": os.defpath, "HOME": str(home), "EMAIL": "a@a.test"}
-        self.env["GIT_SSH_COMMAND"] += " -F none -o BatchMode=yes -o UserKnownHostsFile=/dev/null"
+        self.env["GIT_SSH_COMMAND"] += ALONE
         self.git("init", "--initial-branch=main")
         self.git("commit", "--allow-empty", "--message=one")
         canary.homes.add(home)
@@ -196,6 +200,30 @@ def test_an_open_command_is_on_record_and_a_reload_ends_it(work, gate):
     work.load(allow=[work.rule(fetch=False)])
     assert waiting.wait(DEADLINE) and "revoked" in work.finish(waiting)[1]
     assert gate.event(protocol="ssh")["reason"] == "revoked"
+
+
+@pytest.mark.slow
+def test_a_gateway_takes_a_key_for_one_sandbox_and_counts_and_revokes(
+    work, sshd, resolver, pki, tmp_path_factory
+):
+    with closing(
+        Gateway(tmp_path_factory.mktemp("gateway"), resolver=resolver, pki=pki)
+    ) as gateway:
+        gateway.secrets += private_lines(sshd.key)
+        shutil.copytree(work.known_hosts.parent, gateway.folder / ".ssh")
+        key = {"from": "api", "hosts": [work.host]}
+        gateway.write_named("p", allow=[work.rule()], secrets={"GIT_KEY": key})
+        terms = {"values": {"GIT_KEY": sshd.key.read_text()}, "trust_dir": str(work.home / "gate")}
+        grant = gateway.start().create("p", quota=Quota(requests=Rate(2, 3600)), **terms)
+        gateway.client.write_files(grant, work.home / "gate")
+        work.env |= grant.env
+        work.env["GIT_SSH_COMMAND"] += ALONE
+        assert work.git("ls-remote", work.url) == (0, "")
+        waiting = work.ssh("git.test", f"git-upload-pack '{work.repo}.git'")
+        gateway.event(protocol="ssh", count=0, verdict="allow")
+        assert "quota_exceeded" in work.git("ls-remote", work.url)[1]
+        gateway.client.revoke(grant.name)
+        assert waiting.wait(DEADLINE) and "revoked" in work.finish(waiting)[1]
 
 
 @pytest.mark.parametrize("answer, refs", [("allow", ["refs/heads/main"]), ("deny", [])])

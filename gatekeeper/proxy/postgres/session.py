@@ -57,6 +57,8 @@ class Session(_PostgresLogin):
         startup, secret = self._startup, self.sandbox.keyring.secrets.get(self._password)
         path = login_path(startup.database, startup.user)
         await self.authorise(self.place._replace(method=LOGIN, path=path, foreign=secret is None))
+        if secret:  # A reload during the wait for a person may have changed its source.
+            secret = self.sandbox.policy.secrets[secret.name]
         password = await self.value_of(secret) if secret else self._password
         origin = await self.connect()
         if secret:
@@ -71,8 +73,10 @@ class Session(_PostgresLogin):
             raise
         self.client.stream.write(greeting)
         self.opened()
-        origin.hand_over(_Download(self, origin.stream, self.client.stream))
-        self.client.hand_over(_Upload(self, self.client.stream, origin.stream))
+        origin.hand_over(_Download(self, self.client.stream))
+        self.client.hand_over(_Upload(self, origin.stream))
+        if self.client.stream.full:  # The greeting has filled it, before any leg could be told.
+            origin.stream.pause(True)
 
     async def _read_greeting(self, origin: BufferedReader) -> bytes:
         """Reads up to ReadyForQuery, since the origin may yet reject the database."""
@@ -138,10 +142,8 @@ class Cancellation(_PostgresLogin):
 class _Leg:
     """Receives from one side of a session. The end of either side ends both."""
 
-    def __init__(self, session: Session, source: Stream, sink: Stream) -> None:
+    def __init__(self, session: Session, sink: Stream) -> None:
         self._session, self._sink = session, sink
-        if source.full:
-            sink.pause(True)
 
     def ended(self, clean: bool) -> None:
         self._session.stop(None)
@@ -179,7 +181,7 @@ class _WaitingClient(_Leg):
     """Notices if the client leaves during the login, and keeps a query that it sends early."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session, session.client.stream, session.client.stream)
+        super().__init__(session, session.client.stream)
 
     def received(self, data: bytes) -> None:
         self._session.client.received(data)

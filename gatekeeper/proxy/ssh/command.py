@@ -14,6 +14,7 @@ from gatekeeper.exchange.protocols.reading import for_the_log
 from gatekeeper.exchange.protocols.ssh import parse_command
 from gatekeeper.exchange.protocols.strict import Unreadable
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.net.shares import create_task
 from gatekeeper.policy import Request
 from gatekeeper.policy.actions import FETCH
 from gatekeeper.policy.logins import FIRST_ACTION, METHOD_OF, repository_at
@@ -83,9 +84,9 @@ class Command(Login):
             )
             self.opened()
             origin = Channel(stdout, stdin, transport)
-            upload = asyncio.create_task(self._upload(origin, request))
+            upload = create_task(self._upload(origin, request))
             errors = self._client._replace(writer=self._errors)
-            messages = asyncio.create_task(self._download(origin._replace(reader=stderr), errors))
+            messages = create_task(self._download(origin._replace(reader=stderr), errors))
             for task in (upload, messages):
                 task.add_done_callback(self._stop_if_failed)
                 self._origin_side.callback(task.cancel)
@@ -162,7 +163,7 @@ class Command(Login):
         if refusal and self._push:
             report = rejection(refusal, self._push, self.verdict.decision.lacking)
             if report is not None:
-                self.gate.spawn(self._reject(report))
+                self.gate.spawn(self._reject(report), self)
                 return
         if refusal:
             self._errors.write(refusal.text.encode())

@@ -74,7 +74,7 @@ class _Server(asyncssh.SSHServer, Activity):
         self._gate, self._client_info = connection.gate, connection.client_info
         self._place = Request(site.scheme, site.host, site.port)
         self.transport = StreamTransport(connection.reader, self.crashed)
-        self._has_session = False
+        self._has_session = self._was_used = False
         self._command: Command | None = None
 
     def refuse(self, what: str) -> bool:
@@ -90,6 +90,7 @@ class _Server(asyncssh.SSHServer, Activity):
         client = Channel(stdin, stdout, self.transport)
         self._command = Command(self._gate, self._client_info, self._place, client, stderr)
         self._command.start()
+        self._was_used = True
 
     # asyncssh calls these.
 
@@ -130,12 +131,14 @@ class _Server(asyncssh.SSHServer, Activity):
         return self._gate.limits.idle_timeout
 
     def expire(self) -> None:
-        self.deadline = RESTART
-        self.drain()
+        # A command that ended in this period may still have output on its way to the client.
+        was_used, self._was_used, self.deadline = self._was_used, self._is_busy(), RESTART
+        if not was_used:
+            self.drain()
 
     def drain(self) -> None:
         if not self._is_busy():
-            self._close()
+            self._close("gatekeeper: the connection is idle")
 
     def review(self) -> None:
         assert self.sandbox is not None
@@ -146,11 +149,12 @@ class _Server(asyncssh.SSHServer, Activity):
             self._command.stop(refusal)
         elif self in self._gate.activities and refusal.reason in _FAULTS:
             self._gate.recorder.record(connection_event(self._client_info, refusal))
-        self._close()
+        # ssh exits at once on a disconnect, and shows its text but not the command's last output.
+        self._close(f"gatekeeper: {refusal.reason}: {refusal.message}")
 
-    def _close(self) -> None:
+    def _close(self, why: str) -> None:
         self._gate.activities.discard(self)
-        self._ssh.close()
+        self._ssh.disconnect(asyncssh.DISC_BY_APPLICATION, why)
 
 
 class _Session(SSHServerStreamSession[bytes]):
