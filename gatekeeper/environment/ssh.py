@@ -24,7 +24,7 @@ exec 3<>"/dev/tcp/${host//[][]/}/${proxy##*:}" || exit
 printf 'CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n' "$target" "$target" "$login" >&3
 read -r _ status _ <&3
 while read -r line <&3 && [[ $line != $'\r' ]]; do :; done
-[[ $status == 200 ]] || exec cat <&3 >&2
+[[ $status == 200 ]] || { cat <&3 >&2; exit 1; }
 # Whichever direction ends first ends the other.
 { cat >&3; kill $$; } <&0 >/dev/null 2>&1 &
 exec cat <&3

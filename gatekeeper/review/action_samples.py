@@ -6,6 +6,8 @@ from urllib.parse import unquote
 
 from gatekeeper.policy.actions import (
     EXCEPT,
+    FETCH,
+    FETCHING,
     GIT_ENDPOINTS,
     KEYS,
     MCP_HANDSHAKE,
@@ -19,6 +21,8 @@ from gatekeeper.policy.actions import (
 )
 from gatekeeper.policy.llm import HOSTED, READ_AS
 from gatekeeper.review.samples import path_samples
+
+_USUAL_PUSHES = (("push:refs/heads/main",), ("delete:refs/heads/main",))
 
 
 def action_samples(limits: Sequence[Protocol], method: str, path: str) -> list[Actions]:
@@ -37,6 +41,15 @@ def action_samples(limits: Sequence[Protocol], method: str, path: str) -> list[A
             if name != "git" or "push" in kinds:
                 found += _together(singles, lacking)
     return list(dict.fromkeys(found))
+
+
+def ssh_samples(limits: Sequence[Protocol], path: str) -> list[Actions]:
+    """Only git passes over SSH, so a real push stands for what no limit permits, if one can."""
+    if path.endswith(FETCHING):
+        return [(FETCH,)]
+    _, *permitted = action_samples(limits, "POST", path)
+    unnamed = (each for each in _USUAL_PUSHES if all(limit.lacks(each) for limit in limits))
+    return [next(unnamed, (OTHER,)), *permitted]
 
 
 def _prompts(limits: tuple[Protocol, ...]) -> Iterator[Actions]:

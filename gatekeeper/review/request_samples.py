@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.index import HostIndex
-from gatekeeper.policy.logins import FIRST_ACTION, METHOD_OF, POSSIBLE_PATHS, is_possible
+from gatekeeper.policy.logins import METHOD_OF, POSSIBLE_PATHS, is_possible
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import HostPattern
-from gatekeeper.review.action_samples import action_samples
+from gatekeeper.review.action_samples import action_samples, ssh_samples
 from gatekeeper.review.changes import UrlRules
 from gatekeeper.review.resolved_addresses import ResolvedAddresses
 from gatekeeper.review.samples import TooComplex, name_sample, path_samples, port_samples
@@ -103,15 +103,17 @@ class RequestSamples:
             limits = [rule.protocol for rule in after.allows + before.allows if rule.protocol]
             for method in _methods(before, after):
                 tried = variants if method == "GET" else without_websocket
-                if method and limits:
+                if old.scheme == "ssh":
+                    samples = ssh_samples(limits, path)
+                    tried = [
+                        variant._replace(actions=each) for each in samples for variant in tried
+                    ]
+                elif method and limits:
                     tried = [
                         variant._replace(actions=actions)
                         for actions in action_samples(limits, method, path)
                         for variant in tried
                     ]
-                elif old.scheme == "ssh":
-                    first = (FIRST_ACTION[path[path.rindex("/") :]],)
-                    tried = [variant._replace(actions=first) for variant in tried]
                 yield before, after, method, tried
 
     def _paths(self, old: Site, new: Site) -> list[str]:

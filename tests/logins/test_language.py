@@ -122,6 +122,11 @@ def test_check():
     [
         ("users: [agent, ", "users: [agent, root, ", "postgres://root@db.test/app"),
         ('users: [agent, "ro_*"], ', "", "postgres://x@db.test/app"),
+        (
+            ", git: {repos: [acme/*], push: [refs/heads/agent/**]}",
+            "",
+            "ssh://git.test/acme/x push:refs/heads/main",
+        ),
         ("[acme/*]", "[acme/*, b/c]", "ssh://git.test/b/c fetch"),
         ("/**]}}", "/**, refs/tags/v]}}", "ssh://git.test/acme/x push:refs/tags/v"),
         ("users: [ro_root]", "users: [nobody]", "postgres://ro_root@db.test/app"),
