@@ -125,7 +125,7 @@ def test_check():
         (
             ", git: {repos: [acme/*], push: [refs/heads/agent/**]}",
             "",
-            "ssh://git.test/acme/x push:refs/heads/main",
+            "ssh://git.test/x push:refs/heads/main",
         ),
         ("[acme/*]", "[acme/*, b/c]", "ssh://git.test/b/c fetch"),
         ("/**]}}", "/**, refs/tags/v]}}", "ssh://git.test/acme/x push:refs/tags/v"),
