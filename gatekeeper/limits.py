@@ -14,7 +14,7 @@ class Limits:
     prompt_bytes: int = 128 * MIB  # It takes the place of held_body_bytes under llm:.
     addon_body_bytes: int = 128 * MIB
     held_total_bytes: int = 256 * MIB
-    memory_bytes: int = 320 * MIB  # It covers those bodies, and all connections with their buffers.
+    memory_bytes: int = 320 * MIB  # On a gateway, it covers those bodies and all connections.
     # A scrubbed body may inflate to inflate_bytes plus inflate_ratio times its size.
     inflate_bytes: int = 32 * MIB
     inflate_ratio: int = 200

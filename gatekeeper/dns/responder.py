@@ -15,9 +15,11 @@ from dns.rcode import Rcode
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.dns import wire
+from gatekeeper.dns.eviction import slot_to_evict
 from gatekeeper.dns.search_list import intended_tcp_name
 from gatekeeper.identity import Directory, Sandbox
 from gatekeeper.net.resolver import Resolver
+from gatekeeper.net.shares import Account, create_task
 from gatekeeper.net.synthetic import Family, address_for
 from gatekeeper.policy import BadName, Policy, is_address, normalise_host
 from gatekeeper.reasons import Reason, Verdict
@@ -36,8 +38,15 @@ class _Query:
     """A query that awaits its answer. Only `finish` answers it, so each answer is logged."""
 
     def __init__(
-        self, message: dns.message.Message, event: Event, recorder: Recorder, send: Send, udp: bool
+        self,
+        message: dns.message.Message,
+        event: Event,
+        account: Account,
+        recorder: Recorder,
+        send: Send,
+        udp: bool,
     ) -> None:
+        self.account = account
         self.message = message
         self.event = event
         question = message.question[0]
@@ -77,7 +86,9 @@ class Responder:
         self._observe = observe
         self._forwards: dict[asyncio.Task[None], _Query] = {}
 
-    def respond(self, data: bytes, client: str, send: Send, udp: bool) -> asyncio.Task[None] | None:
+    def respond(
+        self, data: bytes, client: str, account: Account, send: Send, udp: bool
+    ) -> asyncio.Task[None] | None:
         """Calls `send` at most once: now, or from the task that is returned."""
         sandbox = self._directory.by_address(client)
         try:
@@ -87,7 +98,7 @@ class Responder:
             if bad.reply:
                 send(bad.reply)
             return None
-        query = _Query(message, _event(sandbox, client), self._recorder, send, udp)
+        query = _Query(message, _event(sandbox, client), account, self._recorder, send, udp)
         try:
             return self._decide(query, sandbox)
         except Exception as error:
@@ -144,14 +155,24 @@ class Responder:
         return None
 
     def _start_forward(self, query: _Query) -> asyncio.Task[None] | None:
-        own = sum(other.event.sandbox == query.event.sandbox for other in self._forwards.values())
-        if len(self._forwards) >= FORWARDS or own >= FORWARDS_PER_SANDBOX:
+        own = sum(other.account is query.account for other in self._forwards.values())
+        if own >= FORWARDS_PER_SANDBOX or not self._make_room(query.account):
             query.finish("deny", Reason.OVERLOADED, Rcode.SERVFAIL)
             return None
-        task = asyncio.create_task(self._forward(query))
+        task = create_task(self._forward(query), query.account)
         self._forwards[task] = query
         task.add_done_callback(lambda _: self._forwards.pop(task, None))
         return task
+
+    def _make_room(self, account: Account) -> bool:
+        if len(self._forwards) < FORWARDS:
+            return True
+        owners = {task: query.account for task, query in self._forwards.items()}
+        if evicted := slot_to_evict(owners, account):
+            query = self._forwards.pop(evicted)
+            if evicted.cancel():
+                query.finish("deny", Reason.OVERLOADED, Rcode.SERVFAIL)
+        return evicted is not None
 
     async def _forward(self, query: _Query) -> None:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import dns.asyncresolver
@@ -11,7 +12,7 @@ import dns.name
 import dns.resolver
 
 from gatekeeper.net.descriptors import require_spare
-from gatekeeper.net.shares import create_task
+from gatekeeper.net.shares import Account, create_task, current_account
 from gatekeeper.policy import BadName, normalise_host
 from gatekeeper.state import Stamp, stamp
 
@@ -24,6 +25,12 @@ _AAAA_WAIT = 0.5  # Some resolvers never answer this query.
 
 class ResolveError(Exception):
     """The name has no address."""
+
+
+@dataclass(slots=True)
+class _LookUp:
+    task: asyncio.Task[tuple[str, ...]]
+    waiters: int = 0
 
 
 def _hosts_file() -> dict[str, tuple[str, ...]]:
@@ -43,7 +50,8 @@ class Resolver:
     def __init__(self, server: tuple[str, int] | None) -> None:
         self._server = server
         self._cache: dict[str, tuple[float, tuple[str, ...]]] = {}
-        self._asking: dict[str, asyncio.Task[tuple[str, ...]]] = {}
+        # Accounts share no look-up, since one that is over its share would delay the other.
+        self._asking: dict[tuple[Account | None, str], _LookUp] = {}
         self._made: tuple[Stamp, dns.asyncresolver.Resolver] | None = None
 
     @property
@@ -74,11 +82,18 @@ class Resolver:
         expiry, addresses = self._cache.get(name, (0, ()))
         if expiry > time.monotonic():
             return addresses
-        task = self._asking.get(name)
-        if task is None:
-            task = self._asking[name] = create_task(self._ask(name))
-            task.add_done_callback(lambda _: self._asking.pop(name).cancelled() or task.exception())
-        return await asyncio.shield(task)
+        key = current_account.get(), name
+        look_up = self._asking.get(key)
+        if look_up is None:
+            look_up = self._asking[key] = _LookUp(create_task(self._ask(name)))
+            look_up.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        look_up.waiters += 1
+        try:
+            return await asyncio.shield(look_up.task)
+        finally:
+            look_up.waiters -= 1
+            if not look_up.waiters:  # An abandoned look-up would hold sockets that nobody pays for.
+                self._asking.pop(key).task.cancel()
 
     async def _ask(self, name: str) -> tuple[str, ...]:
         addresses = _hosts_file().get(name, ()) if self._server is None else ()

@@ -56,6 +56,11 @@ class Account:
         self.holders: dict[Holder, int] = {}  # The value is its number of descriptors.
         self.descriptors = 0
 
+    @property
+    def account(self) -> "Account":
+        """An account is its own `Payer`."""
+        return self
+
     def hold(self, holder: Holder, descriptors: int) -> None:
         self.holders[holder] = descriptors
         self.descriptors += descriptors
@@ -193,22 +198,23 @@ class Scheduler:
 
 
 class Payer(Protocol):
+    """Its account may change, as a connection's does when its client logs in."""
+
     @property
     def account(self) -> Account: ...
 
 
-# A task passes this on to the tasks that it starts.
-current_payer: ContextVar[Payer | None] = ContextVar("current_payer", default=None)
+# This is the account of the task that is running, if `create_task` started it with one.
+current_account: ContextVar[Account | None] = ContextVar("current_account", default=None)
 
 
 def create_task[T](work: Coroutine[Any, Any, T], payer: Payer | None = None) -> asyncio.Task[T]:
     """Starts a task whose steps are those of `payer`'s account, or else of the present task's."""
-    payer = payer or current_payer.get()
+    payer = payer or current_account.get()
     if payer is None:
         return asyncio.create_task(work)
 
     async def run() -> T:
-        current_payer.set(payer)
         return await _take_steps(work, payer)
 
     task = asyncio.create_task(run())
@@ -233,6 +239,7 @@ def _take_steps[T](work: Coroutine[Any, Any, T], payer: Payer) -> Generator[Any,
             raise
         except BaseException as thrown:
             error = thrown
+        current_account.set(payer.account)
         began = perf_counter()
         try:
             awaited.append(work.send(None) if error is None else work.throw(error))

@@ -1,6 +1,7 @@
 """Shares out a worker's memory and descriptors, by one rule.
 
-A sandbox may take all that is free. When nothing is, the sandbox that holds most gives way.
+A sandbox may take all that is free. When nothing is, the sandbox that holds most gives way. A gate
+that serves one sandbox has nobody to share with, so only its other limits apply.
 """
 
 from time import perf_counter
@@ -45,6 +46,7 @@ class Capacity:
         sizes = {
             account: {holder: holder.memory() for holder in account.holders}
             for account in list(self._scheduler.accounts.values())
+            if account.has_neighbours
         }
         totals = {account: sum(own.values()) for account, own in sizes.items()}
         total = sum(totals.values())
@@ -70,4 +72,4 @@ class Capacity:
         # Without the margin, sandboxes of about one size would end each other's connections.
         if largest.descriptors <= 2 * account.descriptors + 1:
             raise refusal
-        next(reversed(largest.holders)).evict(refusal)
+        next(each for each, held in reversed(largest.holders.items()) if held).evict(refusal)

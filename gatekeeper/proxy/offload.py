@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
-from gatekeeper.net.shares import current_payer
+from gatekeeper.net.shares import current_account
 
 # The thread starts with its first job, which comes after the workers have been forked.
 _THREAD = ThreadPoolExecutor(1, "parser")
@@ -22,16 +22,16 @@ async def run_in_thread(sandbox: Sandbox, work: Callable[[], None]) -> None:
     """
     lock = _locks.setdefault(sandbox, asyncio.Lock())
     await lock.acquire()
-    loop, payer, seconds = asyncio.get_running_loop(), current_payer.get(), list[float]()
+    loop, account, seconds = asyncio.get_running_loop(), current_account.get(), list[float]()
     job = loop.run_in_executor(_THREAD, _catch_refusal, work, seconds)
 
     def release(_: object) -> None:
-        if payer is None:
+        if account is None:
             lock.release()
         else:
             # The thread competes with the loop for the interpreter, so its time counts too.
-            payer.account.spend(sum(seconds))
-            payer.account.run(lock.release)
+            account.spend(sum(seconds))
+            account.run(lock.release)
 
     job.add_done_callback(release)
     # If the caller is gone, asyncio would otherwise report an exception that nobody retrieved.

@@ -1,5 +1,6 @@
 """Carries bytes unread between the client's socket and the origin's."""
 
+import asyncio
 import socket
 from collections.abc import Callable
 from time import monotonic
@@ -9,7 +10,7 @@ from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.connection import review_relay, site_in_force
 from gatekeeper.exchange.events import connection_event, note_approval
 from gatekeeper.exchange.refusal import Approval, Refusal
-from gatekeeper.net.sockets import reset_on_close
+from gatekeeper.net.sockets import reset_on_close, unsent_in_kernel
 from gatekeeper.policy import Site
 from gatekeeper.proxy.activities import OPEN_LINE_SECONDS, RESTART, AuditedActivity
 from gatekeeper.proxy.errors import refusal_for
@@ -19,6 +20,7 @@ from gatekeeper.reasons import Reason
 
 _DESCRIPTORS = 4  # These are two sockets, and the pipe that it holds while a peer does not read.
 _IDLE_BYTES = 4096
+_POLL_SECONDS = 0.1
 
 
 class Relay(AuditedActivity):
@@ -69,9 +71,19 @@ class Relay(AuditedActivity):
             # A reset is an ordinary way for a peer to end a connection, so it is no failure.
             self._close(None if isinstance(error, OSError) else refusal_for(error), reset=True)
         elif self._upload.state is self._download.state is CopyState.ENDED:
-            self._close(None, reset=False)
+            self._close_once_sent(0)
         else:
             self.deadline = RESTART
+
+    def _close_once_sent(self, before: int) -> None:
+        """After a close, the kernel would send the rest of an upload in spite of a revocation."""
+        if left := unsent_in_kernel(self._sockets[1]):
+            if left != before:
+                self.deadline = RESTART
+            loop = asyncio.get_running_loop()
+            loop.call_later(_POLL_SECONDS, self._account.run, lambda: self._close_once_sent(left))
+        else:
+            self._close(None, reset=False)
 
     def memory(self) -> int:
         return _IDLE_BYTES + self._upload.buffered + self._download.buffered

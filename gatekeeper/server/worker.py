@@ -149,7 +149,9 @@ class Worker:
             new_protocol = partial(accept, pool, self._directory(sock), captured, tls, balancers)
             self._servers.append(await loop.create_server(new_protocol, sock=sock, backlog=BACKLOG))
         for udp, tcp in listeners.dns:
-            dns = DnsServer(self._directory(tcp), self.recorder, self._resolver, gate.observe)
+            dns = DnsServer(
+                self._directory(tcp), self.recorder, self._resolver, gate.observe, gate.scheduler
+            )
             await dns.start(udp, tcp)
             self._servers.append(dns)
         for sock in listeners.metrics:

@@ -12,6 +12,7 @@ import uvloop
 from gatekeeper.dns.server import DnsServer
 from gatekeeper.identity import LOCAL, OneSandbox, Sandbox
 from gatekeeper.net.resolver import Resolver
+from gatekeeper.net.shares import Scheduler
 from gatekeeper.policy import loads
 from tests.support.waiting import DEADLINE
 
@@ -41,7 +42,7 @@ class Served:
         self.faults = []
         self.sandbox = Sandbox(LOCAL, loads(POLICY), bytes(32), {"job": "7"})
         directory = OneSandbox(self.sandbox, [ip_network("127.0.0.1")])
-        self._server = DnsServer(directory, self.events, resolver, observe)
+        self._server = DnsServer(directory, self.events, resolver, observe, Scheduler())
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         udp, tcp = socket.socket(family, socket.SOCK_DGRAM), socket.socket(family)
         udp.bind((host, 0))
