@@ -8,13 +8,15 @@ from tests.run.user import Session, python
 from tests.support.programs import require
 from tests.support.waiting import wait_for
 
-# A timer sends SIGCONT every millisecond. The program ends when it has lost 0.2 s in one piece.
+# Timers send SIGCONT every 10 ms. The program ends when it has lost 0.2 s in one piece.
 WAKING = """
 import ctypes, signal, struct, time
 signal.signal(signal.SIGCONT, lambda *_: None)
 libc, timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
-assert not libc.timer_create(1, struct.pack("Qii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
-assert not libc.timer_settime(timer, 0, struct.pack("4q", 0, 10**6, 0, 10**6), None)
+for start in range(1, 5):
+    event = struct.pack("Qii48x", 0, signal.SIGCONT, 0)
+    assert not libc.timer_create(1, event, ctypes.byref(timer))
+    assert not libc.timer_settime(timer, 0, struct.pack("4q", 0, 4 * 10**7, 0, start * 10**7), None)
 last = time.monotonic()
 print("started", flush=True)
 while (now := time.monotonic()) - last < 0.2:
