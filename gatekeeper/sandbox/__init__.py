@@ -27,8 +27,9 @@ host_ports     lets it reach ports of the host's loopback
 
 Processes
 process        starts and ends the sandbox, with syscalls, terminal and variables
-job_control    Ctrl-Z and Ctrl-C, with freeze and terminal_modes
                (which client_settings and optional_secrets complete)
+job_control    Ctrl-Z and Ctrl-C, with freeze and terminal_modes
+gh_wrapper     puts gh_pr_create in the place of `gh pr create`, where GraphQL is closed
 inside         the last step before the command, which runs in the sandbox
 
 host           finds the programs that `run` needs

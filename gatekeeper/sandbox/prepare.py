@@ -21,6 +21,7 @@ from gatekeeper.sandbox import network
 from gatekeeper.sandbox.browsers import add_nss_database
 from gatekeeper.sandbox.copies import SecretCopies
 from gatekeeper.sandbox.earlier_runs import remember_writable
+from gatekeeper.sandbox.gh_wrapper import with_gh_wrapper
 from gatekeeper.sandbox.git.baseline import Baseline
 from gatekeeper.sandbox.git.private_files import PrivateGitFiles
 from gatekeeper.sandbox.git.user_settings import user_settings
@@ -97,6 +98,7 @@ def prepare(
     keys, fetched = _read_sources(policy, settings, view)
     absent = absent_secrets(policy, settings.state, fetched)
     variables = variables_for(policy, placeholders, asked_variables, absent, users_variables)
+    variables = with_gh_wrapper(variables, policy, folder)
     logins = login_files(without_secrets(policy, absent), placeholders)
     copies = SecretCopies(policy, placeholders, fetched)
     copies.refuse(arguments, variables)

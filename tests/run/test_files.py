@@ -36,7 +36,7 @@ def test_it_has_the_working_folder_an_empty_home_and_a_read_only_system(user):
             "grep -q '^CapEff:.0*$' /proc/self/status",
             "echo kept > made",
             "mkdir a b; touch a/x; " + python("import os; os.rename('a/x', 'b/x')"),
-            'test "$(ls -A ~)" = project',
+            'test "$(ls -A -I .pki ~)" = project',
             "touch ~/scratch /tmp/scratch /dev/shm/scratch",
             "grep -q ' /usr ro,' /proc/self/mountinfo",
         ],

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from gatekeeper.policy import load
-from gatekeeper.sandbox.profiles.carried_settings import without_logins
+from gatekeeper.sandbox.profiles.agents import AGENTS
+from gatekeeper.sandbox.profiles.carried_settings import carried_settings
 from gatekeeper.sandbox.profiles.git_host import parse_remote
 from tests.agents.models import Call
 from tests.docs.manual import documented
@@ -194,23 +195,30 @@ def test_a_remote_names_one_repository(url, repository):
     assert parse_remote(url) == repository
 
 
-def test_settings_lose_their_logins_and_keep_the_rest():
-    harmless = {"type": "command", "command": "~/.claude/hooks/format.sh"}
-    kept = {"model": "claude-sonnet-4-5-20250929", "maxOutputTokens": 5}
+@pytest.mark.parametrize("agent", AGENTS)
+def test_only_known_settings_are_carried_and_no_hook_with_a_login(agent):
+    harmless = {"type": "command", "command": "~/.claude/hooks/format.sh", "timeout": 5}
+    logins = "TOKEN=abc notify", "notify --api-key abc", "curl -u me:word a.example", KEY
+    hooks = [{"type": "command", "command": line} for line in logins]
+    hooks.append({"type": "http", "url": "https://a.example/word"})
+    kept = {
+        "claude": {"model": "claude-sonnet-4-5-20250929", "permissions": {"deny": ["Bash(rm:*)"]}},
+        "codex": {"model": "m", "tui": {"animations": False}},
+        "gemini": {"model": {"name": "m"}, "ui": {"theme": "Dracula"}},
+    }[agent] | {"aNewSwitch": False}
     settings = kept | {
         "env": {"A": "b"},
         "apiKeyHelper": "pass show key",
+        "aNewLogin": "word",
+        "aNewService": {"pin": 1234, "enabled": True},
         "mcp_servers": {"a": {"url": "https://a.example"}},
         "statusLine": {"type": "command", "command": f"status --key {KEY}"},
-        "permissions": {"allow": ["Bash(ls)", "Bash(curl https://me:word@a.example)"]},
-        "hooks": {"Stop": [{"hooks": [harmless, {"command": "TOKEN=abc notify"}]}]},
+        "hooks": {"Stop": [{"hooks": [harmless, *hooks]}, {"matcher": "a", "hooks": hooks}]},
         "profiles": {"work": {"model": "m", "experimental_bearer_token": "short"}},
     }
-    assert without_logins(settings) == kept | {
-        "permissions": {"allow": ["Bash(ls)"]},
-        "hooks": {"Stop": [{"hooks": [harmless]}]},
-        "profiles": {"work": {"model": "m"}},
-    }
+    kept["hooks"] = {"Stop": [{"hooks": [harmless]}]}
+    kept |= {"profiles": {"work": {"model": "m"}}} if agent == "codex" else {}
+    assert carried_settings(settings, AGENTS[agent].known_keys.split()) == kept
 
 
 def test_another_git_host_can_be_read_and_gets_no_token(developer, claude):

@@ -10,11 +10,41 @@ type Documents = dict[str, dict[str, Any]]  # The key is a file's path below the
 
 _APPROVED_CHARACTERS = 20  # Claude Code remembers an approved key by its end.
 
+# These are patterns for the dotted paths of settings.
+_HOOK_KEYS = """
+    hooks.*.matcher hooks.*.sequential hooks.*.hooks.type hooks.*.hooks.command hooks.*.hooks.prompt
+    hooks.*.hooks.model hooks.*.hooks.timeout hooks.*.hooks.async* hooks.*.hooks.once
+    hooks.*.hooks.if hooks.*.hooks.shell hooks.*.hooks.name hooks.*.hooks.description
+    hooks.*.hooks.statusMessage
+"""
+_CLAUDE_KEYS = f"""{_HOOK_KEYS}
+    model fallbackModel availableModels effortLevel outputStyle language agent theme editorMode
+    cleanupPeriodDays plansDirectory preferredNotifChannel attribution.* spinnerVerbs.*
+    permissions.allow permissions.ask permissions.deny permissions.defaultMode permissions.disable*
+    statusLine.type statusLine.command statusLine.padding statusLine.refreshInterval
+    fileSuggestion.type fileSuggestion.command
+"""
+_CODEX_PROFILE_KEYS = """
+    model review_model model_reasoning_* plan_mode_reasoning_effort model_verbosity service_tier
+    model_context_window model_auto_compact_token_limit tool_output_token_limit approval_policy
+    approval_policy.* personality instructions developer_instructions compact_prompt web_search
+    file_opener project_doc_* project_root_markers history.* tui.* notice.* features.*
+"""
+_CODEX_KEYS = f"{_HOOK_KEYS} profile {_CODEX_PROFILE_KEYS}" + " ".join(
+    f"profiles.*.{key}" for key in _CODEX_PROFILE_KEYS.split()
+)
+_GEMINI_KEYS = f"""{_HOOK_KEYS}
+    general.* ui.* output.* model.* context.* contextManagement.* skills.* hooksConfig.*
+    tools.core tools.allowed tools.exclude tools.confirmationRequired tools.shell.* tools.useRipgrep
+    tools.truncateToolOutputThreshold security.disable* security.folderTrust.enabled
+"""
+
 
 @dataclass(frozen=True)
 class Agent:
-    folder: str  # This is below the home, and holds the next two.
-    settings: str  # This file is copied without its logins.
+    folder: str  # This is below the home, and holds `settings` and `shown`.
+    settings: str
+    known_keys: str  # Only these are copied from that file, since any other may hold a login.
     shown: tuple[str, ...]  # These are shown read-only.
     # It is given the project's folders and the placeholders.
     required: Callable[[list[str], Mapping[str, str]], Documents]
@@ -68,6 +98,7 @@ AGENTS = {
     "claude": Agent(
         ".claude",
         "settings.json",
+        _CLAUDE_KEYS,
         (
             "CLAUDE.md",
             "keybindings.json",
@@ -82,6 +113,10 @@ AGENTS = {
         "CLAUDE_CONFIG_DIR",
         {".claude.json": ("theme", "editorMode", "bypassPermissionsModeAccepted")},
     ),
-    "codex": Agent(".codex", "config.toml", ("AGENTS.md", "prompts"), _codex, "CODEX_HOME"),
-    "gemini": Agent(".gemini", "settings.json", ("GEMINI.md", "commands", "skills"), _gemini),
+    "codex": Agent(
+        ".codex", "config.toml", _CODEX_KEYS, ("AGENTS.md", "prompts"), _codex, "CODEX_HOME"
+    ),
+    "gemini": Agent(
+        ".gemini", "settings.json", _GEMINI_KEYS, ("GEMINI.md", "commands", "skills"), _gemini
+    ),
 }

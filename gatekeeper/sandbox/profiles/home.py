@@ -19,7 +19,7 @@ from gatekeeper.sandbox.earlier_runs import WritablePaths
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.paths import PROJECT_HOMES
 from gatekeeper.sandbox.profiles.agents import Agent, Documents
-from gatekeeper.sandbox.profiles.carried_settings import without_logins
+from gatekeeper.sandbox.profiles.carried_settings import carried_settings
 from gatekeeper.state import replace_file
 
 _MOST_BYTES = 64 * 1024 * 1024
@@ -87,7 +87,9 @@ class ProjectHome:
                     self.notes.append(f"{path} cannot be read, so its settings were not copied.")
             return {}
 
-        own = without_logins(read(agent.users_folder() / agent.settings))
+        own = carried_settings(
+            read(agent.users_folder() / agent.settings), agent.known_keys.split()
+        )
         documents = {f"{agent.folder}/{agent.settings}": own}
         for name, keys in agent.preferences.items():
             found = read(Path(os.environ.get(agent.moved_by) or Path.home(), name))
