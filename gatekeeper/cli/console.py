@@ -21,7 +21,7 @@ app = typer.Typer()
 def console(
     live: LiveOptions,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")
+        int, typer.Option(metavar="N", min=0, max=65535, help="Listen here. 0 picks a free port.")
     ] = 0,
 ) -> None:
     """Answer requests and follow traffic in a browser."""

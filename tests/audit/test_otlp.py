@@ -31,7 +31,8 @@ def test_the_collector_gets_the_lines_of_the_log(start_gate, origins):
     gate = start_gate({"allow": [api.rule(methods=["GET"])]}, *flags, env=env)
     for method in ("GET", "POST"):
         gate.open(api).request(method, "/private")
-    logged = gate.events(at_least=2)
+    of_the_file = ("chain", "signature", "follows", "opens_file")
+    logged = [{k: v for k, v in each.items() if k not in of_the_file} for each in gate.events(2)]
     gate.stop()
     allowed, refused = records = received(collector)
     assert [json.loads(record.body.string_value) for record in records] == logged
