@@ -36,6 +36,12 @@ table inet plugin {
     }
 }
 """
+KEEP_A_REFRESH_TOKEN = """
+import authlib, botocore, google.auth, hvac, jwt, pathlib, psycopg
+from gatekeeper.broker.services.chain import RefreshTokenChain
+with RefreshTokenChain(pathlib.Path("/keys"), "first") as chain:
+    chain.save()
+"""
 
 
 @pytest.fixture
@@ -137,6 +143,14 @@ def test_the_chart_serves_a_claimed_sandbox_with_nothing_writable(podman, cluste
     witnessed.assert_sealed_and_brokered(output)
     pod.stop("gate")
     assert gate.popen.wait() == 0
+
+    # With a claim, refresh tokens can be kept. The image has the libraries of every source.
+    cluster.type(f"{documented('helm upgrade')} --set refreshTokens.claim=tokens", work)
+    spec = cluster.get("deployments", "gatekeeper", "apps/v1")["spec"]["template"]["spec"]
+    spec["containers"][0]["command"] = ["python3", "-c"]
+    pod = Pod(podman, lab.router, spec, cluster)
+    pod.run("gate", KEEP_A_REFRESH_TOKEN)
+    assert len(list((pod.folder / "refresh-tokens").iterdir())) == 2  # The other is its lock.
 
 
 def claimed(cluster, name):
