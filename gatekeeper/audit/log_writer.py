@@ -24,6 +24,7 @@ FLUSH_BYTES = 128 * KIB
 # The log counts as stalled when this much waits, or when it has taken nothing for this long.
 STALL_BYTES = 8 * MIB
 STALL_SECONDS = 10.0
+WATCH_SECONDS = 0.5
 # Open exchanges still end while the log is stalled. Past this backlog, their events are summed up.
 BACKLOG_BYTES = 16 * MIB
 CLOSE_SECONDS = 2.0
@@ -55,7 +56,7 @@ class LogWriter:
             chain = None
         try:
             opener = partial(open_sink, log_file and log_file.absolute(), limits, chain)
-            self._spool = Spool(opener, chain.leave if chain else bytes)
+            self._spool = Spool(opener, chain.leave if chain else bytes, self._on_write_error)
         except OSError as error:
             message = f"cannot open the audit log {self._name}: {error.strerror}"
             raise type(error)(message) from error
@@ -67,6 +68,7 @@ class LogWriter:
         self._room_in_batch = FLUSH_BYTES
         self._backlog_full = False
         self._flush_timer: asyncio.TimerHandle | None = None
+        self._watch_timer: asyncio.TimerHandle | None = None
         # These say how much the spool had written when it last made progress, and when that was.
         self._progress_bytes, self._progress_time = 0, 0.0
 
@@ -137,7 +139,7 @@ class LogWriter:
         self._submit_batch()
         self._enter(_State.CLOSED)
         self._backlog_full, self._room_in_batch = False, 0
-        for timer in (self._flush_timer, self._second_timer):
+        for timer in (self._flush_timer, self._watch_timer, self._second_timer):
             if timer is not None:
                 timer.cancel()
         if lost := self._spool.close(CLOSE_SECONDS):
@@ -183,9 +185,23 @@ class LogWriter:
         elif not problem and self._state is _State.FAILING:
             self._enter(_State.WRITING)
             _say_in_thread(f"audit log {self._name} is being written again")
+        behind = self._spool.busy
         self._submit_batch()
-        if self._spool.busy or self._state is _State.FAILING:
+        if behind or self._state is _State.FAILING:
             self._schedule_flush()
+        elif self._watch_timer is None and self._spool.busy:
+            # Waking the loop again after each batch is a tenth of a quiet gate's work. A failed
+            # write reports itself, so only a stall needs a timer.
+            self._watch_timer = self._loop.call_later(WATCH_SECONDS, self._watch)
+
+    def _watch(self) -> None:
+        self._watch_timer = None
+        if self._spool.busy:
+            self._schedule_flush()
+
+    def _on_write_error(self) -> None:
+        with suppress(RuntimeError):  # The loop may have closed.
+            self._loop.call_soon_threadsafe(self._schedule_flush)
 
     def _problem(self) -> str | None:
         spool = self._spool

@@ -138,7 +138,7 @@ class StreamSink:
 class RotatingFile:
     """Writes to FILE, and rotates it to FILE.1 (the newest) up to FILE.n, under FILE's lock."""
 
-    def __init__(self, path: Path, limits: Limits, chain: Chain | None) -> None:
+    def __init__(self, path: Path, limits: Limits, chain: Chain | None = None) -> None:
         self._path, self._name, self._chain = path, str(path), chain
         self._limits = limits
         self._notices = b""  # These lines tell of deleted files, and go before the next event.

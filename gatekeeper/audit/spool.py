@@ -17,7 +17,13 @@ class Spool:
     Each attribute is assigned by one thread only, which is why there is no lock.
     """
 
-    def __init__(self, open_sink: Callable[[], Sink], last_lines: Callable[[], bytes]) -> None:
+    def __init__(
+        self,
+        open_sink: Callable[[], Sink],
+        last_lines: Callable[[], bytes],
+        on_error: Callable[[], None],
+    ) -> None:
+        """`last_lines` and `on_error` are called in the thread."""
         self.error: OSError | None = None
         self.bytes_written = 0
         self._lines_written = 0
@@ -25,7 +31,7 @@ class Spool:
         self._batches_given = 0
         self._bytes_given = 0
         self._lines_given = 0
-        self._open_sink, self._last_lines = open_sink, last_lines
+        self._open_sink, self._last_lines, self._on_error = open_sink, last_lines, on_error
         self._sink = open_sink()
         self._reopen = threading.Event()
         self._abandoned = threading.Event()
@@ -82,6 +88,7 @@ class Spool:
                 done = self._sink.write(batch) if batch else 0
             except OSError as error:
                 self.error = error
+                self._on_error()
                 time.sleep(RETRY_SECONDS)
                 continue
             self._lines_written += batch.count(b"\n", 0, done)

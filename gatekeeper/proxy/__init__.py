@@ -4,7 +4,8 @@ The way of one HTTPS request:
 
 1. `accept` makes a `connection.ClientConnection` for the new socket, and `admission` counts it.
    The first byte selects a handler, `http_proxy` or `socks`, which identifies the sandbox and
-   reads the target. A captured connection has its target already.
+   reads the target. A captured connection has its target already. Behind a load balancer,
+   `balancers` first reads the client's address.
 2. `tunnel` asks `exchange.connection` about the target, and again about the name in the
    `client_hello`. It then refuses, ends TLS, or hands the socket to a `relay` and its `splice`.
 3. A `session` takes over the decrypted stream: `http1.server` or `http2.server`. From here on,

@@ -167,6 +167,7 @@ class ClientConnection(Activity):
         """A load balancer has said that this is the client's address."""
         self.client_info.address = address
         self.sandbox = self.client_info.sandbox = self.directory.by_address(address)
+        self._choose_account()
 
     def identify(self, login: Login | None) -> bool:
         """A token takes precedence over the address, even if the token is wrong."""

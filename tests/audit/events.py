@@ -54,7 +54,7 @@ def parsed(data):
     """Unlike the product's reader, this forgives nothing. It leaves out the gate's stop."""
     assert not data or data.endswith(b"\n")
     lines = map(json.loads, data.split(b"\n")[:-1])
-    return [line for line in lines if line["reason"] != "log_closed"]
+    return [line for line in lines if line.get("reason") != "log_closed"]
 
 
 def logged(file):

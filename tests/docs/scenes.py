@@ -143,6 +143,8 @@ def audit(reader, pki):
     reader.save("policy.yaml", example("README"))
     reader.save("audit.jsonl", audit_log())
     reader.save("replica-1/audit.jsonl", audit_log())
+    run = "gatekeeper run --state-dir ~/state --audit-log ~/job.jsonl -- curl http://other.example/"
+    reader.type(run)
     yield {}
     assert "other.example" in (reader.work / "report.html").read_text()
 

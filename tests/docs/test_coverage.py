@@ -17,6 +17,7 @@ from tests.support.programs import CHECKOUT
 NOT_RUN = {
     "make test": "it is what runs this test",
     "make test-all": "it runs this test too",
+    "deploy/haproxy/restart-replica": "it needs other hosts; tests/fleet runs the script",
     "on: pull_request": "it needs GitHub's runners; tests/policy runs the Action's script",
     "repos:": "pre-commit would install from the repository's URL; test_policies.py checks the ids",
 }
