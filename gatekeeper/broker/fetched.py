@@ -12,7 +12,7 @@ from functools import partial
 from time import time
 from typing import Any, NamedTuple
 
-from gatekeeper.broker.service_client import ServiceClient
+from gatekeeper.broker.service_client import RateLimited, ServiceClient
 from gatekeeper.broker.sources import Pending, Source, Unavailable
 from gatekeeper.policy.sources import Spec
 
@@ -101,7 +101,8 @@ class FetchedSource[S: Spec](Source):
             # A library's own message may quote a request or an answer, and so a value.
             cause = error if isinstance(error, Unavailable) else type(error).__name__
             self._problem = f"{self.spec.kind}: {cause}"
-            self._renewal = time() + self._pause
+            asked = error.seconds if isinstance(error, RateLimited) else 0
+            self._renewal = time() + max(self._pause, asked)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
         else:
             soonest = time() + _SHORTEST_USE

@@ -8,7 +8,9 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from pathlib import Path
+from time import time
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
@@ -23,12 +25,40 @@ CALL_SECONDS = 15.0
 _CONNECT_SECONDS = 5.0  # Each address gets this long.
 _MAX_ANSWER = 1024 * 1024
 _CALLS_AT_ONCE = 8
+_LONGEST_WAIT = 3600  # GitHub's limits, the longest, are by the hour.
+
+
+class RateLimited(Unavailable):
+    def __init__(self, service: str, seconds: float) -> None:
+        self.seconds = min(seconds, _LONGEST_WAIT)
+        super().__init__(f"{service} asks for a pause of {self.seconds:.0f} s (a rate limit)")
 
 
 class ServiceResponse(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
+
+    def header(self, name: str) -> str:
+        return next((text for key, text in self.headers.items() if key.lower() == name), "")
+
+    def clock(self) -> float:
+        """Returns the service's time, which need not agree with ours."""
+        try:
+            return parsedate_to_datetime(self.header("date")).timestamp()
+        except ValueError:
+            return time()
+
+    def retry_after(self) -> float:
+        """Returns the seconds to wait (RFC 9110 section 10.2.3, or GitHub's headers), or 0."""
+        with suppress(ValueError, OverflowError):
+            if (after := self.header("retry-after")).isdigit():
+                return float(after)
+            if after:
+                return parsedate_to_datetime(after).timestamp() - self.clock()
+            if self.header("x-ratelimit-remaining") == "0":
+                return int(self.header("x-ratelimit-reset")) - self.clock()
+        return 0
 
 
 @dataclass
@@ -83,6 +113,8 @@ class ServiceClient:
             raise Unavailable(f"the answer of {host} is larger than {_MAX_ANSWER} bytes")
         if 300 <= answer.status < 400:
             raise Unavailable(f"{host} redirects ({answer.status}); write the final URL")
+        if answer.status in (403, 429, 503) and (wait := answer.retry_after()) > 0:
+            raise RateLimited(host, wait)
         return answer
 
     async def _connect(self, host: str, port: int) -> socket.socket:

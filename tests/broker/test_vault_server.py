@@ -10,6 +10,11 @@ import pytest
 import requests
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from gatekeeper.broker.service_client import ServiceClient
+from gatekeeper.broker.services import vault, vault_login
+from gatekeeper.broker.services.vault import VaultSecret
+from gatekeeper.broker.sources import Unavailable
+from gatekeeper.policy.sources import VaultPath
 from tests.broker.services import answer, pem, rsa_key
 from tests.support.canary import SECRETS
 from tests.support.ports import reserved_port
@@ -70,16 +75,57 @@ def test_a_version_1_store_is_read(broker, server):
     assert broker(source(server, path="old/app")).received() == VALUE
 
 
-def test_it_logs_in_with_an_approle_and_leaves_no_login_behind(broker, server, tmp_path):
-    server.sys.enable_auth_method("approle")
-    roles = server.auth.approle
-    roles.create_or_update_approle("gate", token_policies=["app"])
-    role = roles.read_role_id("gate")["data"]["role_id"]
-    (tmp_path / "id").write_text(roles.generate_secret_id("gate")["data"]["secret_id"])
+@pytest.fixture
+def approle(server, tmp_path):
+    """Makes a role, and returns its ID and a secret ID."""
+    if "approle/" not in server.sys.list_auth_methods():
+        server.sys.enable_auth_method("approle")
+
+    def make(**options):
+        roles, name = server.auth.approle, tmp_path.name
+        roles.create_or_update_approle(name, token_policies=["app"], token_ttl=600, **options)
+        secret_id = roles.generate_secret_id(name)["data"]["secret_id"]
+        return roles.read_role_id(name)["data"]["role_id"], secret_id
+
+    return make
+
+
+def read(server, state, role, secret_id, path="secret/data/app"):
+    """Each call has a source and a client of its own, as another worker would."""
+    spec = VaultPath(server.url, path, "key", role=role, refresh=9000)
+    return VaultSecret(spec, {}, ServiceClient(state, None)).fetch({"secret_id": secret_id})
+
+
+def logins(server):
+    return set(server.auth.token.list_accessors()["data"]["keys"])
+
+
+def test_it_logs_in_with_an_approle(broker, server, approle, tmp_path):
+    role, secret_id = approle()
+    (tmp_path / "id").write_text(secret_id)
     made = broker(source(server, token=None, role=role, secret_id=f"file:{tmp_path}/id"))
-    before = server.auth.token.list_accessors()["data"]["keys"]
     assert made.received() == VALUE
-    assert server.auth.token.list_accessors()["data"]["keys"] == before
+
+
+def test_one_login_is_shared_and_renewed(server, approle, tmp_path, monkeypatch):
+    login, before = approle(secret_id_num_uses=1), logins(server)
+    for _ in range(2):
+        assert 500 < read(server, tmp_path, *login).seconds < 610
+    with pytest.raises(Unavailable, match="permission denied"):
+        read(server, tmp_path, *login, path="sys/mounts")
+    later = time.time() + 400
+    for module in (vault, vault_login):
+        monkeypatch.setattr(module, "time", lambda: later)
+    assert 500 < read(server, tmp_path, *login).seconds < 610
+    assert len(logins(server) - before) == 1
+
+
+@pytest.mark.parametrize("state", ["", "cannot/be/written"])
+def test_a_revoked_login_is_replaced(server, approle, tmp_path, state):
+    login, before = approle(), logins(server)
+    read(server, tmp_path / state, *login)
+    server.auth.token.revoke_accessor(*(logins(server) - before))
+    assert read(server, tmp_path / state, *login).value == VALUE.encode()
 
 
 def test_it_logs_in_with_a_jwt(broker, server, tmp_path):

@@ -1,7 +1,6 @@
 """AWS Secrets Manager, through botocore."""
 
 import re
-from functools import cached_property
 from io import BytesIO
 from time import time
 from typing import Any
@@ -26,8 +25,8 @@ _LOADER = create_loader()
 
 
 class ManagedSecret(FetchedSource[AwsSecret]):
-    @cached_property
-    def _session(self) -> Any:
+    def _new_session(self) -> Any:
+        """A session keeps the first login that it finds, so each fetch has its own."""
         session = botocore.session.Session()
         session.register_component("data_loader", _LOADER)
         # These are set on the session, so that they also hold for the default login's STS calls.
@@ -55,7 +54,7 @@ class ManagedSecret(FetchedSource[AwsSecret]):
     def fetch(self, inputs: Inputs) -> Lease:
         spec, start = self.spec, time()
         try:
-            client = self._session.create_client(
+            client = self._new_session().create_client(
                 "secretsmanager",
                 endpoint_url=spec.url or None,
                 verify=True,

@@ -6,7 +6,10 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
+from typing import Any
 
 from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of, json_object
 from gatekeeper.broker.own_keys import OWN_VARIABLES
@@ -14,6 +17,8 @@ from gatekeeper.broker.sources import MAX_SECRET_BYTES, Unavailable
 from gatekeeper.policy.sources import Command
 
 _POLL_SECONDS = 0.05
+# AWS, Kubernetes, gcloud, Azure and GitHub, in that order, name a credential's end with these.
+_EXPIRY_KEYS = ("Expiration", "expirationTimestamp", "token_expiry", "expires_on", "expires_at")
 
 
 class CommandOutput(FetchedSource[Command]):
@@ -54,9 +59,11 @@ class CommandOutput(FetchedSource[Command]):
         if process.returncode:
             cause = f"{spec.run[0]} ended with status {process.returncode}"
             raise Unavailable(f"{cause}; run it by hand to see why")
-        if spec.field:
-            output = field_of(json_object(output, "its output"), spec.field)
-        return Lease(output, start, spec.refresh)
+        value = field_of(json_object(output, "its output"), spec.field) if spec.field else output
+        end = min(_stated_ends(_beside(output, spec.field), start), default=float("inf"))
+        if end <= time.time():
+            raise Unavailable(f"{spec.run[0]} printed a value that has expired; log in again")
+        return Lease(value, start, min(spec.refresh, end - start))
 
     def _read(self, process: subprocess.Popen[bytes]) -> bytes:
         """Read until it exits, because a daemon that it starts may keep the pipe open."""
@@ -83,3 +90,28 @@ class CommandOutput(FetchedSource[Command]):
 
     async def close(self) -> None:
         self._kill()
+
+
+def _beside(output: bytes, field: str) -> dict[str, Any]:
+    """Returns the JSON object that holds the value, or an empty one."""
+    try:
+        found = json_object(output, "")
+    except Unavailable:
+        return {}
+    if not field:
+        login = found.get("Credentials")  # STS nests its login under this key.
+        return login if isinstance(login, dict) else found
+    for key in () if field in found else field.split(".")[:-1]:
+        found = found[key]
+    return found
+
+
+def _stated_ends(document: dict[str, Any], start: float) -> Iterator[float]:
+    """Programs write null, 0 or the year 1 for a value that does not end."""
+    if type(life := document.get("expires_in")) in (int, float) and life:
+        yield start + life
+    for text in (str(document[key]) for key in _EXPIRY_KEYS if key in document):
+        with suppress(ValueError, OverflowError):
+            end = int(text) if text.isdigit() else datetime.fromisoformat(text).timestamp()
+            if end > 0:
+                yield end

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from email.utils import parsedate_to_datetime
 from functools import partial
 from time import time
 from typing import Any
@@ -13,7 +12,7 @@ from weakref import WeakKeyDictionary
 import jwt
 
 from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of, json_object
-from gatekeeper.broker.service_client import ServiceClient, ServiceResponse
+from gatekeeper.broker.service_client import RateLimited, ServiceClient, ServiceResponse
 from gatekeeper.broker.sources import Source, Unavailable
 from gatekeeper.console import say
 from gatekeeper.policy.sources import GitHubApp
@@ -21,15 +20,18 @@ from gatekeeper.policy.sources import GitHubApp
 # GitHub takes a JWT that lasts ten minutes at most, and advises dating it back for clock drift.
 _JWT_AGE, _JWT_LIFE = 60, 480
 _REVOKE_PAUSES = (0, 1, 3)
+_LONGEST_REVOKE_PAUSE = 30  # A gate that is stopping cannot wait much longer.
+_UNSTATED_PAUSE = 60  # GitHub asks for this much after a rate limit that names no time.
 _CAUSES = {
     401: "check the app's ID and private key, and this machine's clock",
-    403: "the installation is suspended, or a rate limit is reached",
+    403: "the installation is suspended",
     404: "the app is not installed for that repository",
     422: "the installation lacks one of the repositories or permissions",
-    429: "a rate limit is reached",
 }
 # Loading a key takes 50 ms, so all sandboxes' tokens share one, for as long as its source lives.
 _keys = WeakKeyDictionary[Source, tuple[str, Any]]()
+# A rate limit is the app's, so it holds for all sandboxes. The key is the API's URL and the app.
+_limited_until: dict[tuple[str, str], float] = {}
 
 
 class InstallationToken(FetchedSource[GitHubApp]):
@@ -47,6 +49,16 @@ class InstallationToken(FetchedSource[GitHubApp]):
             return await super().call(work)
 
     def fetch(self, inputs: Inputs) -> Lease:
+        app = self.spec.url, self.spec.app
+        if (seconds := _limited_until.get(app, 0) - time()) > 0:
+            raise RateLimited("GitHub", seconds)
+        try:
+            return self._mint(inputs)
+        except RateLimited as limit:
+            _limited_until[app] = time() + limit.seconds
+            raise
+
+    def _mint(self, inputs: Inputs) -> Lease:
         spec, start = self.spec, time()
         claims = {"iss": spec.app, "iat": int(start) - _JWT_AGE, "exp": int(start) + _JWT_LIFE}
         try:
@@ -59,11 +71,8 @@ class InstallationToken(FetchedSource[GitHubApp]):
         path = f"/app/installations/{int(field_of(found, 'id'))}/access_tokens"
         answer = self._send("POST", path, login, body)
         minted = _document(answer)
-        # The token's life is measured by GitHub's clock, which need not agree with ours.
-        date = {name.lower(): text for name, text in answer.headers.items()}.get("date")
-        now = parsedate_to_datetime(date).timestamp() if date else start
         expiry = datetime.fromisoformat(field_of(minted, "expires_at").decode()).timestamp()
-        lease = Lease(field_of(minted, "token"), start, expiry - now)
+        lease = Lease(field_of(minted, "token"), start, expiry - answer.clock())
         self._minted = [*self._alive(), lease]
         return lease
 
@@ -82,14 +91,17 @@ class InstallationToken(FetchedSource[GitHubApp]):
         return [lease for lease in self._minted if time() < lease.start + lease.seconds + _JWT_AGE]
 
     async def _revoke(self, token: str) -> None:
+        asked = 0.0
         for pause in _REVOKE_PAUSES:
-            await asyncio.sleep(pause)
+            await asyncio.sleep(max(pause, asked))
             try:
                 answer = await self.call(
                     partial(self._send, "DELETE", "/installation/token", token)
                 )
             except Unavailable as error:
-                cause = str(error)
+                cause, asked = str(error), error.seconds if isinstance(error, RateLimited) else 0
+                if asked > _LONGEST_REVOKE_PAUSE:
+                    break
                 continue
             if answer.status in (204, 401):  # A 401 means that the token no longer works.
                 return
@@ -108,6 +120,8 @@ class InstallationToken(FetchedSource[GitHubApp]):
 
 
 def _document(answer: ServiceResponse) -> dict[str, Any]:
+    if answer.status == 429 or (answer.status == 403 and b"rate limit" in answer.body):
+        raise RateLimited("GitHub", _UNSTATED_PAUSE)
     if answer.status not in (200, 201):
         cause = f": {_CAUSES[answer.status]}" if answer.status in _CAUSES else ""
         raise Unavailable(f"GitHub answered {answer.status}{cause}")

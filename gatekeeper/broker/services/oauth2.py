@@ -5,9 +5,8 @@ from contextlib import suppress
 from time import time
 from typing import Any
 
-from authlib.integrations.base_client import OAuthError
 from authlib.integrations.requests_client import OAuth2Session
-from requests import HTTPError, Response
+from requests import Response
 
 from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, json_object
 from gatekeeper.broker.service_client import CALL_SECONDS, ServiceClient
@@ -19,6 +18,16 @@ from gatekeeper.policy.sources import OAuth2
 
 # Giving up on a slow answer would lose the refresh token in it.
 _ROTATION_SECONDS = 60.0
+
+
+class _Client(OAuth2Session):
+    """Authlib takes any `error` key for a failure, even a null one, so it only sends."""
+
+    reply: Response
+
+    def parse_response_token(self, resp: Response) -> dict[str, Any]:
+        self.reply = resp
+        return {"refresh_token": ""}  # Authlib would otherwise fill one in.
 
 
 class AccessToken(FetchedSource[OAuth2]):
@@ -47,29 +56,22 @@ class AccessToken(FetchedSource[OAuth2]):
         spec, start, secret = self.spec, time(), inputs.get("client_secret")
         method = f"client_secret_{spec.client_auth}" if secret else "none"
         scope = " ".join(spec.scopes) or None
-        client = OAuth2Session(spec.client_id, secret, method, scope=scope)
+        client = _Client(spec.client_id, secret, method, scope=scope)
         route_through(client, self.services, _ROTATION_SECONDS if chain else CALL_SECONDS)
         targets = {"audience": spec.audience, "resource": spec.resource}
         form: dict[str, Any] = {key: text for key, text in targets.items() if text}
-        try:
-            if chain is None:
-                answer = client.fetch_token(spec.url, grant_type="client_credentials", **form)
-            else:
-                client.register_compliance_hook("refresh_token_response", lambda r: _keep(r, chain))
-                answer = client.refresh_token(spec.url, chain.token, **form)
-        except OAuthError as error:
-            raise refusal({"error": error.error}) from None
-        except HTTPError as error:
-            status = getattr(error.response, "status_code", None)
-            raise Unavailable(f"the endpoint answered {status}") from None
-        except ValueError:
-            raise refusal(None) from None
-        return lease_in(answer, start)
-
-
-def _keep(response: Response, chain: RefreshTokenChain) -> Response:
-    """Save the new refresh token, before anything else in the answer can be found wrong."""
-    with suppress(Unavailable):
-        if isinstance(token := json_object(response.content, "").get("refresh_token"), str):
+        if chain is None:
+            client.fetch_token(spec.url, grant_type="client_credentials", **form)
+        else:
+            client.refresh_token(spec.url, chain.token, **form)
+        answer: dict[str, Any] = {}
+        with suppress(Unavailable):
+            answer = json_object(client.reply.content, "")
+        # The new refresh token is saved before anything else in the answer can be found wrong.
+        if chain and isinstance(token := answer.get("refresh_token"), str):
             chain.advance(token)
-    return response
+        if client.reply.status_code >= 500:
+            raise Unavailable(f"the endpoint answered {client.reply.status_code}")
+        if answer.get("error"):
+            raise refusal(answer)
+        return lease_in(answer, start)
