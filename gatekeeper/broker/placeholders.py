@@ -6,10 +6,12 @@ import re
 import string
 from base64 import b32encode, urlsafe_b64encode
 from collections.abc import Iterable
+from urllib.parse import unquote_to_bytes
 
 from gatekeeper.broker.sealing import Sealer, checksum
 from gatekeeper.policy import Secret
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS, cgi_name
+from gatekeeper.policy.shapes import HEX, alphabets
 
 # Letters and digits need no escaping in any position, and pass most clients' shape checks.
 _ALPHABET = string.ascii_letters + string.digits
@@ -18,14 +20,34 @@ _AWS_CHARACTERS = 40
 # This makes whole groups of base64, so that strict decoders take it for a signature.
 _JWT_CHARACTERS = 44
 _JWT_HEADER = '{"alg":"RS256","typ":"JWT"}'
+_NEVER_ESCAPED = (_ALPHABET + "_.-").encode()
 
 
 def placeholder(key: bytes, sandbox: str, secret: Secret) -> str:
-    prefix, count = _shape(secret)
     seed = hmac.digest(key, f"{sandbox}\0{secret.name}".encode(), "sha256")
+    if secret.shape:
+        return _fill(alphabets(secret.shape), seed)
+    prefix, count = _shape(secret)
     noise = hashlib.shake_256(seed).digest(count - 4)
     text = "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in noise)
     return prefix + text + checksum(text)
+
+
+def _fill(places: list[str], seed: bytes) -> str:
+    """The checksum ends the placeholder, if the shape has room for it there."""
+    noise = hashlib.shake_256(seed).digest(len(places))
+    text = "".join(each[byte % len(each)] for each, byte in zip(places, noise, strict=True))
+    has_room = all(set(HEX) <= set(each) for each in places[-4:])
+    return text[:-4] + checksum(text[:-4]) if has_room else text
+
+
+def _in_any_spelling(placeholder: bytes) -> bytes:
+    """Clients differ in which marks they percent-encode, and a query reads a bare + as a space."""
+    pattern = b""
+    for byte in placeholder:
+        plain = b"[+ ]" if byte == ord("+") else re.escape(bytes([byte]))
+        pattern += plain if byte in _NEVER_ESCAPED else b"(?:%b|(?i:%%%02x))" % (plain, byte)
+    return pattern
 
 
 def is_placeholder(text: str) -> bool:
@@ -60,7 +82,7 @@ class Keyring:
     ) -> None:
         self.secrets = {placeholder(key, sandbox, secret).encode(): secret for secret in secrets}
         self.sealer = Sealer(key, f"{sandbox}\0{project}", self.secrets.values())
-        self.pattern = re.compile(b"|".join(map(re.escape, self.secrets)) or b"(?!)")
+        self.pattern = re.compile(b"|".join(map(_in_any_spelling, self.secrets)) or b"(?!)")
         positions = [place for secret in self.secrets.values() for place in secret.positions]
         headers = [p.name for p in positions if p.kind == "header"]
         headers += [secret.inject.header for secret in self.secrets.values() if secret.inject]
@@ -73,3 +95,7 @@ class Keyring:
             for text, secret in self.secrets.items()
             if secret.signs
         }
+
+    def secret_of(self, found: bytes) -> Secret:
+        """Takes a match of `pattern`."""
+        return self.secrets.get(found) or self.secrets[unquote_to_bytes(found).replace(b" ", b"+")]

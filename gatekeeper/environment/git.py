@@ -4,6 +4,7 @@ This is a convenience: the gate enforces a secret's scope whatever git sends.
 """
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
 from gatekeeper.policy import Position, Secret, Target, format_authority
@@ -48,7 +49,8 @@ def _settings(
         # An empty helper drops the user's own, which would offer a real key or store this one.
         yield f"{section}.helper", ""
         # Git appends the action as an argument, which `true` ignores.
-        yield f"{section}.helper", f"!echo password={placeholders[offers[origin, path].name]}; true"
+        answer = shlex.quote(f"password={placeholders[offers[origin, path].name]}")
+        yield f"{section}.helper", f"!echo {answer}; true"
         if path:
             yield f"credential.{origin}.useHttpPath", "true"  # LFS would otherwise omit the path.
 

@@ -27,7 +27,7 @@ def secrets_in_head(keyring: Keyring, head: bytes) -> tuple[str, ...]:
 
 
 def secrets_in(keyring: Keyring, text: bytes) -> tuple[str, ...]:
-    secrets = [keyring.secrets[found] for found in keyring.pattern.findall(text)]
+    secrets = [keyring.secret_of(found) for found in keyring.pattern.findall(text)]
     seals = (seal for _, seal in seals_in(keyring, text) if seal)
     secrets += [seal.secret for seal in seals if seal.standing is Standing.OWN]
     return tuple(dict.fromkeys(secret.name for secret in secrets))

@@ -25,6 +25,7 @@ MAX_ARRAYS = 4  # So many arrays may be nested around one field.
 _JSON_TYPE = re.compile(rb"application/([\w.-]+\+|x-amz-)?json(-[\d.]+)?").fullmatch
 _OPENS_JSON = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*+[{\[]").match
 _STRAY_PERCENT = re.compile(rb"%(?![0-9a-fA-F]{2})").search
+_MAY_BE_ESCAPED = re.compile(rb"[/+=]").search
 
 
 def is_kind(content_type: bytes, kind: str) -> bool:
@@ -40,8 +41,8 @@ def _too_many(limit: int, what: str) -> Refusal:
 
 
 def form_fields(body: bytes, content_type: bytes) -> Iterator[FormField]:
-    if content_type.lower().startswith(b"multipart/"):
-        yield from ((name, value, None) for name, value in multipart.fields(body, content_type))
+    if multipart.is_multipart(content_type):
+        yield from multipart.fields(body, content_type)
     elif not _OPENS_JSON(body) or b"urlencoded" in content_type.lower() or not content_type:
         if body.count(b"=") > MAX_FIELDS:
             raise _too_many(MAX_FIELDS, "fields")
@@ -72,13 +73,16 @@ def json_fields(
     for name, value in values:
         if not value.is_string:
             yield name, value.raw, None
-        elif encoding.startswith("utf-8") and _is_ours(keyring, inner := value.raw[1:-1]):
-            yield name, inner, (shift + value.start + 1, shift + value.end - 1)
-        else:
-            yield name, value.string().encode(errors="replace"), None
+            continue
+        inner = value.string().encode(errors="replace")
+        can_swap = encoding.startswith("utf-8") and is_ours(keyring, inner, value.raw[1:-1])
+        yield name, inner, (shift + value.start + 1, shift + value.end - 1) if can_swap else None
 
 
-def _is_ours(keyring: Keyring, text: bytes) -> bool:
+def is_ours(keyring: Keyring, text: bytes, as_sent: bytes) -> bool:
+    """Says whether it is one placeholder or sealed value alone. Only a mark may come escaped."""
+    if text != as_sent and not _MAY_BE_ESCAPED(text):
+        return False
     return text in keyring.secrets or next(sealed_values(text), None) == text
 
 

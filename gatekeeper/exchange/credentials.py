@@ -39,21 +39,26 @@ class Credential(NamedTuple):
     basic: bytes = b""  # This is the scheme, if `text` came in base64.
     sealed: tuple[tuple[bytes, Seal | None], ...] = ()  # None is for one that does not open.
 
-    def swap(self, values: SecretValues) -> bytes:
+    def swap(self, values: SecretValues, multipart: bool = False) -> bytes:
         """Returns the text with the real values in it, encoded for its position."""
         text = self.text
         for placeholder, secret in self.swapped:
             real = values[secret.name]
-            if self.kind == "header" and not self.basic:
+            if self.kind == "path" or _PERCENT in placeholder:
+                real = quote_from_bytes(real, _left_unescaped(placeholder)).encode()
+            elif self.kind == "header" and not self.basic:
                 real = fit_for_header(real, secret)
-            elif self.kind == "path":
-                real = quote_from_bytes(real, ":@").encode()
             text = text.replace(placeholder, real)
         for sealed, _ in self.sealed:
             text = text.replace(sealed, values[sealed.decode()])
-        if self.kind in ("query", "form"):
+        if self.kind in ("query", "form") and not multipart:
             return quote_from_bytes(text, "").encode()
         return self.basic + b64encode(text) if self.basic else text
+
+
+def _left_unescaped(placeholder: bytes) -> str:
+    """The value is spelled as the client has spelled the placeholder."""
+    return ("" if _PERCENT in placeholder else ":@") + ("/" if b"/" in placeholder else "")
 
 
 def fit_for_header(value: bytes, secret: Secret) -> bytes:
@@ -72,7 +77,7 @@ def _declares(secret: Secret, kind: str, name: str) -> bool:
 
 def read(keyring: Keyring, kind: str, name: str, text: bytes, basic: bytes = b"") -> Credential:
     ours = tuple(
-        (found, keyring.secrets[found]) for found in dict.fromkeys(keyring.pattern.findall(text))
+        (found, keyring.secret_of(found)) for found in dict.fromkeys(keyring.pattern.findall(text))
     )
     swapped = tuple(pair for pair in ours if _declares(pair[1], kind, name))
     sealed = seals_in(keyring, text) if kind != "path" and MARK in text else ()

@@ -32,6 +32,11 @@ _DROPPED_FROM_RESPONSES = _HOP_BY_HOP | {b"alt-svc"}
 PARSED_IN_RESPONSES = _DROPPED_FROM_RESPONSES | frozenset(
     b"content-type content-encoding content-range sec-websocket-accept".split()
 )
+# Uploaders give stored objects these labels, and media types too. None means compression.
+_IS_PLAIN = re.compile(
+    rb"identity|none|null|undefined|aws-chunked|binary|[78]bit|base64|text|plain|(us-)?ascii"
+    rb"|(charset=)?(utf[_-]?8|iso-8859-\d+|latin-?1|windows-125\d)|[\w.+-]+/.+"
+).fullmatch
 # A body of these types is a series of messages, each after its length.
 _ENVELOPED_TYPE = re.compile(rb"(?i)application/(grpc(-web)?|connect(?=\+))($|[+; ])").match
 _JSON_OR_FORM = re.compile(rb"(?i)application/(json|x-www-form-urlencoded)\s*(;|$)").match
@@ -195,7 +200,7 @@ class ParsedResponseHeaders(ParsedHeaders):
 
     def __init__(self, version: Version, *found: bytes) -> None:
         super().__init__(version, found, _DROPPED_FROM_RESPONSES, Reason.BAD_RESPONSE)
-        self.codings = [name for name in self.tokens(b"content-encoding") if name != b"identity"]
+        self.codings = [name for name in self.tokens(b"content-encoding") if not _IS_PLAIN(name)]
         content_type = b"".join(self.values(b"content-type")[:1])
         self.is_enveloped = bool(_ENVELOPED_TYPE(content_type))
         self.is_json_or_form = bool(_JSON_OR_FORM(content_type))

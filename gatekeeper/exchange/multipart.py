@@ -14,6 +14,9 @@ from gatekeeper.reasons import Reason
 
 MAX_PARTS = 10_000
 MAX_HEAD = 8 * 1024
+_LONG_DELIMITER = 18  # Real clients write longer ones.
+
+type _Span = tuple[int, int]
 
 _TYPE = re.compile(
     rb'(?i)multipart/([\w.+-]+)(?:[ \t]*+;[ \t]*+[\w-]+=(?:"[^"\\;,]*"|[^\s"\\;,]++))*+[ \t;]*+'
@@ -28,14 +31,25 @@ _QUOTED = re.compile(rb'"[^"]*"')
 _CONTENT_ID = re.compile(rb"content-id:([^\n]*)").findall
 _ENCODED = re.compile(rb"content-transfer-encoding:(?![ \t]*+(?:binary|[78]bit)(?:\n|\Z))").search
 _LIKE_A_HEAD = re.compile(rb"(?i)content-(?:disposition|id)").search
+# With any other line in its head, an origin might store the part as a file, or recode it.
+_PLAIN_FIELD = re.compile(
+    rb'(?i)(?:\ncontent-(?:disposition: *form-data; *name=(?:"[^"\n]*"|[\w.\[\]-]+)'
+    rb'|type: *text/plain(?:; *charset="?(?:utf-8|us-ascii|iso-8859-1)"?)?'
+    rb"|transfer-encoding: *(?:binary|[78]bit)|length: *\d+))++"
+).fullmatch
+_LENGTH = re.compile(rb"(?i)\ncontent-length: *(\d+)").finditer
 
 
 def _unreadable(cause: str) -> Refusal:
     return Refusal(Reason.BODY_UNREADABLE, f"it is not plain multipart: {cause}")
 
 
-def fields(body: bytes, content_type: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yields each part's name and content."""
+def is_multipart(content_type: bytes) -> bool:
+    return content_type.lower().startswith(b"multipart/")
+
+
+def fields(body: bytes, content_type: bytes) -> Iterator[tuple[bytes, bytes, _Span | None]]:
+    """Yields each part's name and content, with the content's span if it is a plain form field."""
     subtype, delimiter = _read_type(content_type)
     if body.count(delimiter) > MAX_PARTS + 1:
         raise _unreadable(f"it has more than {MAX_PARTS:,} parts")
@@ -48,17 +62,32 @@ def fields(body: bytes, content_type: bytes) -> Iterator[tuple[bytes, bytes]]:
         raise _unreadable("each boundary needs a line of its own with CRLF, and the last one --")
     if _LIKE_A_HEAD(before) or _LIKE_A_HEAD(after):  # Django reads them as parts.
         raise _unreadable("it has a part outside its boundaries")
+    stop = len(before)
     for part in parts:
+        stop += len(delimiter) + len(part)
         end = part.find(eol * 2, 0, MAX_HEAD)
         if end < 0 and len(part) > MAX_HEAD:
             raise _unreadable(f"it has more than {MAX_HEAD:,} bytes in the head of a part")
         head = part[: max(end, 0)]
         if head.count(eol) != head.count(b"\n") or not _HEAD(head := head.replace(eol, b"\n")):
             raise _unreadable("the head of a part is missing, folded or malformed")
+        content, span = part[end + 2 * len(eol) : -len(eol)], None
+        if subtype == b"form-data" and _PLAIN_FIELD(head):
+            span = (stop - len(eol) - len(content), stop - len(eol))
         for name in _names(head):
             if plain_key(name) == b"_method" and _ENCODED(head.lower()):
                 raise _unreadable("its _method is encoded")
-            yield name, part[end + 2 * len(eol) : -len(eol)]
+            yield name, content, span
+
+
+def edits(body: bytes, content_type: bytes, span: _Span, value: bytes) -> list[tuple[_Span, bytes]]:
+    """Returns the edits that put `value` into the field at `span`."""
+    delimiter = _read_type(content_type)[1]
+    # Whether a short boundary is in the value would tell the client a part of that value.
+    if b"--" in value and (len(delimiter) < _LONG_DELIMITER or delimiter in value):
+        raise _unreadable("its boundary is too short to enclose this secret")
+    lengths = _LENGTH(body, body.rindex(delimiter, 0, span[0]), span[0])
+    return [(span, value), *((each.span(1), b"%d" % len(value)) for each in lengths)]
 
 
 def _read_type(text: bytes) -> tuple[bytes, bytes]:

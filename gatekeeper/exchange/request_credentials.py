@@ -8,8 +8,8 @@ from typing import Self
 
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sealing import MARK, Seal, Standing, binding
-from gatekeeper.exchange import credentials, sigv4
-from gatekeeper.exchange.bodies import FormField, Span, is_kind, json_fields
+from gatekeeper.exchange import credentials, multipart, sigv4
+from gatekeeper.exchange.bodies import FormField, Span, is_kind, is_ours, json_fields
 from gatekeeper.exchange.cookies import cookies_in, is_for_login, open_cookies
 from gatekeeper.exchange.credentials import (
     MAX_SEALED,
@@ -67,6 +67,7 @@ class RequestCredentials:
         self._headers: list[tuple[bytes, bytes, Credential]] = []  # Each has its line and name.
         self.in_target: tuple[tuple[Span, Credential], ...] = ()
         self._body: tuple[tuple[Span, Credential], ...] = ()
+        self._multipart_type = b""  # It is set if the body is multipart.
         self._edits: dict[bool, Edits] = {}  # The key says whether cookies are kept.
         # These secrets will go on the wire.
         self.used = {secret.name: secret for secret in self._injected}
@@ -201,9 +202,16 @@ class RequestCredentials:
             grant = grant_fields(body, content_type, form, self._keyring)
             fields += [field for field in grant if field[3] not in seen]
         read = partial(credentials.read, self._keyring)
-        changed._body = changed._take_all(
+        changed._multipart_type = content_type if multipart.is_multipart(content_type) else b""
+
+        def is_field(kind: str, value: bytes) -> bool:
+            if changed._multipart_type:
+                return kind == "form" and is_ours(self._keyring, value, value)
             # In a body of another type, what looks like the field is just content.
-            (span if is_kind(content_type, kind) else None, read(kind, name, value))
+            return is_kind(content_type, kind)
+
+        changed._body = changed._take_all(
+            (span if is_field(kind, value) else None, read(kind, name, value))
             for kind, name, value, span in fields
         )
         return changed
@@ -293,6 +301,9 @@ class RequestCredentials:
         return splice(target, [(span, found.swap(values)) for span, found in self.in_target])
 
     def swap_body(self, body: bytes, values: SecretValues) -> bytes:
+        if kind := self._multipart_type:
+            swaps = ((span, found.swap(values, multipart=True)) for span, found in self._body)
+            return splice(body, [e for swap in swaps for e in multipart.edits(body, kind, *swap)])
         return splice(body, [(span, _for_body(found, values)) for span, found in self._body])
 
 

@@ -1,5 +1,7 @@
 """Keeps secrets out of the response to one request."""
 
+import re
+
 from gatekeeper.exchange.codings import GrpcMessages, Inflating, WebSocketFrames
 from gatekeeper.exchange.headers import ParsedResponseHeaders
 from gatekeeper.exchange.message import ResponseHead
@@ -11,6 +13,9 @@ from gatekeeper.reasons import Reason
 
 BodyScrubber = Scrubber | Inflating | WebSocketFrames | GrpcMessages
 
+# It promises the same bytes each time (RFC 9110 section 8.8.1), as an object store does.
+_STRONG_ETAG = re.compile(rb"(?i)\netag:[ \t]*(?!W/)[^\s]").search
+
 
 def body_scrubber(
     matcher: Matcher, response: ResponseHead, headers: ParsedResponseHeaders, limits: Limits
@@ -19,10 +24,18 @@ def body_scrubber(
     if response.status == 101:
         return WebSocketFrames(matcher)
     if headers.codings and response.length != 0:
-        if len(headers.codings) > 1 or headers.codings[0] not in INFLATABLE:
-            raise Refusal(Reason.UNREADABLE_RESPONSE, "its Content-Encoding was not offered")
-        content_range = b"".join(headers.values(b"content-range"))
-        if response.status == 206 and not content_range.startswith(b"bytes 0-"):
-            raise Refusal(Reason.UNREADABLE_RESPONSE, "it is a later part of a compressed body")
-        return Inflating(matcher, limits)
+        if not (obstacle := _why_not_inflatable(response, headers)):
+            return Inflating(matcher, limits)
+        # A stored object is no echo of a request, and would pass as well without its label.
+        if not _STRONG_ETAG(response.fields):
+            raise Refusal(Reason.UNREADABLE_RESPONSE, obstacle)
     return GrpcMessages(matcher) if headers.is_enveloped else Scrubber(matcher)
+
+
+def _why_not_inflatable(response: ResponseHead, headers: ParsedResponseHeaders) -> str | None:
+    if len(headers.codings) > 1 or headers.codings[0] not in INFLATABLE:
+        return "its Content-Encoding was not offered"
+    content_range = b"".join(headers.values(b"content-range"))
+    if response.status == 206 and not content_range.startswith(b"bytes 0-"):
+        return "it is a later part of a compressed body"
+    return None

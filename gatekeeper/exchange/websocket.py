@@ -1,6 +1,7 @@
 """Whole WebSocket messages, for whatever must read or change them."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -65,6 +66,16 @@ class Messages:
         return b"".join(i if isinstance(i, bytes) else self.write(change(i)) for i in items)
 
 
+def _in_json(placeholder: bytes) -> re.Pattern[bytes]:
+    """PHP, Gson and .NET escape some of the marks that a placeholder may have."""
+
+    def spellings(byte: int) -> bytes:
+        plain = rb"\\?/" if byte == ord("/") else re.escape(bytes([byte]))
+        return rb"(?:%b|(?i:\\u%04x))" % (plain, byte) if byte in b"/+=" else plain
+
+    return re.compile(b"".join(map(spellings, placeholder)))
+
+
 class Swapper:
     """Has the client's messages judged, and puts secrets into those that are text."""
 
@@ -77,6 +88,7 @@ class Swapper:
         """`secrets` gives each name's placeholder and value. `judge` may raise a Refusal."""
         self._judge = judge
         self.secrets = secrets
+        self._patterns = {name: _in_json(pair[0]) for name, pair in secrets.items()}
         self.used: dict[str, None] = {}
         self.messages = Messages(from_client=True, limit=limit)
 
@@ -87,10 +99,10 @@ class Swapper:
         text = message.content
         if self._judge:
             self._judge(text)
-        for name, (placeholder, value) in self.secrets.items():
-            if message.is_text and placeholder in text:
+        for name, (_, value) in self.secrets.items():
+            if message.is_text and self._patterns[name].search(text):
                 if text.lstrip().startswith((b"{", b"[", b'"')):
                     value = json.dumps(value.decode())[1:-1].encode()
-                text = text.replace(placeholder, value)
+                text = value.join(self._patterns[name].split(text))
                 self.used[name] = None
         return message._replace(content=text)

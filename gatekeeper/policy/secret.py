@@ -67,6 +67,7 @@ class Secret:
     files: tuple[LoginFile, ...] = ()
     signs: bool = False  # An AWS login signs requests, and never travels itself.
     issues: tuple[Position, ...] = ()  # A response holds a new credential in these, to be sealed.
+    shape: str = ""  # `policy.shapes` reads it.
     optional: bool = field(default=False, compare=False)  # The gate starts without its value.
 
     def __hash__(self) -> int:

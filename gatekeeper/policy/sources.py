@@ -120,6 +120,7 @@ class OAuth2(Spec):
     scopes: tuple[str, ...] = ()
     audience: str = ""
     resource: str = ""
+    refresh: int = DEFAULT_REFRESH
 
 
 @dataclass(frozen=True)

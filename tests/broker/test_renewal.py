@@ -17,8 +17,10 @@ from gatekeeper.broker.services.github_app import InstallationToken
 from gatekeeper.broker.services.oauth2 import AccessToken
 from gatekeeper.broker.services.vault import VaultSecret
 from gatekeeper.broker.sources import Pending, Unavailable, plain
+from gatekeeper.policy import loads
 from gatekeeper.policy.sources import AwsSecret, Command, GitHubApp, OAuth2, VaultPath
 from tests.broker.services import answer, pem
+from tests.support.gate import policy_text
 
 CLIENT = {"client_secret": "made-up"}
 
@@ -152,3 +154,10 @@ def test_a_standby_that_lags_is_asked_again(serve, services, monkeypatch):
     assert source.fetch({"token": "made-up"}).value == b"v"
     with pytest.raises(Unavailable, match="standby"):
         source.fetch({"token": "made-up"})
+
+
+def test_refresh_is_the_life_of_a_token_that_states_none(serve, services):
+    issuer = serve(lambda request: answer({"access_token": "t"}))
+    source = {"oauth2": issuer.url, "client_id": "a", "client_secret": "env:A", "refresh": "20s"}
+    policy = loads(policy_text(secrets={"KEY": {"from": source, "hosts": ["api.test"]}}))
+    assert AccessToken(policy.secrets["KEY"].spec, {}, services).fetch(CLIENT).seconds == 20

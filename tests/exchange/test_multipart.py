@@ -7,12 +7,16 @@ from email.mime.text import MIMEText
 import pytest
 from urllib3 import encode_multipart_formdata
 
-from gatekeeper.exchange.multipart import fields
+from gatekeeper.exchange import multipart
 from gatekeeper.exchange.refusal import Refusal
 from tests.support.programs import require
 
 TYPE = b"multipart/form-data; boundary=b"
 FORM = b"Content-Disposition: form-data; "
+
+
+def fields(data, kind):
+    return (field[:2] for field in multipart.fields(data, kind))
 
 
 def body(head, value=b"DELETE", boundary=b"b"):

@@ -25,7 +25,7 @@ class _Client(OAuth2Session):
 
     reply: Response
 
-    def parse_response_token(self, resp: Response) -> dict[str, Any]:
+    def parse_response_token(self, resp: Response) -> Any:
         self.reply = resp
         return {"refresh_token": ""}  # Authlib would otherwise fill one in.
 
@@ -74,4 +74,4 @@ class AccessToken(FetchedSource[OAuth2]):
             raise Unavailable(f"the endpoint answered {client.reply.status_code}")
         if answer.get("error"):
             raise refusal(answer)
-        return lease_in(answer, start)
+        return lease_in(answer, start, spec.refresh)

@@ -19,8 +19,8 @@ def refusal(answer: object) -> Unavailable:
     return Unavailable(f"the endpoint gave no token{f' ({code})' if code in _ERRORS else ''}")
 
 
-def lease_in(answer: Mapping[str, Any], start: float) -> Lease:
+def lease_in(answer: Mapping[str, Any], start: float, unstated: int = DEFAULT_REFRESH) -> Lease:
     token = answer.get("access_token")
     if not (token and isinstance(token, str)):
         raise refusal(answer)
-    return Lease(token.encode(), start, float(answer.get("expires_in") or DEFAULT_REFRESH))
+    return Lease(token.encode(), start, float(answer.get("expires_in") or unstated))

@@ -68,7 +68,7 @@ def _life_of(answer: dict[str, Any]) -> int:
     return max(int(data.get("ttl", 0)), 1) if {"last_vault_rotation", "ttl"} <= data.keys() else 0
 
 
-def _token_life(client: Any) -> int:
+def _token_life(client: Any) -> float:
     """Returns 0 for a token that does not end, or that may not look itself up."""
     try:
         return int(client.auth.token.lookup_self()["data"].get("ttl", 0))

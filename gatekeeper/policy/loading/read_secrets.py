@@ -11,18 +11,18 @@ from gatekeeper.policy.loading.read_shapes import read_claims, read_files, read_
 from gatekeeper.policy.loading.read_sources import read_source, variable
 from gatekeeper.policy.loading.reader import Reader, boolean
 from gatekeeper.policy.secret import Inject, Position, Secret
+from gatekeeper.policy.shapes import KEY_CHARACTER, MARKS, MAX_LENGTH, parse_shape
 from gatekeeper.policy.sources import Spec
 from gatekeeper.policy.suffixes import public_suffix_under
 from gatekeeper.policy.targets import DEFAULT_PORT, LOGIN_SCHEMES, Target, parse_target
 
 SECRET_KEYS = (
-    "from optional hosts methods paths aliases prefix length jwt files in inject issues aws"
+    "from optional hosts methods paths aliases prefix length shape jwt files in inject issues aws"
 ).split()
 MIN_RANDOM = 22  # This many characters of base 62 hold 128 bits.
-MAX_LENGTH = 1024
 
 _HINTS = {"value": "A policy holds no secret values: write from: env:NAME or from: file:PATH."}
-_PREFIX = re.compile(r"[A-Za-z0-9_.-]{0,64}")
+_PREFIX = re.compile(KEY_CHARACTER + "{0,64}")
 _ALL_BUCKETS = re.compile(
     r"s3(-[a-z0-9-]+)?(\.dualstack)?(\.[a-z]+(-[a-z]+)+-\d)?\.amazonaws\.com(\.cn)?"
 ).fullmatch
@@ -62,6 +62,10 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
     claims = read_claims(reader, fields.get("jwt"))
     if claims and length:
         reader.problem(fields["length"], "length: does not go with jwt:")
+    shape = reader.value(fields.get("shape"), parse_shape) or ""
+    for key in ("prefix", "length", "jwt", "aws") if shape else ():
+        if key in fields:
+            reader.problem(fields[key], f"{key}: does not go with shape:", "Remove one of them.")
     if signs := "aws" in fields:
         _check_signing(reader, fields, hosts, paths)
         source, positions = read_signing(reader, name, fields["aws"], source)
@@ -86,6 +90,7 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
         files=files,
         signs=signs,
         issues=tuple(dict.fromkeys(issues)),
+        shape=shape,
         optional=optional,
     )
 
@@ -121,7 +126,7 @@ def _host(text: str) -> Target:
 
 def _prefix(text: str) -> str:
     if not _PREFIX.fullmatch(text):
-        raise Invalid("a prefix is up to 64 letters, digits, '_', '.' and '-'")
+        raise Invalid(f"a prefix is up to 64 letters, digits and {MARKS}")
     return text
 
 

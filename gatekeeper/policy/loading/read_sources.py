@@ -34,7 +34,9 @@ SOURCE_KEYS = {
     "command": "field refresh timeout uses".split(),
     "vault": "path field namespace token role secret_id jwt auth_mount refresh".split(),
     "aws_secret": "region field url key_id secret_key session_token refresh".split(),
-    "oauth2": "client_id client_secret refresh_token client_auth scopes audience resource".split(),
+    "oauth2": (
+        "client_id client_secret refresh_token client_auth scopes audience resource refresh"
+    ).split(),
     "login": [],
     "google": "scopes subject".split(),
     "github_app": "private_key repos permissions url".split(),
@@ -237,6 +239,7 @@ def _oauth2(entry: MappingReader) -> OAuth2:
         entry.texts("scopes"),
         entry.text("audience"),
         entry.text("resource"),
+        entry.seconds("refresh", DEFAULT_REFRESH),
     )
 
 

@@ -4,11 +4,12 @@ from typing import Any
 
 from gatekeeper.policy.llm import APIS
 from gatekeeper.policy.loading.read_rules import ALLOW_KEYS, ASK_KEYS, DENY_KEYS, DNS_TYPES
-from gatekeeper.policy.loading.read_secrets import MAX_LENGTH, MIN_RANDOM
+from gatekeeper.policy.loading.read_secrets import MIN_RANDOM
 from gatekeeper.policy.loading.read_shapes import AWS_KEYS, FILE_KEYS
 from gatekeeper.policy.loading.read_sources import SOURCE_KEYS
 from gatekeeper.policy.presets import PROFILES, preset_names
 from gatekeeper.policy.run_section import Discovery
+from gatekeeper.policy.shapes import MAX_LENGTH
 from gatekeeper.reasons import POLICY_REASONS
 
 type Schema = dict[str, Any]
@@ -143,6 +144,7 @@ def _secret(shared: Schema) -> Schema:
         "aliases": _about("More variables with the same placeholder.", _several(_VARIABLE)),
         "prefix": _about("What the placeholder starts with.", {"type": "string"}),
         "length": _about("The whole placeholder's length.", length),
+        "shape": _about("The whole placeholder, as in {digits:9}:{letters:35} or {uuid}."),
         "in": _about("Positions, in place of the default headers.", _several(position, False)),
         "issues": _about(
             "Fields of a response to seal, beside cookies and OAuth tokens.",

@@ -13,6 +13,8 @@ UNTIL_CLOSE = -1
 
 _EMPTY_LINES = re.compile(rb"(?:\r\n)++").match  # See RFC 9112 section 2.2.
 _NOT_HTTP = re.compile(rb"(?<!\r)\n|[\x00-\x08\x0b\x0c\x0e-\x1f]").search
+_BARE_LF = re.compile(rb"(?<!\r)\n")
+_END_OF_HEAD = re.compile(rb"\n\r?\n").search
 
 
 class MessageParser:
@@ -69,10 +71,25 @@ class MessageParser:
         return None
 
     def response(self) -> ResponseHead | None:
-        if found := self._head(syntax.status_line, False):
+        searched = self._searched
+        try:
+            found = self._head(syntax.status_line, False)
+        except Malformed:
+            self._end_lines_with_crlf(searched)
+            found = self._head(syntax.status_line, False)
+        if found:
             minor, status, reason = found[0].groups(b"")
             return ResponseHead(int(status), reason, syntax.VERSIONS[minor], found[1])
         return None
+
+    def _end_lines_with_crlf(self, searched: int) -> None:
+        """A response's lines may end with LF (RFC 9112 section 2.2). Only the gate reads those."""
+        buffer = self.buffer
+        found = _END_OF_HEAD(buffer, max(searched - 2, 0), self._limit)
+        end = found.end() if found else self._limit
+        start = searched - buffer.endswith(b"\r", 0, searched)
+        self.buffer = buffer[:start] + _BARE_LF.sub(b"\r\n", buffer[start:end]) + buffer[end:]
+        self._searched = searched
 
     def expect_body(self, length: int | None) -> None:
         """`length` is a count of bytes, UNTIL_CLOSE, or None for chunks."""

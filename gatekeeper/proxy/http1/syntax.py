@@ -3,7 +3,7 @@
 import re
 from typing import Protocol
 
-from gatekeeper.exchange.message import NO_FIELDS, Fields, ResponseHead, Version
+from gatekeeper.exchange.message import NO_FIELDS, TOKEN, Fields, ResponseHead, Version
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.reasons import Reason
 
@@ -11,6 +11,7 @@ from gatekeeper.reasons import Reason
 VERSIONS: dict[bytes, Version] = {b"%d" % minor: "1.1" if minor else "1.0" for minor in range(10)}
 request_line = re.compile(rb"([!-~]+) ([!-~\x80-\xff]+) HTTP/1\.(\d)\r\n").match
 status_line = re.compile(rb"HTTP/1\.(\d) ([1-9]\d\d)(?: ([\t -~\x80-\xff]*))?\r\n").match
+_NAMED = re.compile(TOKEN + b":").match
 
 
 class Malformed(Exception):
@@ -37,6 +38,20 @@ def refusal_of(error: Malformed) -> Refusal:
     if isinstance(error, LineTooLong):
         return Refusal(Reason.HEAD_TOO_LARGE, "its target is too long", status=414)
     return Refusal(Reason.HEAD_TOO_LARGE if isinstance(error, HeadTooLarge) else Reason.BAD_REQUEST)
+
+
+def fault_in_response(error: Malformed, data: bytes) -> str:
+    """Names what is wrong with the head at the start of `data`, and quotes none of it."""
+    if isinstance(error, HeadTooLarge):
+        return "its head is larger than --limit head_bytes"
+    if not status_line(data):
+        return "it has no HTTP/1 status line; check the scheme and the port"
+    for line in data.partition(b"\r\n\r\n")[0].split(b"\r\n")[1:]:
+        if line.startswith((b" ", b"\t")):
+            return "a header is folded over several lines"
+        if line and not _NAMED(line):
+            return "a header lacks a plain name directly before its colon"
+    return "a header has a control character"
 
 
 def write_head(response: ResponseHead, extra: bytes = b"") -> bytes:

@@ -59,7 +59,7 @@ class ModelRequest:
             body = self._decompress(body)
         if body and not self._is_form:
             return self.read_message(body)
-        for name, _ in multipart.fields(body, self._head.content_type) if body else ():
+        for name, _, _ in multipart.fields(body, self._head.content_type) if body else ():
             if _is_acting(name):
                 raise Unreadable("its form has a field for a URL or a tool")
         return (f"llm:{self.api}",)
