@@ -241,3 +241,11 @@ def test_a_person_decides_on_a_push(work, gate, answer, refs):
     live.call("POST", f"/v1/approvals/{entry['id']}/{answer}", {})
     assert (work.finish(push)[0] == 0, work.refs) == (answer == "allow", refs)
     assert gate.event(protocol="ssh")["approval"] == entry["id"]
+
+
+def test_without_the_extra_git_shows_how_to_install_it(start_gate, sshd, tmp_path_factory):
+    hiding = tmp_path_factory.mktemp("hiding")
+    (hiding / "asyncssh.py").write_text("raise ModuleNotFoundError(name='asyncssh')")
+    gate = start_gate(env={"PYTHONPATH": str(hiding)})
+    work = Work(gate, sshd, tmp_path_factory.mktemp("home"))
+    assert "uv tool install '.[ssh]'" in work.git("ls-remote", work.url)[1]
