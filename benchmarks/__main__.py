@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 import typer
 
 from benchmarks import report
-from benchmarks.figures import verdicts
+from benchmarks.figures import BASELINE, verdicts
 from benchmarks.origin import nginx
 from benchmarks.processes import LOAD_CORES, BenchError
 from benchmarks.session import ENGINES, ROWS, STARTERS, Session
@@ -38,14 +38,18 @@ def main(
     profile: Annotated[
         Path | None, typer.Option(help="Save collapsed stacks of the first gate, for one row.")
     ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(exists=True, help="Also measure the gatekeeper in this checkout.")
+    ] = None,
     write: Annotated[bool, typer.Option("--write", help="Update docs/performance.md.")] = False,
     output: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
 ) -> None:
-    """Measure gatekeeper beside Squid and mitmdump."""
+    """Measure gatekeeper beside Squid, sandbox-runtime and mitmdump."""
     rows, names = _choose(only, ROWS, "--only"), _choose(proxies, STARTERS, "--proxies")
     runs = runs or (1 if quick else 5)
-    if write and (only or proxies or quick or profile):
-        bad_input("--write needs a full run: no --only, --proxies, --quick or --profile")
+    if write and (only or proxies or quick or profile or baseline):
+        bad_input("--write takes no --only, --proxies, --quick, --profile or --baseline")
+    names += [BASELINE] if baseline else []
     if profile and (len(rows) > 1 or rows == ["start"] or not ENGINES.keys() & names):
         bad_input("--profile needs a gate in --proxies, and one row in --only other than start")
 
@@ -58,7 +62,7 @@ def main(
         machine, folder = report.setting(names), Path(scratch)
         folder.chmod(0o711)  # under root, Squid becomes another user and must reach its folder
         with nginx(folder / "origin") as origin:
-            session = Session(origin, folder, names, runs, quick, profile)
+            session = Session(origin, folder, names, runs, quick, profile, baseline)
             for row in rows:
                 session.measure(row)
 

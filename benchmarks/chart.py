@@ -2,7 +2,7 @@
 
 from html import escape
 
-from benchmarks.figures import ENGINE, GATE, LABELS, MITMDUMP, PEEKING, SQUID, Figure
+from benchmarks.figures import ENGINE, GATE, LABELS, MITMDUMP, PEEKING, RUNTIME, SQUID, Figure
 from benchmarks.work import WORK
 
 _COLOURS = {
@@ -10,10 +10,11 @@ _COLOURS = {
     ENGINE: "#8dbdf0",
     SQUID: "#6b7280",
     PEEKING: "#9097a3",
+    RUNTIME: "#a3aab5",
     MITMDUMP: "#b6bcc6",
 }
 _MARGIN, _TOP = 20, 64
-_PANEL_WIDTH, _PANEL_HEIGHT = 470, 137
+_PANEL_WIDTH, _PANEL_HEIGHT = 470, 156
 _LABEL_WIDTH, _BAR_WIDTH, _LINE = 198, 190, 19
 
 
@@ -43,7 +44,7 @@ def _panel(figure: Figure, x: int, y: int) -> list[str]:
 
 
 def chart(figures: list[Figure]) -> str:
-    drawn = [figure for figure in figures if figure.key in WORK]
+    drawn = [figure for figure in figures if figure.key in ("session", *WORK)]
     width, height = 2 * (_PANEL_WIDTH + _MARGIN), _TOP + (len(drawn) + 1) // 2 * _PANEL_HEIGHT
     title = "Proxy CPU time. Shorter is better; each panel has its own scale."
     shapes = [

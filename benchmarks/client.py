@@ -2,8 +2,9 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -13,7 +14,7 @@ import h2.connection
 import h2.events
 import httptools
 
-from benchmarks.origin import API, RELAY, Origin, bodies
+from benchmarks.origin import API, RELAY, SECRET_HOSTS, Origin, bodies
 from benchmarks.processes import LOOPBACK, BenchError, Process
 
 # What a model vendor's Python SDK sends.
@@ -44,9 +45,12 @@ class Route:
     port: int | None
     ca_file: Path
     credential: str
+    # For each HTTP/1.1 request, the seconds from its sending to the first byte of the answer.
+    waits: list[float] = field(default_factory=list, compare=False)
 
     def headers(self, host: str) -> dict[str, str]:
-        return _HEADERS | ({"Authorization": f"Bearer {self.credential}"} if host == API else {})
+        login = {"Authorization": f"Bearer {self.credential}"}
+        return _HEADERS | (login if host in SECRET_HOSTS else {})
 
     def request(self, host: str, path: str, body: bytes = b"") -> bytes:
         fields = {"Host": f"{host}:{self.origin.port}", "Connection": "keep-alive"}
@@ -81,6 +85,7 @@ class Connection:
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader, self.writer = reader, writer
+        self.waits: list[float] = []
 
     @classmethod
     async def open(cls, route: Route, host: str) -> Self:
@@ -97,7 +102,9 @@ class Connection:
         # Trusting one CA only proves whether the proxy inspected the connection or relayed it.
         ca_file = route.origin.ca_file if host == RELAY else route.ca_file
         await writer.start_tls(_context(ca_file, cls.alpn), server_hostname=host)
-        return cls(reader, writer)
+        connection = cls(reader, writer)
+        connection.waits = route.waits
+        return connection
 
     async def read(self) -> bytes:
         if data := await self.reader.read(1 << 20):
@@ -113,7 +120,11 @@ class Http1(Connection):
         """Sends `request`, feeds the answer's body to `on_body`, and returns its status."""
         answer = _Answer(on_body)
         parser = httptools.HttpResponseParser(answer)
+        began = time.perf_counter()
         self.writer.write(request)
+        first = await self.read()
+        self.waits.append(time.perf_counter() - began)
+        parser.feed_data(first)
         while not answer.complete:
             parser.feed_data(await self.read())
         return parser.get_status_code()

@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 
 GATE, ENGINE, SQUID, MITMDUMP = "gatekeeper", "gatekeeper-mitmproxy", "squid", "mitmdump"
 PEEKING = "squid-peeking"  # for comparison only: targets are held to the cheaper Squid
+RUNTIME = "sandbox-runtime"
+BASELINE = "baseline"  # another checkout of gatekeeper
 LABELS = {
     GATE: "gatekeeper",
+    BASELINE: "baseline",
     ENGINE: "gatekeeper, mitmproxy engine",
     SQUID: "Squid",
     PEEKING: "Squid, peeking",
+    RUNTIME: "sandbox-runtime",
     MITMDUMP: "mitmdump",
 }
 
@@ -43,18 +47,23 @@ class Target:
         return value >= bound if self.peer else value < bound
 
 
-_DOWNLOAD = [Target(1.5, 2.5, SQUID)]
+_DOWNLOAD = [Target(2, 3, SQUID)]
 TARGETS = {
-    "mix": [Target(2, 5, SQUID)],
-    "connection": [Target(4, 8, SQUID)],
-    "request": [Target(1, 2, SQUID), Target(15, None, MITMDUMP)],
+    "session": [Target(1.5, 2, SQUID)],
+    "events": [Target(1.4, 2, SQUID)],
+    "occasional": [Target(1.1, 1.5, SQUID)],
+    "prompt": [Target(1.7, 2, SQUID)],
+    "mix": [Target(1.35, 2, SQUID)],
+    "connection": [Target(1.2, 1.6, SQUID)],
+    "request": [Target(1.4, 2, SQUID), Target(15, None, MITMDUMP)],
     "http2": [Target(1.5, 2, MITMDUMP)],
     "download-random": _DOWNLOAD,
     "download-text": _DOWNLOAD,
     "scrubbed-random": _DOWNLOAD,
     "scrubbed-text": _DOWNLOAD,
-    "scrubbed-gzip": _DOWNLOAD,
-    "relay": [Target(2, 2.5, SQUID)],
+    "gzip-ratio": [Target(1.25)],
+    "secrets": [Target(3)],
+    "relay": _DOWNLOAD,
     "sse": [Target(1)],
     "idle-10000": [Target(700, 400)],
     "idle-refused": [Target(0.01)],  # not one in ten thousand

@@ -19,7 +19,7 @@ socket.getaddrinfo = lambda _host, *rest, **named: _resolve("127.0.0.1", *rest, 
 def requestheaders(flow: http.HTTPFlow) -> None:
     if flow.request.host not in ALLOWED:
         flow.response = http.Response.make(403)
-    elif flow.request.host == JOB["api"]:
+    elif flow.request.host in JOB["api"]:
         flow.request.headers["Authorization"] = f"Bearer {JOB['secret']}"
 
 

@@ -1,4 +1,4 @@
-"""nginx as the origin of three hosts, and the bodies that it serves."""
+"""nginx as the origin of four hosts, and the bodies that it serves."""
 
 import base64
 import gzip
@@ -16,9 +16,11 @@ import trustme
 from benchmarks.processes import LOAD_CORES, LOOPBACK, free_port, program, running
 
 API = "api.bench.test"  # inspected; takes the secret, so the gate scrubs its answers
+MODEL = "model.bench.test"  # the same, and the gate reads its prompts
 FILES = "files.bench.test"  # inspected, no secret
 RELAY = "relay.bench.test"  # not inspected
-HOSTS = (API, FILES, RELAY)
+HOSTS = (API, MODEL, FILES, RELAY)
+SECRET_HOSTS = (API, MODEL)
 DOWNLOAD_MIB = 16
 
 _WORDS = (
@@ -39,7 +41,7 @@ http {{
     fastcgi_temp_path {folder}/temp;
     uwsgi_temp_path {folder}/temp;
     scgi_temp_path {folder}/temp;
-    client_body_buffer_size 64k;
+    client_body_buffer_size 1m;
     keepalive_requests 10000000;
     keepalive_timeout 600s;
     open_file_cache max=16;
@@ -50,6 +52,7 @@ http {{
     map "$host $http_authorization" $refused {{
         default 1;
         "{api} Bearer {secret}" 0;
+        "{model} Bearer {secret}" 0;
         "{files} " 0;
         "{relay} " 0;
     }}
@@ -62,11 +65,21 @@ http {{
         root {folder}/www;
         if ($refused) {{ return 401; }}
         # The mirror makes nginx read a posted body before it answers, as an API does.
-        location = /v1/messages {{ mirror /sink; error_page 405 =200 /v1/models; }}
+        location = /v1/messages {{
+            if ($arg_events) {{ rewrite ^ /v1/events last; }}
+            mirror /sink;
+            error_page 405 =200 /v1/models;
+        }}
+        location ~ ^/[0-9]+(/.*) {{ rewrite ^/[0-9]+(/.*) $1 last; }}
         location /v1/models/ {{ try_files /v1/models =404; }}
         location = /sink {{ internal; return 204; }}
         location = /v1/echo {{ return 200 "$http_authorization"; }}
-        location = /v1/events {{ proxy_pass http://{loopback}:{events}; proxy_buffering off; }}
+        location = /v1/events {{
+            proxy_pass http://{loopback}:{events};
+            proxy_pass_request_body off;
+            proxy_buffering off;
+        }}
+        location = /package.json {{ add_header Content-Encoding gzip; }}
         location = /gzip.json {{ add_header Content-Encoding gzip; }}
     }}
 }}
@@ -112,6 +125,9 @@ def bodies() -> dict[str, bytes]:
         "/random.bin": random.Random(0).randbytes(DOWNLOAD_MIB << 20),
         "/text.json": text,
         "/gzip.json": gzip.compress(text, 4),
+        "/package.json": gzip.compress(json_text(64 << 10)),
+        "/pack.bin": random.Random(1).randbytes(20_000_000),
+        "/wheel.bin": random.Random(2).randbytes(4_000_000),
     }
 
 
@@ -133,6 +149,7 @@ def nginx(folder: Path) -> Iterator[Origin]:
             events=origin.events_port,
             secret=origin.secret,
             api=API,
+            model=MODEL,
             files=FILES,
             relay=RELAY,
         )

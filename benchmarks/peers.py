@@ -1,4 +1,4 @@
-"""Squid and mitmdump, set up for the gate's job: allow a list of hosts, add a secret, log."""
+"""The other proxies, set up for the gate's job: allow a list of hosts, add a secret, log."""
 
 import json
 import os
@@ -12,10 +12,19 @@ from pathlib import Path
 import trustme
 
 from benchmarks.client import Proxy, Route
-from benchmarks.origin import API, HOSTS, RELAY, Origin
-from benchmarks.processes import LOOPBACK, PROXY_CORES, free_port, program, running
+from benchmarks.origin import HOSTS, RELAY, SECRET_HOSTS, Origin
+from benchmarks.processes import (
+    LOOPBACK,
+    PROXY_CORES,
+    TOOLS,
+    BenchError,
+    free_port,
+    program,
+    running,
+)
 
-_PLACEHOLDER = "sk-placeholder-" + "0" * 32
+SANDBOX_RUNTIME = TOOLS / "vendors-node/node_modules/@anthropic-ai/sandbox-runtime"
+_PLACEHOLDER = "sk-placeholder-".ljust(67, "0")  # It is as long as the secret.
 _ALLOWED = [*HOSTS, *(f"host{n}.bench.test" for n in range(200 - len(HOSTS)))]
 
 _SQUID = """
@@ -88,7 +97,7 @@ def squid(origin: Origin, folder: Path, peeks: bool = False) -> Iterator[Proxy]:
             folder=folder,
             certgen=certgen,
             origin_ca=folder / "origin.pem",
-            api=API,
+            api=" ".join(SECRET_HOSTS),
             relay=RELAY,
             secret=origin.secret,
             user=user.pw_name,
@@ -107,6 +116,34 @@ def squid(origin: Origin, folder: Path, peeks: bool = False) -> Iterator[Proxy]:
 
 
 @contextmanager
+def sandbox_runtime(origin: Origin, folder: Path) -> Iterator[Proxy]:
+    if not SANDBOX_RUNTIME.exists():
+        raise BenchError("sandbox-runtime is not installed; scripts/install-vendors fetches it")
+    port, log = free_port(), folder / "access.log"
+    authority = trustme.CA(key_type=trustme.KeyType.RSA)  # It signs with no other kind.
+    authority.cert_pem.write_to_path(ca_file := folder / "trusted.pem")
+    authority.private_key_pem.write_to_path(key_file := folder / "key.pem")
+    job = {
+        "package": SANDBOX_RUNTIME,
+        "port": port,
+        "allowed": _ALLOWED,
+        "relay": RELAY,
+        "secret_hosts": SECRET_HOSTS,
+        "secret": origin.secret,
+        "placeholder": _PLACEHOLDER,
+        "ca": ca_file,
+        "key": key_file,
+        "origin_ca": origin.ca_file,
+        "log": log,
+    }
+    command = [program("node"), str(Path(__file__).with_name("sandbox_runtime.mjs"))]
+    env = {"BENCH_JOB": json.dumps(job, default=str), "TMPDIR": str(folder)}
+    with running(command, folder / "sandbox-runtime.out", PROXY_CORES, env) as process:
+        process.wait_for_port(port)
+        yield Proxy(Route(origin, port, ca_file, _PLACEHOLDER), process, log)
+
+
+@contextmanager
 def mitmdump(origin: Origin, folder: Path) -> Iterator[Proxy]:
     port = free_port()
     route = Route(origin, port, _authority(folder / "mitmproxy-ca.pem"), _PLACEHOLDER)
@@ -120,7 +157,7 @@ def mitmdump(origin: Origin, folder: Path) -> Iterator[Proxy]:
         "connection_strategy=lazy",
     ):
         command += ["--set", option]
-    job = {"allowed": _ALLOWED, "api": API, "secret": origin.secret, "log": str(log)}
+    job = {"allowed": _ALLOWED, "api": SECRET_HOSTS, "secret": origin.secret, "log": str(log)}
     env = {"BENCH_JOB": json.dumps(job)}
     with running(command, folder / "mitmdump.out", PROXY_CORES, env) as process:
         process.wait_for_port(port)

@@ -1,22 +1,20 @@
 """Measurements other than CPU time: event delay and idle memory; and the check before any run."""
 
 import asyncio
-import re
 import resource
 import statistics
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-from benchmarks.client import Full, Http1, Proxy, Route
-from benchmarks.origin import API, Origin, bodies
-from benchmarks.processes import LOOPBACK, BenchError
+from zlib_ng import zlib_ng
 
-_EVENT = (
-    b'event: content_block_delta\ndata: {"type":"content_block_delta","index":0,"sent":%d,'
-    b'"delta":{"type":"text_delta","text":" the next few words"}}\n\n'
-)
-_EVENT_GAP = 0.002
+from benchmarks import events
+from benchmarks.client import Full, Http1, Proxy, Route
+from benchmarks.origin import API, DOWNLOAD_MIB, Origin, bodies
+from benchmarks.processes import BenchError
+
+_EVENT_GAP_MS = 2
 _BATCH = 50
 
 
@@ -43,38 +41,21 @@ async def check_job(proxy: Proxy, scrubs: bool) -> None:
         raise BenchError("an echoed secret was not scrubbed")
 
 
-async def event_delay(route: Route, events: int) -> float:
+async def event_delay(route: Route, count: int) -> float:
     """The 99th percentile, in milliseconds, from an event's writing to its complete arrival."""
-    delays: list[float] = []
-    pending = b""
-
-    async def emit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with closing(writer), suppress(ConnectionError):
-            await reader.readuntil(b"\r\n\r\n")
-            writer.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
-            for _ in range(events):
-                await asyncio.sleep(_EVENT_GAP)
-                writer.write(_EVENT % time.monotonic_ns())
-                await writer.drain()
-
-    def receive(chunk: bytes) -> None:
-        nonlocal pending
-        now = time.monotonic_ns()
-        *complete, pending = (pending + chunk).split(b"\n\n")
-        for event in complete:
-            sent = re.search(rb'"sent":(\d+)', event)
-            if not sent or event + b"\n\n" != _EVENT % int(sent[1]):
-                raise BenchError(f"wrong event: {event!r}")
-            delays.append((now - int(sent[1])) / 1e6)
-
-    source = await asyncio.start_server(emit, LOOPBACK, route.origin.events_port)
-    with closing(source):
-        async with asyncio.timeout(60):
-            with closing(await Http1.open(route, API)) as connection:
-                status = await connection.stream(route.request(API, "/v1/events"), receive)
-    if status != 200 or len(delays) != events:
-        raise BenchError(f"wrong answer: status {status}, {len(delays)} of {events} events")
+    async with asyncio.timeout(60), events.source(route.origin):
+        with closing(await Http1.open(route, API)) as connection:
+            delays = await events.call_model(connection, route, API, b"{}", count, _EVENT_GAP_MS)
     return statistics.quantiles(delays, n=100, method="inclusive")[-1]
+
+
+def inflating() -> float:
+    """Microseconds of CPU for each MiB that the gate's library inflates, in pieces of 64 KiB."""
+    packed, inflater = bodies()["/gzip.json"], zlib_ng.decompressobj(31)
+    began = time.thread_time()
+    for start in range(0, len(packed), 1 << 16):
+        inflater.decompress(packed[start : start + (1 << 16)])
+    return (time.thread_time() - began) * 1e6 / DOWNLOAD_MIB
 
 
 async def idle_memory(proxy: Proxy, counts: list[int]) -> list[tuple[int, float]]:

@@ -1,5 +1,6 @@
 """Starting, metering and stopping the processes under test (Linux)."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
+TOOLS = Path(__file__).parents[1] / ".tools"
 # The proxy under test has a core to itself; the client and the origin share the rest.
 _CORES = sorted(os.sched_getaffinity(0))
 PROXY_CORES = {_CORES[-1]}
@@ -24,7 +26,8 @@ class BenchError(Exception):
 
 
 def program(name: str) -> str:
-    folders = [str(Path(sys.executable).parent), *os.get_exec_path(), "/usr/sbin", "/usr/lib/squid"]
+    folders = [str(Path(sys.executable).parent), str(TOOLS / "bin"), *os.get_exec_path()]
+    folders += ["/usr/sbin", "/usr/lib/squid"]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
     raise BenchError(f"{name} is not installed; docs/performance.md lists what is needed")
@@ -83,6 +86,17 @@ class Process:
         return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
+async def settled_cpu(process: Process) -> float:
+    """CPU time once the proxy is quiet, so that late closes and log flushes count too."""
+    now = process.cpu_seconds()
+    for _ in range(50):
+        await asyncio.sleep(0.03)
+        before, now = now, process.cpu_seconds()
+        if now - before < 0.001:
+            break
+    return now
+
+
 @contextmanager
 def running(
     command: list[str],
@@ -90,6 +104,7 @@ def running(
     cores: set[int],
     env: Mapping[str, str] | None = None,
     stop: signal.Signals = signal.SIGTERM,
+    cwd: Path | None = None,
 ) -> Iterator[Process]:
     """Runs `command` without the caller's environment, whose settings would change the result."""
     with output.open("wb") as sink:
@@ -99,6 +114,7 @@ def running(
             stdout=sink,
             stderr=sink,
             env={"PATH": os.defpath, "PYTHONUNBUFFERED": "1", **(env or {})},
+            cwd=cwd,
             start_new_session=True,
         )
     try:

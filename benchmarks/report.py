@@ -6,16 +6,23 @@ import platform
 import re
 import ssl
 import subprocess
+import sysconfig
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.chart import chart, number
-from benchmarks.figures import LABELS, SQUID, Figure, Target, verdicts
+from benchmarks.figures import LABELS, RUNTIME, SQUID, Figure, Target, verdicts
+from benchmarks.peers import SANDBOX_RUNTIME
 from benchmarks.processes import program
 
 DOCS = Path(__file__).parents[1] / "docs"
 PAGE = DOCS / "performance.md"
+
+
+def is_optimised() -> bool:
+    """Says whether this Python was built with profile-guided optimisation."""
+    return "--enable-optimizations" in sysconfig.get_config_var("CONFIG_ARGS")
 
 
 def setting(names: list[str]) -> dict[str, str]:
@@ -25,15 +32,20 @@ def setting(names: list[str]) -> dict[str, str]:
 
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    package = SANDBOX_RUNTIME / "package.json"
+    runtime = {}
+    if RUNTIME in names and package.exists():
+        runtime = {RUNTIME: json.loads(package.read_bytes())["version"], "Node": release("node")}
     return {
         "CPU": f"{models[0] if models else platform.machine()} ({os.cpu_count()} cores)",
         "memory": f"{memory:.0f} GiB",
         "Linux": platform.release().split("-")[0],
-        "Python": platform.python_version(),
+        "Python": f"{platform.python_version()} ({'' if is_optimised() else 'not '}optimised)",
         "OpenSSL": ssl.OPENSSL_VERSION.split()[1],
         "gatekeeper": version("gatekeeper-proxy"),
         **{name: version(name) for name in ("uvloop", "httptools", "mitmproxy")},
         **({"Squid": release("squid")} if SQUID in names else {}),
+        **runtime,
         "nginx": release("nginx"),
     }
 

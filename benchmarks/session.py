@@ -1,6 +1,8 @@
 """One run of the benchmark: starts what each row needs, and lets the proxies take turns."""
 
+import asyncio
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -13,9 +15,9 @@ from pathlib import Path
 import httptools
 import uvloop
 
-from benchmarks import gate, peers, probes, reload, rules
+from benchmarks import agent, events, gate, peers, probes, reload, rules
 from benchmarks.client import Proxy
-from benchmarks.figures import ENGINE, GATE, MITMDUMP, PEEKING, SQUID, Figure
+from benchmarks.figures import BASELINE, ENGINE, GATE, MITMDUMP, PEEKING, RUNTIME, SQUID, Figure
 from benchmarks.origin import API, Origin
 from benchmarks.processes import BenchError, profiled
 from benchmarks.work import WORK, cost
@@ -25,15 +27,23 @@ STARTERS: dict[str, Callable[[Origin, Path], AbstractContextManager[Proxy]]] = {
     **{name: partial(gate.gatekeeper, engine) for name, engine in ENGINES.items()},
     SQUID: peers.squid,
     PEEKING: partial(peers.squid, peeks=True),
+    RUNTIME: peers.sandbox_runtime,
     MITMDUMP: peers.mitmdump,
 }
-ROWS = [*WORK, "sse", "idle", "rules", "reload", "start"]
+ROWS = ["session", *WORK, "secrets", "sse", "idle", "rules", "reload", "start"]
+_FIRST_BYTE_ROWS = ("occasional", "prompt", "prompt-llm", "packages")
+_MANY_SECRETS = 100
+# These take part only where they differ from their neighbours, which keeps a whole run short.
+_ONLY_IN = {
+    PEEKING: ("mix", "connection"),
+    ENGINE: ("mix", "connection", "request", "idle"),
+    MITMDUMP: ("mix", "connection", "request", "http2", "download-random", "relay", "idle"),
+}
+_NOT_IN = {SQUID: ("http2",), RUNTIME: ("http2", "idle", "download-text", "scrubbed-text")}
 
 
 def _takes_part(name: str, row: str) -> bool:
-    if name == PEEKING:  # which changes only how a connection begins
-        return row in ("mix", "connection")
-    return (name, row) != (SQUID, "http2")  # Squid does not speak it
+    return row in _ONLY_IN.get(name, ROWS) and row not in _NOT_IN.get(name, ())
 
 
 def _kib_each(fewer: tuple[int, float], more: tuple[int, float]) -> float:
@@ -48,25 +58,77 @@ class Session:
     runs: int
     quick: bool
     profile: Path | None
+    baseline: Path | None
     figures: list[Figure] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
     def measure(self, row: str) -> None:
         print(f"measuring {row}", file=sys.stderr)
         special = {"sse": self._sse, "idle": self._idle, "rules": self._rules, "start": self._start}
-        special["reload"] = self._reload
+        special |= {"reload": self._reload, "session": self._agent, "secrets": self._secrets}
         special.get(row, partial(self._cpu, row))()
 
     def _cpu(self, row: str) -> None:
-        work, seconds = WORK[row], 0.25 if self.quick else 0.4
+        work = WORK[row]
+        seconds = work.seconds * (0.6 if self.quick else 1)
         figure = self._figure(row, work.title, work.unit)
-        self._take_turns(figure, lambda proxy: uvloop.run(cost(work, proxy, seconds)))
+        waits: dict[int | None, list[float]] = {}
+
+        def run(proxy: Proxy) -> float:
+            spent = uvloop.run(cost(work, proxy, seconds))
+            waits.setdefault(proxy.route.port, []).extend(proxy.route.waits)
+            return spent
+
+        proxies = self._take_turns(figure, run)
+        if row in _FIRST_BYTE_ROWS:
+            latency = self._figure(f"{row}-first-byte", f"{work.title}: first byte", "ms")
+            for name, proxy in proxies.items():
+                latency.add(name, statistics.median(waits[proxy.route.port]) * 1000)
+        if row == "scrubbed-gzip" and GATE in proxies:
+            alone = statistics.median(probes.inflating() for _ in range(self.runs))
+            ratio = self._figure("gzip-ratio", "Scrubbed gzip against inflating alone", "×")
+            ratio.add(GATE, figure.medians[GATE] / alone)
+
+    def _agent(self) -> None:
+        """A session takes over a minute, so the proxies each serve one at the same time."""
+        figure = self._figure("session", "An agent's session", "ms")
+
+        async def serve(name: str, proxy: Proxy) -> None:
+            with self._attempt("session", name):
+                figure.add(name, await agent.cost(proxy, 3 if self.quick else agent.CALLS))
+
+        async def serve_all() -> None:
+            async with events.source(self.origin):
+                await asyncio.gather(*map(serve, proxies, proxies.values()))
+
+        with ExitStack() as stack:
+            proxies = {}
+            for name in self._names_in("session"):
+                with self._attempt("session", name):
+                    proxies[name] = stack.enter_context(self._proxy(name))
+            with self._profiled(proxies):
+                uvloop.run(serve_all())
+
+    def _secrets(self) -> None:
+        if GATE not in self.names:
+            return
+        figure = self._figure("secrets", f"Scrubbed JSON, {_MANY_SECRETS} secrets against one", "×")
+        work, start = WORK["scrubbed-text"], partial(gate.gatekeeper, ENGINES[GATE], self.origin)
+        with (
+            self._attempt("secrets", GATE),
+            start(self._new_folder()) as one,
+            start(self._new_folder(), _MANY_SECRETS) as many,
+        ):
+            for turn in range(self.runs + 1):
+                costs = [uvloop.run(cost(work, proxy, work.seconds)) for proxy in (one, many)]
+                if turn:  # The first is the warm-up.
+                    figure.add(GATE, costs[1] / costs[0])
 
     def _sse(self) -> None:
         def added(proxy: Proxy) -> float:
-            events = 100 if self.quick else 300
-            without = uvloop.run(probes.event_delay(probes.direct(self.origin), events))
-            return uvloop.run(probes.event_delay(proxy.route, events)) - without
+            count = 100 if self.quick else 300
+            without = uvloop.run(probes.event_delay(probes.direct(self.origin), count))
+            return uvloop.run(probes.event_delay(proxy.route, count)) - without
 
         figure = self._figure("sse", "Delay added to an SSE event, p99", "ms")
         self._take_turns(figure, added)
@@ -136,7 +198,7 @@ class Session:
     def _names_in(self, row: str) -> list[str]:
         return [name for name in self.names if _takes_part(name, row)]
 
-    def _take_turns(self, figure: Figure, run: Callable[[Proxy], float]) -> None:
+    def _take_turns(self, figure: Figure, run: Callable[[Proxy], float]) -> dict[str, Proxy]:
         """Fresh processes, a warm-up each, then rounds in rotating order, so drift hits all."""
         names = self._names_in(figure.key)
         with ExitStack() as stack:
@@ -156,10 +218,13 @@ class Session:
                             with self._attempt(figure.key, name):
                                 figure.samples[name] = [*earlier, run(proxy)]
                                 proxies[name] = proxy
+        return proxies
 
     @contextmanager
     def _proxy(self, name: str) -> Iterator[Proxy]:
-        with STARTERS[name](self.origin, self._new_folder()) as proxy:
+        baseline = partial(gate.gatekeeper, ENGINES[GATE], checkout=self.baseline)
+        start = baseline if name == BASELINE else STARTERS[name]
+        with start(self.origin, self._new_folder()) as proxy:
             uvloop.run(probes.check_job(proxy, scrubs=name in ENGINES))
             yield proxy
         if API not in proxy.log.read_text():

@@ -8,14 +8,18 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 
+from benchmarks import agent, events
 from benchmarks.client import Http1, Http2, Proxy, Route
-from benchmarks.origin import API, DOWNLOAD_MIB, FILES, RELAY, bodies, json_text
-from benchmarks.processes import Process
+from benchmarks.origin import API, DOWNLOAD_MIB, FILES, MODEL, RELAY, bodies, json_text
+from benchmarks.processes import settled_cpu
 
 type Step = Callable[[], Awaitable[None]]
 
 _PROMPT = json_text(4096)
 _STREAMS = 8
+_EVENTS = 200
+_PACKAGES = 100
+_PAUSE_SECONDS = 0.03
 _SERIAL = count()
 
 
@@ -27,6 +31,7 @@ class Work:
     units_per_step: int
     # Sets one client up, unmetered, and gives the step that it repeats.
     client: Callable[[Route], AbstractAsyncContextManager[Step]]
+    seconds: float = 0.4
 
 
 # No two requests in a row are alike, or whatever a proxy remembers would flatter it.
@@ -76,12 +81,57 @@ async def _multiplexed(route: Route) -> AsyncIterator[Step]:
         yield partial(connection.fetch, route, "/v1/models", _STREAMS)
 
 
+@asynccontextmanager
+async def _occasional(route: Route) -> AsyncIterator[Step]:
+    async with _asking(route) as ask:
+
+        async def step() -> None:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            await ask()
+
+        yield step
+
+
+@asynccontextmanager
+async def _streaming(route: Route) -> AsyncIterator[Step]:
+    async with events.source(route.origin):
+        with closing(await Http1.open(route, API)) as connection:
+
+            async def step() -> None:
+                await events.call_model(connection, route, API, b"{}", _EVENTS, events.MODEL_GAP_MS)
+
+            await connection.fetch(_get(route), bodies()["/v1/models"])
+            yield step
+
+
+@asynccontextmanager
+async def _prompting(host: str, route: Route) -> AsyncIterator[Step]:
+    with closing(await Http1.open(route, host)) as connection:
+        request = route.request(host, "/v1/messages", agent.prompt(300_000))
+        step = partial(connection.fetch, request, bodies()["/v1/messages"])
+        await step()
+        yield step
+
+
+@asynccontextmanager
+async def _installing(host: str, route: Route) -> AsyncIterator[Step]:
+    yield partial(agent.download, route, host, "/package.json", _PACKAGES, 4)
+
+
 def _download(title: str, host: str, path: str) -> Work:
     return Work(title, "µs/MiB", 4, DOWNLOAD_MIB, partial(_kept_alive, host, path))
 
 
 WORK = {
-    "mix": Work("Agent-like mix", "µs/request", 32, 10, partial(_visits, 10)),
+    "events": Work("Scrubbed event stream", "µs/event", 1, _EVENTS, _streaming),
+    "occasional": Work("Occasional request", "µs/request", 1, 1, _occasional, seconds=1.2),
+    "prompt": Work("Prompt of 300 KB", "µs/request", 1, 1, partial(_prompting, API)),
+    "prompt-llm": Work("Prompt of 300 KB, read", "µs/request", 1, 1, partial(_prompting, MODEL)),
+    "packages": Work("Small package", "µs/request", 1, _PACKAGES, partial(_installing, FILES)),
+    "packages-scrubbed": Work(
+        "Small package, scrubbed", "µs/request", 1, _PACKAGES, partial(_installing, API)
+    ),
+    "mix": Work("Mix of small requests", "µs/request", 32, 10, partial(_visits, 10)),
     "connection": Work("New inspected connection", "µs/connection", 32, 1, partial(_visits, 1)),
     "request": Work("Kept-alive request", "µs/request", 32, 1, _asking),
     "http2": Work("HTTP/2 request", "µs/request", 4, _STREAMS, _multiplexed),
@@ -92,17 +142,6 @@ WORK = {
     "scrubbed-gzip": _download("Scrubbed download, gzipped JSON", API, "/gzip.json"),
     "relay": _download("Relayed download", RELAY, "/random.bin"),
 }
-
-
-async def _settled_cpu(process: Process) -> float:
-    """CPU time once the proxy is quiet, so that late closes and log flushes count too."""
-    now = process.cpu_seconds()
-    for _ in range(50):
-        await asyncio.sleep(0.03)
-        before, now = now, process.cpu_seconds()
-        if now - before < 0.001:
-            break
-    return now
 
 
 async def cost(work: Work, proxy: Proxy, seconds: float) -> float:
@@ -119,8 +158,9 @@ async def cost(work: Work, proxy: Proxy, seconds: float) -> float:
     async with asyncio.timeout(seconds + 60), AsyncExitStack() as stack:
         clients = [work.client(proxy.route) for _ in range(work.clients)]
         steps = await asyncio.gather(*map(stack.enter_async_context, clients))
-        before = await _settled_cpu(proxy.process)
+        before = await settled_cpu(proxy.process)
+        proxy.route.waits.clear()
         deadline = time.monotonic() + seconds
         counts = await asyncio.gather(*(repeat(step, deadline) for step in steps))
-        spent = await _settled_cpu(proxy.process) - before
+        spent = await settled_cpu(proxy.process) - before
     return spent * 1e6 / (sum(counts) * work.units_per_step)
