@@ -34,8 +34,9 @@ format: .venv/dev.stamp ## Fix style
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: .venv/dev.stamp ## Run the benchmarks (ARGS=their flags)
-	$(BIN)/python -m benchmarks $(ARGS)
+BENCH_PYTHON := .tools/bench-python/bin/python
+bench: .venv/dev.stamp .tools/bench.stamp .tools/vendors.stamp ## Run the benchmarks (ARGS=their flags)
+	$$(test -x $(BENCH_PYTHON) && echo $(BENCH_PYTHON) || echo $(BIN)/python) -m benchmarks $(ARGS)
 
 sweep: .venv/dev.stamp ## Time every feature at two sizes (ARGS=--only REGEX, or --write)
 	$(BIN)/python -m benchmarks.sweep $(ARGS)
@@ -45,6 +46,11 @@ fuzz: .venv/dev.stamp .tools/atheris.stamp ## Fuzz each parser for a minute (ARG
 
 soak: .venv/dev.stamp ## Run 15 minutes of mixed traffic through a gateway (ARGS=--minutes N)
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+# An optimised Python, as uv and the image give users. Without micromamba, the benchmark uses .venv's.
+.tools/bench.stamp: requirements-dev.txt | .venv/dev.stamp
+	-test -x $(BENCH_PYTHON) || micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/bench-python" -c conda-forge python=3.13
+	-$(BIN)/uv pip install --quiet --compile-bytecode --python $(BENCH_PYTHON) -r requirements-dev.txt -e . && touch $@
 
 # Apart from .venv, since it has wheels for few platforms.
 .tools/atheris.stamp: | .venv/dev.stamp
