@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gatekeeper.sandbox.git.config_edits import ConfigError
 from gatekeeper.sandbox.git.private_config import PrivateConfig
+from gatekeeper.sandbox.git.submodules import NewSubmodules
 from gatekeeper.sandbox.journal import Journal
 from gatekeeper.sandbox.process import SandboxProcess
 from gatekeeper.sandbox.snapshot import Snapshot, replace_with_copy, take_snapshot
@@ -59,6 +60,9 @@ class Guards(ExitStack):
     @property
     def paths(self) -> Iterable[Path]:
         return self._versions.keys()
+
+    def new_submodules(self) -> NewSubmodules:
+        return NewSubmodules(self._view, self._journal.baseline)
 
     def changed(self) -> dict[Path, Version]:
         now = ((path, self._version(path)) for path in self._versions)

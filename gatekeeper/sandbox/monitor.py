@@ -1,7 +1,7 @@
 """Notices when the host replaces a guarded path, as the kernel then drops the guard's mount.
 
 It freezes the sandbox, waits for the host to finish, restores the guards, and thaws the sandbox.
-If a guard cannot be restored, it kills the sandbox.
+If a guard cannot be restored, it kills the sandbox. So it does for an unsafe new submodule.
 """
 
 import os
@@ -11,6 +11,7 @@ import time
 from contextlib import ExitStack, suppress
 
 from gatekeeper.sandbox.freeze import Freeze
+from gatekeeper.sandbox.git.checker import UnsafeRepository
 from gatekeeper.sandbox.guards import GuardLost, Guards
 from gatekeeper.sandbox.process import SandboxProcess
 from gatekeeper.server import inotify
@@ -25,6 +26,7 @@ _QUIET_SECONDS = 0.1
 # after the thaw, we would answer it in turn, and so on without end.
 _OTHER_RUNS_SECONDS = 0.25
 _MOST_FROZEN_SECONDS = 30
+_SUBMODULE_SECONDS = 0.1
 
 
 class MountMonitor(ExitStack):
@@ -49,9 +51,11 @@ class MountMonitor(ExitStack):
             self._poller.register(self._events, select.POLLIN)
         self._watch_folders()
         self.repair()
-        thread = threading.Thread(target=self._monitor, daemon=True)
-        thread.start()
-        self.callback(thread.join)
+        # Git can be slow to list an index, which must not delay a repair.
+        for target in self._monitor, self._check_submodules:
+            thread = threading.Thread(target=target, daemon=True)
+            thread.start()
+            self.callback(thread.join)
         self.callback(os.eventfd_write, self._closed, 1)
 
     def _monitor(self) -> None:
@@ -60,6 +64,18 @@ class MountMonitor(ExitStack):
                 self.repair()
         finally:
             self._process.abort()  # The command must never run without a monitor.
+
+    def _check_submodules(self) -> None:
+        closed = select.poll()
+        closed.register(self._closed, select.POLLIN)
+        try:
+            submodules = self._guards.new_submodules()
+            while not closed.poll(_SUBMODULE_SECONDS * 1000):
+                submodules.check()
+        except UnsafeRepository as why:
+            self.failure = f"{why}, and `git status` on the host would enter that submodule"
+        finally:
+            self._process.abort()
 
     def _wait(self) -> bool:
         """Waits until a guarded path may have changed. Returns False once the monitor is closed."""

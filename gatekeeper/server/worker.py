@@ -12,7 +12,6 @@ from gatekeeper.approvals.messages import Answered
 from gatekeeper.audit.chain import Chain, signing_key
 from gatekeeper.audit.metrics import MetricsSnapshot
 from gatekeeper.audit.recorder import Recorder
-from gatekeeper.audit.status import GetSnapshots, serve_status
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.console import say
@@ -39,6 +38,7 @@ from gatekeeper.server.tuning import collect_garbage, room_for_connections
 from gatekeeper.state import StateError, placeholder_key, webhook_key
 
 if TYPE_CHECKING:
+    from gatekeeper.audit.status import GetSnapshots
     from gatekeeper.proxy.addons import Addons
 
 _DRAIN_POLL_SECONDS = 0.02
@@ -134,7 +134,7 @@ class Worker:
                 self.recorder.metrics.ca_expiry = expiry.timestamp()
             await asyncio.sleep(_CA_POLL_SECONDS)
 
-    async def start(self, all_metrics: GetSnapshots | None = None) -> None:
+    async def start(self, all_metrics: "GetSnapshots | None" = None) -> None:
         """Without `all_metrics`, the status pages show this worker alone."""
         loop, gate, listeners = asyncio.get_running_loop(), self._gate, self._listeners
         loop.set_exception_handler(_unexpected)
@@ -155,6 +155,8 @@ class Worker:
             await dns.start(udp, tcp)
             self._servers.append(dns)
         for sock in listeners.metrics:
+            from gatekeeper.audit.status import serve_status  # Its import is slow.
+
             self._status.append(await serve_status(sock, all_metrics or self._own_metrics))
 
     async def _start_addons(self) -> None:

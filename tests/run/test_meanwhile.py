@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.run.test_git import REPOSITORY
+from tests.run.test_git import COMMIT, REPOSITORY
 from tests.run.test_git_both_sides import TREE
 from tests.run.user import Session, python
 from tests.support.programs import require
@@ -78,6 +78,20 @@ def test_an_untracked_file_elsewhere_can_become_a_link(user):
     wait_until_noted(user)
     assert session.works("test -L ../.env; test ! -e ../.env")
     assert "stopped" not in session.end()
+
+
+@pytest.mark.parametrize("init", ["git init -q new", "git init -q --separate-git-dir store new"])
+def test_a_new_submodule_that_git_status_would_run_code_in_ends_the_session(user, init):
+    user.host(REPOSITORY)
+    session = Session(user)
+    assert session.works(f"{init}; (cd new; touch a; git add a; {COMMIT} a); git add new")
+    user.host("git config pull.rebase true")
+    session.comes_to("test -L .git/config; git config pull.rebase")
+    line = f"last git -C new config core.fsmonitor 'touch {user.home}/ran'\n"
+    session.running.popen.stdin.write(line.encode())
+    session.running.popen.stdin.flush()
+    assert session.running.says("would enter that submodule").popen.wait() == 137
+    user.host("git status || true; test ! -e ~/ran")
 
 
 def wait_until_noted(user):

@@ -73,3 +73,12 @@ def test_odd_names_and_arguments_arrive_as_they_are(user):
     folder = user.work / "-a b\n$é"
     printed = user.run("sh", "-c", 'printf "%s|" "$(pwd)" "$@"', "sh", "--help", "", cwd=folder)
     assert printed.stdout == f"{folder}|--help||"
+
+
+def test_a_start_imports_no_library_that_it_does_not_use(user):
+    user.program = sys.executable, "-X", "importtime", "-m", "gatekeeper"
+    done = user.run("true")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    unused = "aiohttp asyncssh graphql h2 mitmproxy prometheus_client scramp sqlite3 starlette"
+    assert done.returncode == 0 and "uvloop" in imported
+    assert not imported & {*unused.split()}

@@ -20,6 +20,7 @@ commit_filter    keeps hidden files out of the command's commits
 
 During the run
 private_config   checks the host's changes to a config, and passes them on to the sandbox
+submodules       checks the new repositories that the host's git would enter unasked
 
 At the end
 copy_back        copies the command's harmless changes to the real config
