@@ -45,12 +45,14 @@ class Route:
     port: int | None
     ca_file: Path
     credential: str
+    source: str = LOOPBACK  # A gateway knows its sandboxes by this.
+    dns_port: int = 0
     # For each HTTP/1.1 request, the seconds from its sending to the first byte of the answer.
     waits: list[float] = field(default_factory=list, compare=False)
 
     def headers(self, host: str) -> dict[str, str]:
         login = {"Authorization": f"Bearer {self.credential}"}
-        return _HEADERS | (login if host in SECRET_HOSTS else {})
+        return _HEADERS | (login if host in SECRET_HOSTS and self.credential else {})
 
     def request(self, host: str, path: str, body: bytes = b"") -> bytes:
         fields = {"Host": f"{host}:{self.origin.port}", "Connection": "keep-alive"}
@@ -90,7 +92,10 @@ class Connection:
     @classmethod
     async def open(cls, route: Route, host: str) -> Self:
         port = route.port or route.origin.port
-        reader, writer = await asyncio.open_connection(LOOPBACK, port, limit=1 << 20)
+        source = None if route.source == LOOPBACK else (route.source, 0)
+        reader, writer = await asyncio.open_connection(
+            LOOPBACK, port, limit=1 << 20, local_addr=source
+        )
         if route.port:
             target = f"{host}:{route.origin.port}"
             writer.write(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())

@@ -71,6 +71,10 @@ TARGETS = {
     "rules-ratio": [Target(1.5)],
     "rules-load": [Target(3)],
     "reload": [Target(1, 0.3)],
+    "neighbours-wait": [Target(100, 25)],
+    "neighbours-failed": [Target(0.01)],
+    "neighbours-lost": [Target(5, 0.01)],
+    "neighbours-memory": [Target(512, 384)],
     "start": [Target(1)],
 }
 

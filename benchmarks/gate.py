@@ -24,6 +24,7 @@ from gatekeeper.policy import load
 from gatekeeper.state import placeholder_key
 
 READY = "gatekeeper: ready"
+UNANSWERED = "unanswered"  # The resolver ignores names that begin with this.
 
 _POLICY = """\
 version: 1
@@ -40,13 +41,16 @@ secrets:
 """
 
 
-class _EveryNameIsLoopback(socketserver.DatagramRequestHandler):
+class _EveryNameIsLoopback(socketserver.BaseRequestHandler):
     def handle(self) -> None:
-        answer = dns.message.make_response(dns.message.from_wire(self.rfile.read()))
+        data, sock = self.request
+        answer = dns.message.make_response(dns.message.from_wire(data))
         question = answer.question[0]
+        if question.name.to_text().startswith(UNANSWERED):
+            return
         if question.rdtype == dns.rdatatype.A:
             answer.answer.append(dns.rrset.from_text(question.name, 60, "IN", "A", LOOPBACK))
-        self.wfile.write(answer.to_wire())
+        sock.sendto(answer.to_wire(), self.client_address)
 
 
 @contextmanager

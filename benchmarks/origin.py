@@ -58,6 +58,7 @@ http {{
     }}
     server {{
         listen {loopback}:{port} ssl http2 backlog=4096;
+        listen {loopback}:{http1_port} ssl backlog=4096;
         ssl_protocols TLSv1.3;
         ssl_ecdh_curve X25519;
         ssl_certificate {folder}/leaf.pem;
@@ -81,6 +82,7 @@ http {{
         }}
         location = /package.json {{ add_header Content-Encoding gzip; }}
         location = /gzip.json {{ add_header Content-Encoding gzip; }}
+        location = /zeros.json {{ add_header Content-Encoding gzip; }}
     }}
 }}
 """
@@ -89,6 +91,7 @@ http {{
 @dataclass(frozen=True)
 class Origin:
     port: int
+    http1_port: int
     events_port: int  # nginx fetches /v1/events from here
     ca_file: Path
     secret: str
@@ -128,6 +131,7 @@ def bodies() -> dict[str, bytes]:
         "/package.json": gzip.compress(json_text(64 << 10)),
         "/pack.bin": random.Random(1).randbytes(20_000_000),
         "/wheel.bin": random.Random(2).randbytes(4_000_000),
+        "/zeros.json": gzip.compress(bytes(30 << 20)),
     }
 
 
@@ -136,7 +140,8 @@ def nginx(folder: Path) -> Iterator[Origin]:
     (folder / "www/v1").mkdir(parents=True)
     for path, body in bodies().items():
         (folder / f"www{path}").write_bytes(body)
-    origin = Origin(free_port(), free_port(), folder / "ca.pem", f"sk-{secrets.token_urlsafe(48)}")
+    secret = f"sk-{secrets.token_urlsafe(48)}"
+    origin = Origin(free_port(), free_port(), free_port(), folder / "ca.pem", secret)
     authority = trustme.CA()
     authority.cert_pem.write_to_path(origin.ca_file)
     authority.issue_cert(*HOSTS).private_key_and_cert_chain_pem.write_to_path(folder / "leaf.pem")
@@ -146,6 +151,7 @@ def nginx(folder: Path) -> Iterator[Origin]:
             folder=folder,
             loopback=LOOPBACK,
             port=origin.port,
+            http1_port=origin.http1_port,
             events=origin.events_port,
             secret=origin.secret,
             api=API,

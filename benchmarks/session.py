@@ -15,10 +15,11 @@ from pathlib import Path
 import httptools
 import uvloop
 
-from benchmarks import agent, events, gate, peers, probes, reload, rules
+from benchmarks import agent, events, gate, neighbours, peers, probes, reload, rules
 from benchmarks.client import Proxy
 from benchmarks.figures import BASELINE, ENGINE, GATE, MITMDUMP, PEEKING, RUNTIME, SQUID, Figure
-from benchmarks.origin import API, Origin
+from benchmarks.noise import NOISES
+from benchmarks.origin import API, Origin, nginx
 from benchmarks.processes import BenchError, profiled
 from benchmarks.work import WORK, cost
 
@@ -30,7 +31,7 @@ STARTERS: dict[str, Callable[[Origin, Path], AbstractContextManager[Proxy]]] = {
     RUNTIME: peers.sandbox_runtime,
     MITMDUMP: peers.mitmdump,
 }
-ROWS = ["session", *WORK, "secrets", "sse", "idle", "rules", "reload", "start"]
+ROWS = ["session", *WORK, "secrets", "sse", "idle", "rules", "reload", "neighbours", "start"]
 _FIRST_BYTE_ROWS = ("occasional", "prompt", "prompt-llm", "packages")
 _MANY_SECRETS = 100
 # These take part only where they differ from their neighbours, which keeps a whole run short.
@@ -40,6 +41,12 @@ _ONLY_IN = {
     MITMDUMP: ("mix", "connection", "request", "http2", "download-random", "relay", "idle"),
 }
 _NOT_IN = {SQUID: ("http2",), RUNTIME: ("http2", "idle", "download-text", "scrubbed-text")}
+_WORST = [
+    ("wait", "Quiet sandbox's p99, worst neighbour", "ms"),
+    ("failed", "Its failed requests, worst neighbour", "%"),
+    ("lost", "Its lost DNS queries, worst neighbour", "%"),
+    ("memory", "Worker's peak memory, worst neighbour", "MiB"),
+]
 
 
 def _takes_part(name: str, row: str) -> bool:
@@ -66,6 +73,7 @@ class Session:
         print(f"measuring {row}", file=sys.stderr)
         special = {"sse": self._sse, "idle": self._idle, "rules": self._rules, "start": self._start}
         special |= {"reload": self._reload, "session": self._agent, "secrets": self._secrets}
+        special["neighbours"] = self._neighbours
         special.get(row, partial(self._cpu, row))()
 
     def _cpu(self, row: str) -> None:
@@ -183,6 +191,22 @@ class Session:
         with self._attempt("reload", GATE):
             times = reload.measure(self._new_folder(), count, self.runs)
             self._figure("reload", title, "s").samples[GATE] = times
+
+    def _neighbours(self) -> None:
+        if GATE not in self.names:
+            return
+        results, seconds = [], 3 if self.quick else 10
+        with nginx(self._new_folder() / "origin") as quiet:
+            for name, noise in NOISES.items():
+                with self._attempt(f"neighbours, {name}", GATE):
+                    result = neighbours.measure(
+                        name, self._new_folder(), self.origin, quiet, seconds
+                    )
+                    title = f"Quiet sandbox's p99 beside: {noise.title}"
+                    self._figure(f"neighbours-{name}", title, "ms").add(GATE, result.wait_ms)
+                    results.append(result)
+        for (key, title, unit), values in zip(_WORST, zip(*results, strict=True), strict=False):
+            self._figure(f"neighbours-{key}", title, unit).add(GATE, max(values))
 
     def _start(self) -> None:
         figure = self._figure("start", "serve, start to ready", "s")

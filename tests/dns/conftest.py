@@ -37,11 +37,11 @@ class Events(list):
 class Served:
     """A DnsServer on a loop of its own, which knows the client 127.0.0.1 and no other."""
 
-    def __init__(self, resolver, observe=False, host="127.0.0.1"):
+    def __init__(self, resolver, observe=False, host="127.0.0.1", directory=None):
         self.events = Events()
         self.faults = []
         self.sandbox = Sandbox(LOCAL, loads(POLICY), bytes(32), {"job": "7"})
-        directory = OneSandbox(self.sandbox, [ip_network("127.0.0.1")])
+        directory = directory or OneSandbox(self.sandbox, [ip_network("127.0.0.1")])
         self._server = DnsServer(directory, self.events, resolver, observe, Scheduler())
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         udp, tcp = socket.socket(family, socket.SOCK_DGRAM), socket.socket(family)

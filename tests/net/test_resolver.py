@@ -76,3 +76,18 @@ def test_a_change_of_the_systems_name_server_is_followed(monkeypatch, tmp_path):
     for server in "192.0.2.1", "192.0.2.53":
         settings.write_text(f"nameserver {server}\n")
         assert asyncio.run(systems.query("api.test", "A")) == [server]
+
+
+def test_a_look_up_ends_with_the_last_request_that_waits_for_it():
+    async def scenario():
+        slow = Slow(A=3600, AAAA=3600)
+        for waiter in [asyncio.create_task(slow.addresses("api.test")) for _ in range(2)]:
+            for _ in range(10):
+                await asyncio.sleep(0)
+            assert slow.asked == 2 and len(asyncio.all_tasks()) > 3
+            waiter.cancel()
+        for _ in range(10):
+            await asyncio.sleep(0)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+    asyncio.run(scenario())

@@ -1,0 +1,148 @@
+"""The scheduler and the sharing of capacity, on a clock that only the steps move."""
+
+import asyncio
+import gc
+import weakref
+
+import pytest
+
+from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.limits import MIB, Limits
+from gatekeeper.net import shares
+from gatekeeper.net.shares import Scheduler, create_task
+from gatekeeper.proxy import capacity
+from gatekeeper.proxy.capacity import Capacity
+
+
+class Steps(list):
+    now = 0.0
+
+    def make(self, name, seconds=0.002):
+        def step():
+            self.now += seconds
+            self.append(name)
+
+        return step
+
+    async def until(self, count):
+        async with asyncio.timeout(30):
+            while len(self) < count:
+                await asyncio.sleep(0)
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    steps = Steps()
+    monkeypatch.setattr(shares, "perf_counter", lambda: steps.now)
+    return steps
+
+
+def accounts(scheduler, count):
+    return [scheduler.account(object()) for _ in range(count)]
+
+
+def test_a_quiet_account_passes_all_that_a_noisy_one_has_queued(steps):
+    async def scenario():
+        noisy, quiet = accounts(Scheduler(), 2)
+        for _ in range(100):
+            noisy.run(steps.make("noisy"))
+        assert len(steps) == 3  # These have used up the turn.
+        await steps.until(20)
+        before = len(steps)
+        quiet.run(steps.make("quiet"))
+        await steps.until(101)
+        assert steps.index("quiet") <= before + 1
+
+    asyncio.run(scenario())
+
+
+def test_busy_accounts_get_equal_time_whatever_their_steps_cost(steps):
+    async def scenario():
+        costly, cheap = accounts(Scheduler(), 2)
+        for _ in range(400):
+            costly.run(steps.make("costly", 0.004))
+            cheap.run(steps.make("cheap", 0.001))
+        await steps.until(250)
+        assert 45 <= steps[:250].count("costly") <= 55
+
+    asyncio.run(scenario())
+
+
+def test_the_tasks_that_a_task_starts_wait_in_its_account_too(steps):
+    async def work(name):
+        steps.make(name)()
+
+    async def flood():
+        await asyncio.gather(*(create_task(work("noisy")) for _ in range(100)))
+
+    async def scenario():
+        noisy, quiet = accounts(Scheduler(), 2)
+        flooding = create_task(flood(), noisy)
+        await steps.until(1)
+        await create_task(work("quiet"), quiet)
+        await flooding
+        assert steps.index("quiet") < 10 and len(steps) == 101
+
+    asyncio.run(scenario())
+
+
+def test_what_a_task_leaves_behind_does_not_keep_its_payer_alive():
+    class Transaction:
+        account = Scheduler().account(object())
+
+    async def set_timer():
+        return asyncio.get_running_loop().call_later(3600, print)
+
+    async def scenario():
+        gone = weakref.ref(payer := Transaction())
+        timer = await create_task(set_timer(), payer)
+        del payer
+        await asyncio.sleep(0)
+        gc.collect()
+        assert gone() is None
+        timer.cancel()
+
+    asyncio.run(scenario())
+
+
+class Holder:
+    evicted = False
+
+    def __init__(self, account, mib=0):
+        self.account, self.size = account, mib * MIB
+        account.hold(self, 1)
+
+    def memory(self):
+        return self.size
+
+    def evict(self, error):
+        self.evicted = True
+        self.account.release(self)
+
+
+def test_the_largest_connections_of_the_largest_account_give_way_for_memory():
+    noisy, quiet = accounts(scheduler := Scheduler(), 2)
+    limits = Capacity(scheduler, Limits())
+    holders = [Holder(quiet, 100), Holder(noisy, 90), Holder(noisy, 60), Holder(noisy, 60)]
+    assert limits.reclaim_memory() == 10 * MIB
+    holders.append(Holder(quiet, 20))
+    assert limits.reclaim_memory() == 80 * MIB
+    assert [each.evicted for each in holders] == [False, True, False, False, False]
+
+
+def test_the_largest_account_gives_way_for_descriptors_or_is_refused(monkeypatch):
+    monkeypatch.setattr(capacity, "room_for_traffic", lambda: 16)
+    noisy, quiet = accounts(scheduler := Scheduler(), 2)
+    limits, holders = Capacity(scheduler, Limits()), [Holder(noisy) for _ in range(15)]
+    with pytest.raises(Refusal, match="too_many_connections"):
+        limits.require_descriptor(noisy)
+    limits.require_descriptor(quiet)
+    assert [each.evicted for each in holders] == [False] * 14 + [True]
+
+
+def test_the_only_sandbox_of_a_gate_gives_way_to_nobody():
+    only = (scheduler := Scheduler()).account(object(), has_neighbours=False)
+    limits, holder = Capacity(scheduler, Limits()), Holder(only, 1000)
+    limits.reclaim_memory()
+    limits.require_descriptor(only, connections=Limits().connections)
+    assert not holder.evicted
