@@ -153,15 +153,14 @@ class RotatingFile:
         while True:
             fcntl.flock(self._fd, fcntl.LOCK_EX)
             try:
-                held = os.fstat(self._fd)
-                if self._is_current(held):
+                if held := self._stat_if_current():
                     room = self._limits.audit_file_bytes - held.st_size
                     room -= len(self._notices)
                     if self._chain:
                         room -= CHAIN_BYTES * self._notices.count(b"\n")
                     part, fits = _fitting_linked(self._chain, lines, room)
                     # A line torn by a crash stays the last of its file.
-                    if not held.st_size or (fits and not _is_torn(self._fd, held.st_size)):
+                    if not held.st_size or (fits and not self._ends_torn(held.st_size)):
                         return self._append(part, held)
                     self._rotate()
             finally:
@@ -174,11 +173,20 @@ class RotatingFile:
 
     def _append(self, lines: bytes, held: os.stat_result) -> int:
         place = Place(held.st_ino, not held.st_size, self._last_link)
-        send = partial(_append, self._fd)
+        send, self._own_end = self._send_to_file, held.st_size
         while self._notices:
             self._notices = self._notices[_send(self._chain, self._notices, place, send) :]
             place = place._replace(at_start=False)
         return _send(self._chain, lines, place, send)
+
+    def _send_to_file(self, lines: bytes) -> int:
+        done = _append(self._fd, lines)
+        # After a short write, the end of the file may be torn.
+        self._own_end = self._own_end + done if done == len(lines) else 0
+        return done
+
+    def _ends_torn(self, size: int) -> bool:
+        return size != self._own_end and _is_torn(self._fd, size)
 
     def _last_link(self) -> bytes:
         if os.fstat(self._fd).st_size:
@@ -186,13 +194,18 @@ class RotatingFile:
         return _last_link_in(Path(f"{self._path.resolve()}.1"))
 
     def _open(self) -> int:
-        return os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        fd = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        # These save two system calls for each batch, which is much of the work of a quiet gate.
+        self._opened = os.fstat(fd)
+        self._own_end = 0  # The file had this size after our last whole line.
+        return fd
 
-    def _is_current(self, held: os.stat_result) -> bool:
+    def _stat_if_current(self) -> os.stat_result | None:
         try:
-            return os.path.samestat(held, os.stat(self._name))
+            found = os.stat(self._name)
         except FileNotFoundError:
-            return False
+            return None
+        return found if os.path.samestat(found, self._opened) else None
 
     def _rotate(self) -> None:
         # Shifting stops at the first gap, so retrying a failed rotation pushes no history out.

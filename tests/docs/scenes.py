@@ -143,8 +143,9 @@ def audit(reader, pki):
     reader.save("policy.yaml", example("README"))
     reader.save("audit.jsonl", audit_log())
     reader.save("replica-1/audit.jsonl", audit_log())
-    run = "gatekeeper run --state-dir ~/state --audit-log ~/job.jsonl -- curl http://other.example/"
-    reader.type(run)
+    run = "gatekeeper run --allow api.example --state-dir ~/state --audit-log ~/job.jsonl"
+    _, output = reader.type(f"{run} -- curl http://other.example/")
+    assert "host_not_allowed" in output
     yield {}
     assert "other.example" in (reader.work / "report.html").read_text()
 
