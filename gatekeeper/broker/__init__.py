@@ -7,6 +7,7 @@ services/       has one module for each such source, imported when a policy name
 service_client  makes their HTTP calls
 sent            shares the values that any worker has sent, so that all workers scrub them
 aws_keys        reads an AWS login, for signing
+certificates    reads a client certificate and its key
 placeholders    derives what the sandbox holds in place of a value
 saved_login     keeps a subscription's login in the state folder
 sealing         encrypts a credential that an origin has issued, for the sandbox to hold

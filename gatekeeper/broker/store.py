@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Protocol
 
 from gatekeeper.broker.aws_keys import AssembledLogin, confidential, forget_logins, login_in
+from gatekeeper.broker.certificates import certificate_in, private_parts
 from gatekeeper.broker.fetched import FetchedSource
 from gatekeeper.broker.own_keys import own_key_problem
 from gatekeeper.broker.placeholders import Keyring
@@ -83,7 +84,9 @@ class SecretStore:
         value = source.current()
         if secret.signs:
             login_in(value)
-        if not secret.fixed:
+        if secret.is_certificate:
+            certificate_in(value).check_dates()  # Its key is not sent, so no origin can echo it.
+        elif not secret.fixed:
             self._sent.add(_sent_key(sandbox, secret), value)
         return value
 
@@ -100,6 +103,8 @@ class SecretStore:
             fixed &= secret.fixed
             source = self._shared.get(secret.source) or self._source(sandbox, secret, fetch)
             known = source.known(fetch)
+            if secret.is_certificate:
+                known = private_parts(known)
             values += confidential(known) if secret.signs else known
         sent = () if fixed else self.sent(sandbox, secrets)
         return tuple(dict.fromkeys(values + sent)) if sent else values
@@ -119,6 +124,7 @@ class SecretStore:
         named = {_text_without_repos(each) for origin in origins for each in walk(origin)}
         gone = self._shared.keys() - named
         forget_logins()
+        certificate_in.cache_clear()
         self._release(map(self._shared.pop, gone))
         self._sent.drop(gone)
         for own in self._per_sandbox.values():
@@ -132,7 +138,9 @@ class SecretStore:
     def forget(self, sandbox: SecretOwner) -> None:
         """Releases what was made for a sandbox that has ended."""
         forget_logins()
-        self._release(self._per_sandbox.pop(sandbox.uid, {}).values())
+        if own := self._per_sandbox.pop(sandbox.uid, None):
+            certificate_in.cache_clear()
+            self._release(own.values())
         self._refresh_tokens.pop(sandbox.uid, None)
         self._sent.drop(self._own_sent_keys.pop(sandbox.uid, ()))
 
@@ -177,6 +185,8 @@ class SecretStore:
                 values = source.known()[:1]
                 if secret.signs and values:
                     values = (login_in(values[0]).secret_key,)
+                if secret.is_certificate and values:
+                    certificate_in(values[0])
                 if placeholder in values:
                     raise Unavailable("it is the placeholder; start the gate outside `env`'s shell")
             except Unavailable as error:

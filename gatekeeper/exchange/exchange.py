@@ -24,7 +24,12 @@ from gatekeeper.exchange.request import BodyUse, RequestVerdict
 from gatekeeper.exchange.response import BodyScrubber, body_scrubber
 from gatekeeper.exchange.scrub import Matcher, SecretMatcher, mask
 from gatekeeper.exchange.token_responses import TokenResponse
-from gatekeeper.exchange.upstream import FetchedSecrets, build_upstream_request, upstream_trailers
+from gatekeeper.exchange.upstream import (
+    Certificate,
+    FetchedSecrets,
+    build_upstream_request,
+    upstream_trailers,
+)
 from gatekeeper.exchange.websocket import Swapper
 from gatekeeper.identity import Sandbox
 from gatekeeper.limits import Limits
@@ -43,7 +48,7 @@ class Exchange:
         *("_head_scrubbed", "_limits", "_matcher", "_observe", "_response_headers", "_started"),
         *("_secrets_in_body", "client_info", "original", "received", "request", "sandbox"),
         *("request_trailers", "scrubber", "sent", "stage", "status", "swapper", "verdict"),
-        *("_issued", "token_response"),
+        *("_issued", "certificate", "token_response"),
     )
 
     _response_headers: ParsedResponseHeaders
@@ -62,6 +67,7 @@ class Exchange:
         self.verdict = RequestVerdict(sandbox, request, limits, observe)
         self.original: RequestVerdict | None = None  # It is set once the request is replaced.
         self.stage = RequestStage.NEW
+        self.certificate: Certificate | None = None  # It is known from BUILT on.
         self.request_trailers: Fields | None = None  # These go on at the end of the body.
         self.scrubber: BodyScrubber | None = None  # If set, the response's body goes through it.
         self.token_response: TokenResponse | None = None  # If set, `seal_tokens` comes first.
@@ -120,7 +126,7 @@ class Exchange:
             self.request_trailers = None  # A checksum in them is not that of the swapped body.
         if self.request.websocket:
             self.swapper = self._swapper(secrets)
-        self._matcher = secrets.matcher
+        self._matcher, self.certificate = secrets.matcher, secrets.certificate
         self.stage = RequestStage.BUILT
         return built
 

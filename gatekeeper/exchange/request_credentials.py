@@ -71,6 +71,7 @@ class RequestCredentials:
         self._edits: dict[bool, Edits] = {}  # The key says whether cookies are kept.
         # These secrets will go on the wire.
         self.used = {secret.name: secret for secret in self._injected}
+        self.used |= {s.name: s for s in site.secrets if s.is_certificate and s.name in in_scope}
         self.foreign: str | None = None  # This says where someone else's credential stands.
         self.sealed: dict[bytes, Seal] = {}  # These stand outside cookies, and will be opened.
         # Each cookie has its name and value, with a seal if it may go with this request.

@@ -1,5 +1,7 @@
 """Builds what goes to the origin. Only this step puts secret values into a head or a body."""
 
+from typing import Protocol
+
 from msgspec import Struct
 
 from gatekeeper.exchange import mirror
@@ -20,12 +22,21 @@ _JUDGED_HEADERS = PARSED_IN_REQUESTS.union(
 )
 
 
+class Certificate(Protocol):
+    """A client certificate, which the driver presents."""
+
+    chain_pem: bytes
+    key_pem: bytes
+    fingerprint: bytes
+
+
 class FetchedSecrets(Struct, frozen=True):
     """What the driver has fetched for one allowed request."""
 
     values: SecretValues  # These are for the verdict's credentials and `message_secrets`.
     matcher: Matcher | None = None  # It finds every value that the response must not show.
     signing_key: SigningKey | None = None  # It is needed when the verdict has a `signing`.
+    certificate: Certificate | None = None  # The request's connection must present it.
 
 
 NO_SECRETS = FetchedSecrets({})

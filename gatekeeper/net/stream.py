@@ -99,7 +99,7 @@ class Stream(asyncio.Protocol):
         *("_close_timeout", "_handshake", "_incoming", "_loop", "_out", "_out_size", "_outgoing"),
         *("_paused", "_resets_unless_closed", "_state", "_timer", "_transport", "full", "input"),
         *("_deferred", "_due_end", "_largest_read", "_largest_write", "_unread", "_waiting"),
-        *("account", "on_lost", "on_made", "receiver", "tls"),
+        *("account", "on_lost", "on_made", "receiver", "tls", "tls_error"),
     )
 
     _transport: asyncio.Transport
@@ -112,6 +112,7 @@ class Stream(asyncio.Protocol):
         self.account = account
         self.input = _INPUT_OPEN
         self.tls: ssl.SSLObject | None = None
+        self.tls_error: ssl.SSLError | None = None  # It ended TLS after the handshake.
         self.full = False
         self.on_made: Callable[[], None] | None = None
         self.on_lost: Callable[[bool], None] | None = None  # It is told whether we aborted.
@@ -337,6 +338,7 @@ class Stream(asyncio.Protocol):
                 pass
             except ssl.SSLError as error:
                 finished, broken = True, not isinstance(error, ssl.SSLZeroReturnError)
+                self.tls_error = error.with_traceback(None) if broken else None
                 break
         if self._outgoing.pending and not finished:
             # TLS has an answer of its own, as to a request to renegotiate. A peer that asks for

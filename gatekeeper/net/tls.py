@@ -121,6 +121,14 @@ class OriginTls:
         self.http2 = origin_context(extra_roots, http2=True)
         self._extra_roots = extra_roots
 
+    def presenting(self, chain_pem: bytes, key_pem: bytes, http2: bool) -> ssl.SSLContext:
+        """Makes a context with a client certificate. Like the others, it resumes no session."""
+        context = origin_context(self._extra_roots, http2)
+        context.post_handshake_auth = not http2  # RFC 9113 section 9.2.3 forbids it there.
+        with _as_path(chain_pem) as chain, _as_path(key_pem) as key:
+            context.load_cert_chain(chain, key)
+        return context
+
     @cached_property
     def postgres(self) -> ssl.SSLContext:
         context = origin_context(self._extra_roots)

@@ -26,7 +26,7 @@ AWS_CREDENTIAL_ISSUERS = frozenset(
 
 
 class Position(NamedTuple):
-    kind: Literal["header", "query", "path", "form", "json", "websocket", "sigv4"]
+    kind: Literal["header", "query", "path", "form", "json", "websocket", "sigv4", "tls"]
     name: str  # For sigv4, it is "REGION/SERVICE", "copy" or "reveal_credentials".
 
     def __str__(self) -> str:
@@ -104,6 +104,11 @@ class Secret:
     def fixed(self) -> bool:
         """Says whether its value is the same at every worker, and for good."""
         return self.source.startswith("env:")
+
+    @cached_property
+    def is_certificate(self) -> bool:
+        """A client certificate goes with every request in its scope, and needs no placeholder."""
+        return Position("tls", "") in self.positions
 
     @cached_property
     def _paths(self) -> PathIndex:

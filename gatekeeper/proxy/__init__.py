@@ -36,6 +36,7 @@ upload_tail the end of an upload that outlasts its transaction
 interfaces  what a transaction, its client and its origin call on each other
 errors      turns any exception into a refusal
 offload     keeps slow parsing off the event loop
+tls_failures  says why TLS with an origin failed
 mitm        the parts of mitmproxy that we use; apart from it, only `addons` imports mitmproxy
 
 Each state machine has a diagram above its enum. pyproject.toml lists these modules in layers, and

@@ -4,9 +4,11 @@ import asyncio
 import socket
 import ssl
 from time import monotonic
+from weakref import WeakKeyDictionary
 
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.upstream import Certificate
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.dialler import DialError
 from gatekeeper.net.shares import Account
@@ -15,6 +17,8 @@ from gatekeeper.policy import Decision, Site
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.http1.client import Http1Client, IdleConnections, PoolKey
 from gatekeeper.proxy.interfaces import OriginSide
+from gatekeeper.proxy.offload import run_in_thread
+from gatekeeper.proxy.tls_failures import alert_on, tls_problem
 from gatekeeper.reasons import Reason
 
 # A request that cannot be repeated is lost if the origin closes just as it is sent. No common
@@ -65,8 +69,10 @@ async def dial(
 
 
 def pool_key(exchange: Exchange) -> PoolKey:
-    site = exchange.verdict.dialled
-    return exchange.sandbox, site.scheme, site.host, site.port
+    """An origin credits every request on a connection to the certificate that opened it."""
+    site, certificate = exchange.verdict.dialled, exchange.certificate
+    fingerprint = certificate.fingerprint if certificate else None
+    return exchange.sandbox, site.scheme, site.host, site.port, fingerprint
 
 
 def may_reuse(exchange: Exchange, address: str | None) -> bool:
@@ -83,6 +89,8 @@ class UpstreamPool:
         self._idle = IdleConnections()
         # This is the longest that each origin has left a connection idle, or None if distrusted.
         self._longest_idle: dict[tuple[str, int], float | None] = {}
+        # The inner key says whether a context offers HTTP/2.
+        self._contexts = WeakKeyDictionary[Certificate, dict[bool, ssl.SSLContext]]()
 
     def take(self, exchange: Exchange, repeatable: bool) -> OriginSide | None:
         idle = self._idle.by_key.get(pool_key(exchange))
@@ -117,7 +125,7 @@ class UpstreamPool:
         self._longest_idle[site.host, site.port] = longest
 
     async def open(self, exchange: Exchange) -> OriginSide:
-        reader, address = await self.connect(exchange, self.gate.origin_tls.http1)
+        reader, address = await self.connect(exchange, http2=False)
         return self.start_http1(exchange, reader, address)
 
     def start_http1(
@@ -126,15 +134,31 @@ class UpstreamPool:
         origin = Http1Client(self.gate, reader.stream, address, self._idle, pool_key(exchange))
         reader.hand_over(origin)
         if reader.stream.closed:
-            raise Refusal(Reason.UPSTREAM_CLOSED)
+            raise alert_on(reader.stream) or Refusal(Reason.UPSTREAM_CLOSED)
         return origin
 
-    async def connect(
-        self, exchange: Exchange, tls: ssl.SSLContext
-    ) -> tuple[BufferedReader, str | None]:
+    async def _context(self, exchange: Exchange, http2: bool) -> ssl.SSLContext:
+        tls, certificate = self.gate.origin_tls, exchange.certificate
+        if certificate is None:
+            return tls.http2 if http2 else tls.http1
+        contexts = self._contexts.setdefault(certificate, {})
+
+        def make() -> None:
+            if http2 not in contexts:  # Another request may have made it while this one waited.
+                contexts[http2] = tls.presenting(certificate.chain_pem, certificate.key_pem, http2)
+
+        if http2 not in contexts:
+            try:  # Loading the roots takes long enough to stall all traffic.
+                await run_in_thread(exchange.sandbox, make)
+            except ssl.SSLError as error:
+                cause = f"OpenSSL rejects the client certificate ({error.reason})"
+                raise Refusal(Reason.SECRET_UNAVAILABLE, cause) from None
+        return contexts[http2]
+
+    async def connect(self, exchange: Exchange, http2: bool) -> tuple[BufferedReader, str | None]:
         """Dials, and verifies the origin if it speaks TLS. Also returns the address, if known."""
         gate, site = self.gate, exchange.verdict.dialled
-        account = gate.account(exchange.sandbox)
+        account, tls = gate.account(exchange.sandbox), await self._context(exchange, http2)
         sock, address = await dial(gate, account, site, exchange.verdict.decision)
         reader = BufferedReader(gate.limits.connect_timeout, account)
         try:
@@ -152,9 +176,3 @@ class UpstreamPool:
                 raise Refusal(Reason.UPSTREAM_TLS_FAILED, tls_problem(error)) from None
             raise
         return reader, address
-
-
-def tls_problem(error: OSError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"{error.verify_message.rstrip('.')}; a private CA needs --upstream-ca"
-    return getattr(error, "reason", None) or "it closed the connection"

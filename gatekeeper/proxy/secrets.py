@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from gatekeeper.broker.aws_keys import login_in
+from gatekeeper.broker.certificates import certificate_in
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.exchange.caches import secret_matcher
@@ -21,7 +22,7 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
     sandbox, at_host = verdict.sandbox, verdict.site.secrets
     if not (at_host and verdict.credentials):
         return NO_SECRETS
-    values = {}
+    values, certificate = {}, None
     for secret in (*verdict.credentials.used.values(), *verdict.message_secrets):
         try:
             values[secret.name] = store.value(sandbox, secret)
@@ -30,6 +31,8 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
             # The cause names the operator's files, so only the log gets it.
             refusal.detail = f"{secret.name}: {error}"
             raise refusal from None
+        if secret.is_certificate:
+            certificate = certificate_in(values[secret.name])
 
     # The response must show none of this host's secrets, whichever the request has used.
     known = store.known(sandbox, at_host, fetch=True)
@@ -50,5 +53,5 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
         matcher = secret_matcher(sandbox, known) if known else None
     if verdict.signing:
         login = login_in(values[verdict.signing.secret.name])
-        return FetchedSecrets(values, matcher, SigningKey(*login, datetime.now(UTC)))
-    return FetchedSecrets(values, matcher)
+        return FetchedSecrets(values, matcher, SigningKey(*login, datetime.now(UTC)), certificate)
+    return FetchedSecrets(values, matcher, None, certificate)

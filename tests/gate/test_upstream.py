@@ -171,4 +171,5 @@ def test_an_origin_that_asks_to_renegotiate_is_told_no(gate, pki):
             origin.do_handshake()
             with pytest.raises(SSL.Error, match="no renegotiation"):
                 origin.recv(1)
-    assert_failed(gate, wire.read_response(), "upstream_closed")
+    event = assert_failed(gate, wire.read_response(), "upstream_tls_failed")
+    assert "renegotiating" in event["detail"]

@@ -73,6 +73,16 @@ def conflicts(
                 "Give them different hosts, or use placeholders.",
             )
 
+    certificates = [item for item in bound if item[1][1].is_certificate]
+    for _, (target, one), (other_target, other) in overlaps(certificates, certificates):
+        if one.name < other.name and shared_ports(target.ports, other_target.ports):
+            yield Problem(
+                other.where,
+                f"{other.name} and {one.name} ({one.where}) are both client certificates "
+                f"for {target}",
+                "Give them different hosts.",
+            )
+
     owners: dict[str, Secret] = {}
     for secret in secrets:
         for variable in (secret.name, *secret.aliases):

@@ -27,7 +27,7 @@ _ALL_BUCKETS = re.compile(
     r"s3(-[a-z0-9-]+)?(\.dualstack)?(\.[a-z]+(-[a-z]+)+-\d)?\.amazonaws\.com(\.cn)?"
 ).fullmatch
 _HEADER = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_NEXT_POSITION = re.compile(r",\s|,$|[\s,](?:(?:header|query|form|json):|(?:path|websocket)$)")
+_NEXT_POSITION = re.compile(r",\s|,$|[\s,](?:(?:header|query|form|json):|(?:path|websocket|tls)$)")
 # A secret in one of these would change how a request is framed or routed, or be dropped.
 _RESERVED_HEADERS = frozenset(
     {"host", "content-length", "transfer-encoding", "content-encoding", "accept-encoding"}
@@ -57,6 +57,8 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
     prefix = reader.value(fields.get("prefix"), _prefix) or ""
     length = reader.value(fields.get("length"), partial(_length, prefix))
     positions = reader.limit(fields, "in", _position) or []
+    if Position("tls", "") in positions:
+        _check_certificate(reader, fields, positions)
     inject = _inject(reader, fields["inject"]) if "inject" in fields else None
     issues = reader.limit(fields, "issues", _issued) or []
     claims = read_claims(reader, fields.get("jwt"))
@@ -93,6 +95,15 @@ def read_secret(reader: Reader, name: str, node: Node) -> Secret | None:
         shape=shape,
         optional=optional,
     )
+
+
+def _check_certificate(reader: Reader, fields: dict[str, Node], positions: list[Position]) -> None:
+    if len(set(positions)) > 1:
+        reader.problem(fields["in"], "tls goes with no other position", "Use two secrets.")
+    for key in ("inject", "aliases", "prefix", "length", "shape", "jwt", "files"):
+        if key in fields:
+            cause = f"{key}: does not go with in: tls, whose key never leaves the gate"
+            reader.problem(fields[key], cause, "Remove it.")
 
 
 def _check_signing(
@@ -149,13 +160,15 @@ def _position(text: str) -> Position:
             return Position("path", "")
         case "websocket" if not name:
             return Position("websocket", "")
+        case "tls" if not name:
+            return Position("tls", "")
         case "query" if name:
             return Position("query", name)
         case "form" if name:
             return Position("form", name)
         case "json" if all(name.split(".")):
             return Position("json", name)
-    forms = ("header:NAME", "query:NAME", "path", "form:NAME", "json:KEY.KEY", "websocket")
+    forms = ("header:NAME", "query:NAME", "path", "form:NAME", "json:KEY.KEY", "websocket", "tls")
     raise Invalid(f"{text!r} is not a position", did_you_mean(text, forms))
 
 

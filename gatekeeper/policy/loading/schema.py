@@ -133,7 +133,8 @@ def _protocols() -> Schema:
 
 def _secret(shared: Schema) -> Schema:
     length = {"type": "integer", "minimum": MIN_RANDOM, "maximum": MAX_LENGTH}
-    position = {**_TEXT, "examples": ["header:X-Token", "query:key", "path", "json:auth.token"]}
+    places = ["header:X-Token", "query:key", "path", "json:auth.token", "tls"]
+    position = {**_TEXT, "examples": places}
     inject = _mapping({"header": _TEXT, "value": _about("Holds {secret}.")}, "header")
     keys = {
         **_source_and_shapes(),

@@ -145,7 +145,10 @@ class _TemplateLoader(Loader):
         inputs = (
             tuple(rule for rule in allow if rule.opaque or rule.forward),
             tuple((rule.target, rule.exceptions) for rule in deny if rule.limits_requests),
-            tuple((s.name, s.aliases, s.hosts, s.inject and s.inject.header) for s in self.secrets),
+            tuple(
+                (s.name, s.aliases, s.hosts, s.inject and s.inject.header, s.is_certificate)
+                for s in self.secrets
+            ),
         )
         if inputs == self._template.free_of_conflicts:
             return

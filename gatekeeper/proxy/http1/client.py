@@ -11,8 +11,9 @@ from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.activities import NEVER, RESTART, Activity
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.http1.parser import UNTIL_CLOSE, MessageParser
-from gatekeeper.proxy.http1.syntax import Malformed, write_chunk
+from gatekeeper.proxy.http1.syntax import Malformed, fault_in_response, write_chunk
 from gatekeeper.proxy.interfaces import ResponseSink
+from gatekeeper.proxy.tls_failures import alert_on
 from gatekeeper.proxy.upload_tail import ClosingUploadTail
 from gatekeeper.reasons import Reason
 
@@ -20,7 +21,8 @@ _IDLE_SECONDS = 30
 _IDLE_PER_ORIGIN = 128
 _IDLE_IN_ALL = 1024
 
-PoolKey = tuple[Sandbox, str, str, int]  # The last three are the scheme, host and port.
+# After the sandbox come the scheme, the host, the port, and the client certificate's fingerprint.
+PoolKey = tuple[Sandbox, str, str, int, bytes | None]
 
 
 class IdleConnections:
@@ -162,8 +164,9 @@ class Http1Client(Activity):
         while True:
             try:
                 response = parser.response()
-            except Malformed:
-                raise Refusal(Reason.BAD_RESPONSE) from None
+            except Malformed as error:
+                cause = fault_in_response(error, parser.buffer)
+                raise Refusal(Reason.BAD_RESPONSE, cause) from None
             if response is None:
                 return False
             sink.response_head(response)
@@ -198,7 +201,10 @@ class Http1Client(Activity):
         self._keep_alive = False
         if self._parser.buffer:  # It began to answer, so the connection was not stale.
             self.reused = False
-        sink.origin_closed(False)
+        if not self.reused and self._state is _AWAITING_HEAD and (alert := alert_on(self._stream)):
+            sink.origin_failed(alert)
+        else:
+            sink.origin_closed(False)
 
     def congested(self, full: bool) -> None:
         if self._sink:

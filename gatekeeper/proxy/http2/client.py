@@ -16,6 +16,7 @@ from gatekeeper.proxy.http2.endpoint import EndpointState, Http2Endpoint, Http2S
 from gatekeeper.proxy.http2.fields import lowered, read_response, read_trailers
 from gatekeeper.proxy.interfaces import ResponseSink
 from gatekeeper.proxy.mitm.http2 import STREAM_WINDOW, H2Connection
+from gatekeeper.proxy.tls_failures import alert_on
 from gatekeeper.proxy.upload_tail import ClosingUploadTail, UploadTail
 from gatekeeper.reasons import Reason
 
@@ -195,7 +196,10 @@ class Http2Client(Http2Endpoint[OriginStream]):
     def lost(self) -> None:
         self.close()
         for each in list(self.streams.values()):
-            each.on_closed(unprocessed=False)
+            if not each.reused and (alert := alert_on(self.stream)):
+                each.crashed(alert)
+            else:
+                each.on_closed(unprocessed=False)
 
     def close(self) -> None:
         self.state = EndpointState.CLOSED

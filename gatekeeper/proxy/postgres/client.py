@@ -17,7 +17,7 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Sandbox
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.proxy.offload import run_in_thread
-from gatekeeper.proxy.pool import tls_problem
+from gatekeeper.proxy.tls_failures import tls_problem
 from gatekeeper.reasons import Reason
 
 _SCRAM = b"SCRAM-SHA-256"
