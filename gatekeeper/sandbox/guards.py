@@ -48,7 +48,8 @@ class Guards(ExitStack):
         private = (path for path in paths if view.protected.get(path) is Mode.HIDDEN)
         self._backups = {each for path in private for each in _editor_backups(path)} - {*paths}
         self._versions |= {path: self._version(path) for path in self._backups}
-        self._versions |= dict.fromkeys(view.awaited - self._versions.keys(), ())
+        awaited = filter(view.shows, view.awaited - self._versions.keys())
+        self._versions |= dict.fromkeys(awaited, ())
         compared = (p for p in paths if view.on_replace.get(p) is OnReplace.RELOCK_IF_UNCHANGED)
         self._snapshots: dict[Path, Snapshot | None] = {
             path: take_snapshot(path) for path in compared if path not in configs

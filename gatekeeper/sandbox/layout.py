@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -240,8 +241,10 @@ def _hide_private(view: FilesystemView, policy: Policy, settings: Settings) -> N
         # the gate's writes.
         view.hide(file, None if file == log else b"")
 
+    # Most logins are missing, and many share a folder.
+    shown_folder = cache(lambda folder: view.shows(end := resolve_path(Path(folder)).end) and end)
     for path in (*login_paths(homes), state_dir(None)):
         if os.path.exists(path):
             view.hide_except_named(resolve_path(path).end)
-        elif view.shows(end := resolve_path(path).end) and end not in view.guards:
-            view.awaited.add(end)
+        elif (parent := shown_folder(os.path.dirname(path))) and not os.path.islink(path):
+            view.awaited.add(parent / path.name)
