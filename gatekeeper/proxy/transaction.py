@@ -34,6 +34,7 @@ from gatekeeper.reasons import Reason
 _QUEUE_BYTES = 64 * KIB
 # The slowest body of this size takes a few milliseconds to read. Prompts are read much faster.
 _PARSE_ON_LOOP_BYTES, _PARSE_PROMPT_ON_LOOP_BYTES = 2 * KIB, 32 * KIB
+_PARSE_UNSHARED_BYTES = 128 * KIB  # The only sandbox of a gate can delay nobody but itself.
 # A larger body is sent in pieces, because all at once it would be copied and hold up the loop.
 _SEND_AT_ONCE_BYTES, _SEND_PIECE_BYTES = 8 * MIB, 512 * KIB
 _OWN_BYTES = 4 * KIB
@@ -213,6 +214,8 @@ class HttpTransaction(AuditedActivity):
         body, self._held = held.data.getvalue(), None
         is_prompt = self.exchange.verdict.prompt_reader is not None
         on_loop = _PARSE_PROMPT_ON_LOOP_BYTES if is_prompt else _PARSE_ON_LOOP_BYTES
+        if not self.account.has_neighbours:
+            on_loop = _PARSE_UNSHARED_BYTES
         if progress is Progress.ALLOWED:
             self._queue, self._queued = [body], len(body)
             self._allowed(None)

@@ -20,6 +20,7 @@ from gatekeeper.proxy.activities import RESTART
 from gatekeeper.proxy.connection import ClientConnection
 from gatekeeper.proxy.login import Login, LoginState
 from gatekeeper.proxy.postgres.client import LoginRejected, authenticate, read_message, start_tls
+from gatekeeper.proxy.upload_tail import ClosingUploadTail
 from gatekeeper.reasons import Reason
 
 _MAX_GREETING_MESSAGES = 256
@@ -101,11 +102,28 @@ class Session(_PostgresLogin):
         elif refusal:
             client.write(error_response(refusal))
         client.close(linger=refusal is not None)
-        if self.origin:
-            (self.origin.stream.abort if refusal else self.origin.stream.close)()
+        if self.origin is None:
+            return
+        origin = self.origin.stream
+        if refusal:
+            origin.abort()
+        elif not origin.closed and origin.undelivered():
+            ClosingUploadTail(self.gate, origin, _EndedSession(self), None)
+        else:
+            origin.close()
 
     def describe(self, event: Event) -> None:
         event.user, event.database = self._startup.user, self._startup.database
+
+
+class _EndedSession:
+    """It is still judged for as long as the origin has not read all that the client sent."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self.client_info = session, session.client_info
+
+    def review(self, address: str | None) -> None:
+        self._session.review()
 
 
 class Cancellation(_PostgresLogin):

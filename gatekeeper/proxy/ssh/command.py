@@ -15,6 +15,7 @@ from gatekeeper.exchange.protocols.ssh import parse_command
 from gatekeeper.exchange.protocols.strict import Unreadable
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.shares import create_task
+from gatekeeper.net.stream import Stream
 from gatekeeper.policy import Request
 from gatekeeper.policy.actions import FETCH
 from gatekeeper.policy.logins import FIRST_ACTION, METHOD_OF, repository_at
@@ -111,8 +112,10 @@ class Command(Login):
             keys = []
             for secret in secrets:
                 keys += await keys_in(secret, await self.value_of(secret), agents)
-            transport = StreamTransport(await self.dial(), self.crashed)
+            reader = await self.dial()
+            transport = StreamTransport(reader, self.crashed)
             self._origin_side.callback(transport.close)
+            self._origin_side.callback(_drop_unread, reader.stream)
             connection = await log_in(transport, site, self._user, keys, self.sending_secrets)
         self._origin_side.callback(connection.close)
         return connection, transport
@@ -182,3 +185,10 @@ class Command(Login):
         event.user = self._user
         if request := self.request:
             event.path, event.actions = repository_at(request.path), for_the_log(request.actions)
+
+
+def _drop_unread(origin: Stream) -> None:
+    """What the origin has not read when the command ends must not leave after a revocation."""
+    origin.flush()
+    if not origin.closed and origin.undelivered():
+        origin.reset()
