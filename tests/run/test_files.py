@@ -311,3 +311,7 @@ def test_a_library_that_is_hard_linked_to_the_gates_is_locked(user):
         can=[f"echo >> {theirs}/other/__init__.py"],
         cannot=[f"echo >> {theirs}/library/__init__.py"],
     )
+    session = Session(user)
+    user.host(f"rm -r env; mkdir -p {theirs}; cp -lr ~/gate/library {theirs}")
+    session.comes_to(f"test ! -w {theirs}/library/__init__.py")
+    session.end()

@@ -13,6 +13,7 @@ from tests.run.developer import KEY, AgentTerminal
 from tests.run.test_day import AGENTS
 from tests.run.test_terminal import Screen
 from tests.run.user import python
+from tests.support.programs import require
 
 FULL_SCREEN = r"printf '\033[?1049h\033[?1000;1006h\033[?25l'"
 UNDONE = "\x1b[?25h\x1b[?1006l\x1b[?1000l\x1b[?1049l"
@@ -54,6 +55,12 @@ def test_ctrl_z_returns_to_the_shell_and_fg_to_the_command(shell):
 def test_a_program_that_stops_itself_suspends_the_run(shell):
     shell.type(shell.script("stty raw; kill -STOP $$; echo back"))
     shell.then("Stopped").then("ready> ").type("bg; wait\r").then("back")
+
+
+def test_it_is_not_suspended_while_a_debugger_is_at_work(shell):
+    traced = f"{require('strace')} -o /dev/null sh -c 'echo started; read x; echo got $x' <&3"
+    shell.type(shell.script(f"exec 3<&0; setsid {traced} & read y < $(mkfifo f; echo f)"))
+    shell.then("started").type("\x1a").then("cannot suspend").type("on\r").then("got on")
 
 
 def test_nothing_inside_runs_while_it_is_suspended(shell, user):

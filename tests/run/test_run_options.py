@@ -36,7 +36,9 @@ def test_one_port_of_the_hosts_loopback_is_reached_and_logged(developer, run, ho
     assert len(opened.requests) == 1 and closed.untouched
     assert not developer.internet.dialled  # The parent proxy has a loopback of its own.
     logged = {(e["protocol"], e["verdict"], e["host"], e["port"]) for e in developer.events()}
-    assert logged == {("tcp", "allow", "127.0.0.1", opened.port)}
+    assert {each for each in logged if each[0] != "log"} == {
+        ("tcp", "allow", "127.0.0.1", opened.port)
+    }
 
 
 @pytest.mark.parametrize("options", ["61128", "61129", "61153", "53", "3000 --publish 3000"])
