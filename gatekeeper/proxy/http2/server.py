@@ -24,6 +24,7 @@ from gatekeeper.reasons import Reason
 
 _WINDOW = 4 * MIB
 _FRAME_SIZE = 16 * KIB
+_STREAM_BYTES = 14 * KIB  # This was measured for an empty stream, with its state on both legs.
 
 
 class ClientStream(Http2Stream):
@@ -120,7 +121,8 @@ class Http2Server(Http2Endpoint[ClientStream], Session):
 
     def buffered(self) -> int:
         transactions = (each.transaction for each in self.streams.values())
-        return super().buffered() + sum(each.buffered() for each in transactions if each)
+        own = super().buffered() + _STREAM_BYTES * len(self.streams)
+        return own + sum(each.buffered() for each in transactions if each)
 
     def on_head(self, event: Any) -> None:
         self._timing_head = False
