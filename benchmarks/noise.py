@@ -146,7 +146,7 @@ NOISES = {
     "look-ups": Noise("Abandoned look-ups", 64, partial(_new_name, UNANSWERED)),
     "unread": Noise("Unread HTTP/2 downloads, 8 sandboxes", 10, _unread, sandboxes=8),
     "descriptors": Noise("100 streams each to an HTTP/1 origin", 50, _unread_from_http1),
-    "prompts": Noise("118 MiB prompts, 3 sandboxes", 1, _prompt, sandboxes=3),
+    "prompts": Noise("118 MiB prompts", 1, _prompt),
     "dns": Noise("A flood of DNS queries", 1, _dns_flood),
 }
 

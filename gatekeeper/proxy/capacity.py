@@ -4,12 +4,13 @@ A sandbox may take all that is free. When nothing is, the sandbox that holds mos
 that serves one sandbox has nobody to share with, so only its other limits apply.
 """
 
+from functools import partial
 from time import perf_counter
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import MIB, Limits
 from gatekeeper.net.descriptors import room_for_traffic
-from gatekeeper.net.shares import Account, Scheduler
+from gatekeeper.net.shares import Account, Holder, Scheduler
 from gatekeeper.reasons import Reason
 
 _FASTEST_GROWTH = 2048 * MIB  # No second of work can buffer more bytes than this.
@@ -31,6 +32,7 @@ class Capacity:
         self._connections = _high_water(limits.connections)
         self._descriptors = _high_water(room_for_traffic())
         self._seconds_to_count = 0.0
+        self._to_evict: set[Holder] = set()
         scheduler.on_round = self._note_work
 
     def _note_work(self, seconds: float) -> None:
@@ -39,12 +41,13 @@ class Capacity:
             began = perf_counter()
             free = self.reclaim_memory()
             took = perf_counter() - began
+            self._scheduler.turn += took  # After a long count, quiet sandboxes go first.
             self._seconds_to_count = max(free / _FASTEST_GROWTH, took * _WORK_PER_COUNT)
 
     def reclaim_memory(self) -> int:
         """Ends the largest connections of the largest accounts if need be. Returns what is free."""
         sizes = {
-            account: {holder: holder.memory() for holder in account.holders}
+            account: {each: each.memory() for each in account.holders if each not in self._to_evict}
             for account in list(self._scheduler.accounts.values())
             if account.has_neighbours
         }
@@ -57,9 +60,16 @@ class Capacity:
                 holder = ranked[account].pop()
                 totals[account] -= sizes[account][holder]
                 total -= sizes[account][holder]
-                if holder in account.holders:
-                    holder.evict(Refusal(Reason.OVERLOADED, "this sandbox holds the most memory"))
+                self._to_evict.add(holder)
+                # Ending a hundred streams takes time too, so it is the account's next step.
+                account.enqueue(partial(self._evict, account, holder))
+                account.queue.rotate()
         return self._memory - total
+
+    def _evict(self, account: Account, holder: Holder) -> None:
+        self._to_evict.discard(holder)
+        if holder in account.holders:
+            holder.evict(Refusal(Reason.OVERLOADED, "this sandbox holds the most memory"))
 
     def require_descriptor(self, account: Account, connections: int = 0) -> None:
         """Makes room for a connection or a dial, or refuses it. `connections` counts clients."""

@@ -126,7 +126,14 @@ def test_the_largest_connections_of_the_largest_account_give_way_for_memory():
     holders = [Holder(quiet, 100), Holder(noisy, 90), Holder(noisy, 60), Holder(noisy, 60)]
     assert limits.reclaim_memory() == 10 * MIB
     holders.append(Holder(quiet, 20))
-    assert limits.reclaim_memory() == 80 * MIB
+
+    async def scenario():
+        seen = asyncio.get_running_loop().create_future()
+        noisy.enqueue(lambda: seen.set_result(holders[1].evicted))
+        assert limits.reclaim_memory() == limits.reclaim_memory() == 80 * MIB
+        assert await seen  # The eviction comes before the account's other steps.
+
+    asyncio.run(scenario())
     assert [each.evicted for each in holders] == [False, True, False, False, False]
 
 
