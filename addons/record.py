@@ -28,8 +28,8 @@ from gatekeeper.verify.tokens import find_tokens, is_placeholder
 _REDACTED = b"REDACTED"
 _HEADERS = CREDENTIAL_HEADERS | {b"cookie", b"set-cookie", b"sec-websocket-protocol"}
 _KEYS = b"|".join(map(re.escape, CREDENTIAL_KEYS | {b"id_token", b"password", b"refresh_token"}))
-_IN_FORM = re.compile(rb"(?i)((?:^|[?&])(?:%b)=)([^&\s]+)" % _KEYS)
-_IN_JSON = re.compile(rb'(?i)("(?!key")(?:%b)"\s*:\s*")([^"]+)' % _KEYS)
+_IN_FORM = re.compile(rb"(?i)((?:^|[?&#])(?:%b)=)([^&\s]+)" % _KEYS)
+_IN_JSON = re.compile(rb'(?i)("(?!key")(?:%b)"\s*:\s*")((?:[^"\\]++|\\.?)++)' % _KEYS)
 _MEMORY_BYTES = 64 * MIB  # All open exchanges together keep no more than this.
 _MESSAGE_OVERHEAD = 256  # Without this, empty WebSocket messages would cost nothing.
 
@@ -206,6 +206,7 @@ class Record:
 
 def _redacted_copy(flow: http.HTTPFlow, capture: _Capture) -> http.HTTPFlow:
     copy: http.HTTPFlow = flow.copy()
+    copy._backup = None  # If an addon has called `backup`, this holds the flow unredacted.
     limit = ctx.options.record_body_mib * MIB
     copy.request.data.path = _redact(copy.request.data.path)
     for side, message in ("request", copy.request), ("response", copy.response):
@@ -217,6 +218,8 @@ def _redacted_copy(flow: http.HTTPFlow, capture: _Capture) -> http.HTTPFlow:
             WebSocketMessage(each.type, each.from_client, _redact(each.content), each.timestamp)
             for each in capture.messages
         ]
+        if reason := copy.websocket.close_reason:
+            copy.websocket.close_reason = _redact(reason.encode()).decode(errors="replace")
     if capture.left_out:
         copy.comment = "A body or message was left out, as it was too large or unreadable."
     return copy

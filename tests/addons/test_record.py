@@ -2,11 +2,13 @@
 
 import gzip
 import json
+import runpy
 import subprocess
 import sys
 import threading
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -124,3 +126,35 @@ def test_a_websockets_messages_are_recorded(gate, origins):
     flow, _ = recorded(gate, api)
     messages = [(each.from_client, each.text) for each in flow.websocket.messages]
     assert messages == [(True, "hello REDACTED"), (False, "hello REDACTED")]
+
+
+def _in_a_fragment(flow):
+    flow.response.headers["Location"] = "https://app.test/#access_token=own-issued"
+
+
+def _behind_an_escaped_quote(flow):
+    flow.request.text = json.dumps({"password": 'a"own-tail'})
+
+
+def _in_a_close_frame(flow):
+    flow.websocket.close_reason = f"{TOKEN} has expired"
+
+
+def _in_another_addons_backup(flow):
+    flow.request.headers["Authorization"] = "Bearer own-login"
+    flow.backup()
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [_in_a_fragment, _behind_an_escaped_quote, _in_a_close_frame, _in_another_addons_backup],
+)
+def test_a_credential_is_redacted_in_unusual_places(plant, monkeypatch):
+    from mitmproxy import ctx
+    from mitmproxy.test.tflow import twebsocketflow
+
+    record = runpy.run_path(Path(__file__).parents[2] / "addons/record.py")
+    monkeypatch.setattr(ctx, "options", SimpleNamespace(record_body_mib=1), raising=False)
+    plant(flow := twebsocketflow())
+    written = repr(record["_redacted_copy"](flow, record["_Capture"](0)).get_state())
+    assert "own-" not in written and TOKEN not in written and "REDACTED" in written
