@@ -19,21 +19,21 @@ _NAMES = (
 _FITS = re.compile(r"[\w.@+=-]+\n[^\n]+\n[!-~]*", re.ASCII).fullmatch
 
 
-class Login(NamedTuple):
+class AwsLogin(NamedTuple):
     key_id: bytes
     secret_key: bytes
     session_token: bytes  # This may be empty.
 
 
 @lru_cache(1024)
-def login_in(value: bytes) -> Login:
+def login_in(value: bytes) -> AwsLogin:
     document = json_object(value, "aws: has no key_id:, and the value")
     document = document.get("Credentials", document)  # STS nests the login under this key.
     found = document if isinstance(document, dict) else {}
     parts = [str(next(filter(None, map(found.get, names)), "")) for names in _NAMES]
     if not _FITS("\n".join(parts)):
         raise Unavailable("the AWS login lacks a well-formed AccessKeyId or SecretAccessKey")
-    return Login(*(part.encode(errors="replace") for part in parts))
+    return AwsLogin(*(part.encode(errors="replace") for part in parts))
 
 
 @lru_cache(1024)

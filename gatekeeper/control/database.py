@@ -104,7 +104,7 @@ class Database:
 
     def _open_postgresql(self, url: URL, **engine_options: Any) -> Engine:
         try:
-            from gatekeeper.control.sessions import Session
+            from gatekeeper.control.sessions import DatabaseSession
 
             engine = create_engine(url, pool_timeout=10, **engine_options)
         except ImportError:
@@ -126,7 +126,9 @@ class Database:
             # A server behind a Unix socket may have this port on loopback as well.
             self.addresses |= {(raw.info.hostaddr or "127.0.0.1", raw.info.port)}
 
-        event.listen(engine, "do_connect", lambda _, __, args, kw: Session.connect(*args, **kw))
+        event.listen(
+            engine, "do_connect", lambda _, __, args, kw: DatabaseSession.connect(*args, **kw)
+        )
         event.listen(engine, "connect", connected)
         return engine
 

@@ -12,7 +12,7 @@ import psycopg
 SILENCE_SECONDS = 3.0
 
 
-class Session(psycopg.Connection[Any]):
+class DatabaseSession(psycopg.Connection[Any]):
     silence_seconds = SILENCE_SECONDS
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:

@@ -20,9 +20,10 @@ Start with `exchange`, which holds these steps for one request, and then read `r
 PostgreSQL login. `described` puts a URL before the same judges, for `policy explain`, `policy test`
 and replays of a log.
 
-Real secret values appear in four places: the request that `upstream` builds, the messages that
-`websocket.Swapper` rewrites, the matchers in `scrub`, and what `issued` is about to seal. A verdict
-holds only placeholders and sealed values.
+Real secret values come in as `upstream.FetchedSecrets`, or in a response that `issued` is about to
+seal. They reach only the request that `upstream` builds and `sigv4` signs, the messages that
+`websocket.Swapper` rewrites, the matchers in `scrub`, and the client certificate that an Exchange
+keeps for its dial. A verdict holds only placeholders and sealed values.
 
 The other modules serve these. `credentials` reads one credential, and `bodies` a form or JSON, with
 `multipart` and `shallow`. `aws_errors` words a refusal for AWS's clients. `caches` holds all that

@@ -1,7 +1,9 @@
-"""Every cache that requests share, each with the reason why its key is complete.
+"""The caches of parsed requests and responses, each with the reason why its key is complete.
 
 Only `secret_matcher` holds real secret values, and it keeps them on the sandbox, which drops them
 with its policy. A policy's own caches (`Policy.site`, and those of a Site) go with that policy.
+The broker caches parsed AWS logins and client certificates, and `SecretStore.keep` empties those
+caches whenever a policy changes.
 """
 
 from collections.abc import Callable

@@ -26,7 +26,7 @@ from gatekeeper.reasons import Reason
 _SURELY_OPEN_SECONDS = 1.5
 _LONGEST_ROUND_TRIP_SECONDS = 1.0
 _KNOWN_ORIGINS = 4096
-_DIAL_DESCRIPTORS = 2  # One is for each family of addresses.
+_DIAL_DESCRIPTORS = 2  # A dial may try IPv4 and IPv6 at once.
 _DIAL_BYTES = 32 * 1024
 
 

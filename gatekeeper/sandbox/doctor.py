@@ -41,17 +41,17 @@ class Status(StrEnum):
     NOT_CHECKED = "not_checked"
 
 
-class Finding(NamedTuple):
+class DoctorFinding(NamedTuple):
     check: str
     status: Status
     detail: str = ""
     remedy: str = ""
 
 
-def diagnose(state: Path) -> Iterator[Finding]:
+def diagnose(state: Path) -> Iterator[DoctorFinding]:
     failed: set[str] = set()
     # Each check is followed by those that must have passed for its result to mean anything.
-    checks: list[tuple[str, Callable[[], Finding | None], str]] = [
+    checks: list[tuple[str, Callable[[], DoctorFinding | None], str]] = [
         ("bubblewrap", _bubblewrap, ""),
         ("nftables", lambda: _program("nft", "nftables"), ""),
         ("iproute2", lambda: _program("ip", "iproute2"), ""),
@@ -65,9 +65,11 @@ def diagnose(state: Path) -> Iterator[Finding]:
     ]
     for name, check, needs in checks:
         if lacking := failed.intersection(needs.split()):
-            finding = Finding(name, Status.NOT_CHECKED, f"it needs {', '.join(sorted(lacking))}")
+            finding = DoctorFinding(
+                name, Status.NOT_CHECKED, f"it needs {', '.join(sorted(lacking))}"
+            )
         else:
-            finding = (check() or Finding(name, Status.OK))._replace(check=name)
+            finding = (check() or DoctorFinding(name, Status.OK))._replace(check=name)
         if finding.status in (Status.FAILED, Status.NOT_CHECKED):
             failed.add(name)
         yield finding
@@ -82,8 +84,8 @@ def apparmor_profile() -> str:
     return template.replace("@PROGRAM@", path.decode())
 
 
-def _failed(detail: str, remedy: str) -> Finding:
-    return Finding("", Status.FAILED, detail, remedy)
+def _failed(detail: str, remedy: str) -> DoctorFinding:
+    return DoctorFinding("", Status.FAILED, detail, remedy)
 
 
 def _install(package: str) -> str:
@@ -96,7 +98,7 @@ def _install(package: str) -> str:
     return f"Install the {package} package"
 
 
-def _program(name: str, package: str) -> Finding | None:
+def _program(name: str, package: str) -> DoctorFinding | None:
     try:
         find_program(name, package)
     except SetupError:
@@ -104,7 +106,7 @@ def _program(name: str, package: str) -> Finding | None:
     return None
 
 
-def _bubblewrap() -> Finding | None:
+def _bubblewrap() -> DoctorFinding | None:
     if missing := _program("bwrap", "bubblewrap"):
         return missing
     # Distributions add these options to older versions, so the version says too little.
@@ -115,7 +117,7 @@ def _bubblewrap() -> Finding | None:
     return None
 
 
-def _libseccomp() -> Finding | None:
+def _libseccomp() -> DoctorFinding | None:
     try:
         seccomp_filter(unix_sockets=True)
     except SetupError as error:
@@ -123,7 +125,7 @@ def _libseccomp() -> Finding | None:
     return None
 
 
-def _state_folder(state: Path) -> Finding | None:
+def _state_folder(state: Path) -> DoctorFinding | None:
     remedy = "Make it yours, or set GATEKEEPER_STATE_DIR to a folder that is"
     try:
         placeholder_key(state)
@@ -132,7 +134,7 @@ def _state_folder(state: Path) -> Finding | None:
     return None if os.access(state, os.W_OK) else _failed(f"{state} is not writable", remedy)
 
 
-def _namespaces() -> Finding | None:
+def _namespaces() -> DoctorFinding | None:
     if not (error := _error_of("-c", _TRY_NAMESPACES)):
         return None
     for name, value in ("user.max_user_namespaces", 15000), ("kernel.unprivileged_userns_clone", 1):
@@ -148,13 +150,13 @@ def _namespaces() -> Finding | None:
     return _failed(error.partition(". ")[0], _IN_A_CONTAINER)
 
 
-def _firewall() -> Finding | None:
+def _firewall() -> DoctorFinding | None:
     if error := _error_of("-c", _TRY_FIREWALL):
         return _failed(error, "sudo modprobe -a nf_tables nft_chain_nat nft_redir nft_reject_inet")
     return None
 
 
-def _sandbox() -> Finding | None:
+def _sandbox() -> DoctorFinding | None:
     with tempfile.TemporaryDirectory(prefix="gatekeeper-doctor-") as scratch:
         (work := Path(scratch, "work")).mkdir()
         (policy := Path(scratch, "policy.yaml")).write_text("version: 1\n")
@@ -163,18 +165,20 @@ def _sandbox() -> Finding | None:
     return _failed(error, _IN_A_CONTAINER) if error else None
 
 
-def _unix_sockets() -> Finding | None:
+def _unix_sockets() -> DoctorFinding | None:
     if inside.can_scope_sockets():
         return None
     remedy = "Boot a kernel with Landlock ABI 9 or later, and `landlock` in its lsm= list"
-    return Finding("", Status.LIMITED, NO_UNIX_SOCKETS, remedy)
+    return DoctorFinding("", Status.LIMITED, NO_UNIX_SOCKETS, remedy)
 
 
-def _suspending() -> Finding | None:
+def _suspending() -> DoctorFinding | None:
     if _sysctl("kernel.yama.ptrace_scope") != "3":
         return None
     remedy = "Set kernel.yama.ptrace_scope to 2 or less in /etc/sysctl.d, and reboot"
-    return Finding("", Status.LIMITED, "ptrace is off, so Ctrl-Z cannot suspend a run", remedy)
+    return DoctorFinding(
+        "", Status.LIMITED, "ptrace is off, so Ctrl-Z cannot suspend a run", remedy
+    )
 
 
 def _sysctl(name: str) -> str | None:

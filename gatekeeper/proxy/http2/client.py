@@ -124,7 +124,8 @@ class Http2Client(Http2Endpoint[OriginStream]):
         self.state = EndpointState.AWAITING_SETTINGS
         self.streams = {}
         self.h2 = H2Connection(True, _WINDOW, _FRAME_SIZE, gate.limits.head_bytes)
-        self.control_bytes = 0  # It counts all but bodies, for as long as the origin does not read.
+        # While the origin does not read, this counts the bytes of all our frames but DATA.
+        self.control_bytes = 0
         self._settled = asyncio.Event()
         self._last_upload: Exchange | None = None  # Its end may still be on its way.
         self.flush()

@@ -54,7 +54,7 @@ async def authenticate(origin: BufferedReader, password: bytes, sandbox: Sandbox
     method, offer = await _next_step(origin)
     if method == Authentication.SASL and _SCRAM in offer.split(b"\0"):
         await _scram(origin, password, sandbox)
-    elif method == Authentication.CLEARTEXT:  # Logins by a cloud's token or by LDAP work so.
+    elif method == Authentication.CLEARTEXT:  # Cloud tokens and LDAP use this method.
         origin.stream.write(message(b"p", password + b"\0"))
     elif method == Authentication.OK:
         return

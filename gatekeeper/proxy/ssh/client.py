@@ -26,7 +26,7 @@ _OPTIONS: dict[str, Any] = {
     "x509_trusted_cert_paths": None,
     "preferred_auth": "publickey",
     "compression_algs": None,
-    "encryption_algs": "^aes128-gcm@openssh.com",  # It is the cheapest.
+    "encryption_algs": "^aes128-gcm@openssh.com",  # This cipher costs the least CPU.
     "login_timeout": 0,  # The gate's connect_timeout applies.
 }
 

@@ -31,7 +31,7 @@ _REFUSED = 1
 _NO_SUCH_COMMAND = 127  # Git LFS takes this to mean that it should use HTTPS.
 
 
-class Channel(NamedTuple):
+class SshChannel(NamedTuple):
     """One side of a command, with flow control in both directions."""
 
     reader: asyncssh.SSHReader[bytes]
@@ -50,13 +50,13 @@ class Channel(NamedTuple):
         await self.transport.writable.wait()
 
 
-class Command(Login):
+class SshCommand(Login):
     def __init__(
         self,
         gate: Gate,
         client_info: ClientInfo,
         place: Request,
-        client: Channel,
+        client: SshChannel,
         errors: asyncssh.SSHWriter[bytes],
     ) -> None:
         super().__init__(gate, client_info)
@@ -84,7 +84,7 @@ class Command(Login):
                 str(command), env=variables, encoding=None, window=WINDOW
             )
             self.opened()
-            origin = Channel(stdout, stdin, transport)
+            origin = SshChannel(stdout, stdin, transport)
             upload = create_task(self._upload(origin, request))
             errors = self._client._replace(writer=self._errors)
             messages = create_task(self._download(origin._replace(reader=stderr), errors))
@@ -120,7 +120,7 @@ class Command(Login):
         self._origin_side.callback(connection.close)
         return connection, transport
 
-    async def _upload(self, origin: Channel, request: Request) -> None:
+    async def _upload(self, origin: SshChannel, request: Request) -> None:
         data = b"" if request.actions == (FETCH,) else await self._judge_push(request)
         with suppress(BrokenPipeError):  # The origin has stopped reading, and will say why.
             while data := data or await self._client.read():
@@ -146,7 +146,7 @@ class Command(Login):
             self._push = None
         return bytes(held)
 
-    async def _download(self, origin: Channel, client: Channel) -> None:
+    async def _download(self, origin: SshChannel, client: SshChannel) -> None:
         while data := await origin.read():
             self.bytes_received += len(data)
             self.deadline = RESTART

@@ -14,7 +14,7 @@ from gatekeeper.net.ca import Authority
 from gatekeeper.policy import Request, Site
 from gatekeeper.proxy.activities import RESTART, Activity
 from gatekeeper.proxy.connection import ClientConnection, write_nothing
-from gatekeeper.proxy.ssh.command import Channel, Command
+from gatekeeper.proxy.ssh.command import SshChannel, SshCommand
 from gatekeeper.proxy.ssh.transport import WINDOW, StreamTransport
 from gatekeeper.reasons import Reason
 
@@ -75,7 +75,7 @@ class _Server(asyncssh.SSHServer, Activity):
         self._place = Request(site.scheme, site.host, site.port)
         self.transport = StreamTransport(connection.reader, self.crashed)
         self._has_session = self._was_used = False
-        self._command: Command | None = None
+        self._command: SshCommand | None = None
 
     def refuse(self, what: str) -> bool:
         self._gate.recorder.record(connection_event(self._client_info, not_git(what)))
@@ -87,8 +87,8 @@ class _Server(asyncssh.SSHServer, Activity):
         self._has_session, self._command, self.deadline = False, None, RESTART
 
     def _run(self, stdin: Any, stdout: Any, stderr: Any) -> None:
-        client = Channel(stdin, stdout, self.transport)
-        self._command = Command(self._gate, self._client_info, self._place, client, stderr)
+        client = SshChannel(stdin, stdout, self.transport)
+        self._command = SshCommand(self._gate, self._client_info, self._place, client, stderr)
         self._command.start()
         self._was_used = True
 
