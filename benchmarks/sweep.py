@@ -1,7 +1,7 @@
 """Every feature and command, timed at a usual size and at ten times that.
 
 Exits with 1 when a cost grows faster than its input, and with 3 when a row cannot run on this
-machine. docs/sweep.md gives the method.
+machine. docs/contributing/sweep.md gives the method.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from benchmarks.chart import number
 from benchmarks.report import DOCS, replace_between, table
 from benchmarks.sweep_rig import ROWS, Rig
 
-PAGE = DOCS / "sweep.md"
+PAGE = DOCS / "contributing/sweep.md"
 PARTS = "commands", "traffic", "features", "sources", "gateway", "confined"  # in the table's order
 FACTOR = 10
 TOO_STEEP = 20  # twice linear: caches and a busy machine account for less

@@ -1,4 +1,4 @@
-"""Fuzz targets for the parsers that we wrote. docs/architecture.md says how to run them.
+"""Fuzz targets for the parsers that we wrote. docs/contributing/testing.md says how to run them.
 
 A target takes bytes and raises if a property does not hold. None opens a socket.
 

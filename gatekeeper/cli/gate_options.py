@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 DEFAULT_LISTEN = "127.0.0.1:3128"
 
-UpstreamCa = Annotated[Path | None, option("upstream-ca", "FILE", "More roots to trust, as PEM.")]
+UpstreamCa = Annotated[
+    Path | None, option("upstream-ca", "FILE", "More CA certificates to trust at origins, as PEM.")
+]
 Advertise = Annotated[
     str | None,
     option("advertise", "URL", "Where the sandbox reaches the gate, if not at --listen."),
@@ -36,7 +38,11 @@ class Role(Enum):
 class GateOptions:
     resolver: Annotated[
         str | None,
-        option("resolver", "ADDRESS[:PORT]", "The DNS server to ask. Default: the system's."),
+        option(
+            "resolver",
+            "ADDRESS[:PORT]",
+            "The DNS server to ask. Default: the hosts file, then the system's servers.",
+        ),
     ] = None
     upstream_ca: UpstreamCa = None
     upstream_proxy: Annotated[
@@ -61,7 +67,10 @@ class GateOptions:
         str | None, option("otlp", "URL", "Also send events to this OpenTelemetry collector.")
     ] = None
     engine: Annotated[
-        Literal["express", "mitmproxy"], option("engine", None, "What parses ordinary HTTP/1.")
+        Literal["express", "mitmproxy"],
+        option(
+            "engine", None, "Choose mitmproxy to turn the faster parsers for ordinary HTTP/1 off."
+        ),
     ] = "express"
     observe: Annotated[
         bool,
@@ -76,14 +85,29 @@ class GateOptions:
         ),
     ] = None
     approval_webhook: Annotated[
-        str | None, option("approval-webhook", "URL", "Gets a signed notice of each new question.")
+        str | None,
+        option(
+            "approval-webhook",
+            "URL",
+            "Post a signed notice here for each request that needs approval.",
+        ),
     ] = None
     limit: Annotated[
-        Texts, option("limit", "NAME=VALUE", "Change a limit, as in idle_timeout=5m.")
+        Texts,
+        option(
+            "limit",
+            "NAME=VALUE",
+            "Change a limit, as in idle_timeout=5m. docs/reference/limits.md lists them.",
+        ),
     ] = None
     addon: Annotated[
         Texts,
-        option("addon", "FILE|NAME[@HOST,...]", "A mitmproxy addon, for every host or for these."),
+        option(
+            "addon",
+            "FILE|NAME[@HOST,...]",
+            "A mitmproxy addon, for every host or for these: a .py file, record, package- "
+            "age, leak-guard, or one of mitmproxy's own.",
+        ),
     ] = None
     addon_option: Annotated[
         Texts, option("addon-option", "NAME=VALUE", "Set an option that an addon declares.")

@@ -35,28 +35,49 @@ class GatewayOptions:
         Path | None, _option("ceiling", "FILE", "A policy that every request must also pass.")
     ] = None
     store: Annotated[
-        str | None, _option("store", "URL", "postgresql://..., for replicas. Default: SQLite.")
+        str | None,
+        _option(
+            "store",
+            "URL",
+            "postgresql://... for replicas, or sqlite:////PATH. Default: gateway.db in "
+            "the state folder.",
+        ),
     ] = None
     store_grace: Annotated[
         str | None,
         _option("store-grace", "TIME", "How long to serve without the store. Default: 30s."),
     ] = None
     listen_tls: Annotated[
-        Texts, _option("listen-tls", "ADDRESS:PORT", "The proxy port inside TLS.")
+        Texts, _option("listen-tls", "ADDRESS:PORT", "Also serve the proxy inside TLS, here.")
     ] = None
     advertise_tls: Annotated[
         str | None, _option("advertise-tls", "HOST:PORT", "Where sandboxes reach --listen-tls.")
     ] = None
     tls_cert: Annotated[
         Path | None,
-        _option("tls-cert", "FILE", "For --listen-tls. Default: one from the gate's CA."),
+        _option(
+            "tls-cert",
+            "FILE",
+            "The certificate for --listen-tls, which is read again when it changes. "
+            "Default: one from the gate's CA.",
+        ),
     ] = None
     tls_key: Annotated[Path | None, _option("tls-key", "FILE", "The key of --tls-cert.")] = None
-    control_tls: Annotated[bool, _option("control-tls", None, "Serve the API with --tls-cert.")] = (
-        False
-    )
+    control_tls: Annotated[
+        bool,
+        _option(
+            "control-tls",
+            None,
+            "Serve the API over HTTPS with --tls-cert, which it reads only at the start.",
+        ),
+    ] = False
     protect: Annotated[
-        Texts, _option("protect", "HOST:PORT", "An address that no policy can grant.")
+        Texts,
+        _option(
+            "protect",
+            "HOST:PORT",
+            "An address that no policy can allow, such as a load balancer in front of the API.",
+        ),
     ] = None
 
     def settings(self, advertise: str | None) -> "GatewaySettings | None":

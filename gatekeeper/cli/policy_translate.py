@@ -28,7 +28,13 @@ Widen = Annotated[
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The vendor's file.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="The vendor's file, in UTF-8. docs/contributing/formats.md says what is read.",
+        ),
+    ],
     dialect: Annotated[
         str,
         typer.Option("--from", metavar="DIALECT", help=f"{_BOTH_WAYS}, smokescreen, squid, hosts."),

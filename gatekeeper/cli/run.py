@@ -61,16 +61,23 @@ def run(
         ),
     ],
     rules: PolicyOptions,
-    read: Annotated[Paths, typer.Option(metavar="PATH", help="Also show this, read-only.")] = None,
-    write: Annotated[Paths, typer.Option(metavar="PATH", help="Also show this, writable.")] = None,
+    read: Annotated[
+        Paths, typer.Option(metavar="PATH", help="Share this file or folder, read-only.")
+    ] = None,
+    write: Annotated[
+        Paths, typer.Option(metavar="PATH", help="Share this file or folder, writable.")
+    ] = None,
     hide: Annotated[
-        Paths, typer.Option(metavar="PATH", help="Hide this, though it is shared.")
+        Paths, typer.Option(metavar="PATH", help="Show this path as empty. Git must not track it.")
     ] = None,
     env: Annotated[
         Texts, typer.Option(metavar="NAME[=VALUE]", help="Also pass this variable.")
     ] = None,
     home: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A home that lasts. Default: an empty one.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Use this folder as the home, and keep it. Default: an empty one."
+        ),
     ] = None,
     folder_only: Annotated[
         bool,
@@ -82,12 +89,18 @@ def run(
     ] = False,
     publish: Annotated[
         Texts,
-        typer.Option(metavar="[HOST_PORT:]PORT", help="Reach a port inside from 127.0.0.1."),
+        typer.Option(
+            metavar="[HOST_PORT:]PORT",
+            help="Let the host reach this port of the sandbox, at 127.0.0.1.",
+        ),
     ] = None,
     host_port: Annotated[
         list[int] | None,
         typer.Option(
-            metavar="PORT", min=1, max=65535, help="Reach this port of the host's loopback."
+            metavar="PORT",
+            min=1,
+            max=65535,
+            help="Let the sandbox reach this port of the host's 127.0.0.1, as localhost.",
         ),
     ] = None,
     push: Annotated[

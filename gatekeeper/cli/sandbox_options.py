@@ -30,7 +30,8 @@ Sources = Annotated[Texts, _flag("ADDRESS", "Know the sandbox by this address, w
 class TermsOptions:
     param: Annotated[Texts, _flag("NAME=VALUE", "A parameter of the policy.")] = None
     ttl: Annotated[
-        str | None, _flag("TIME", "Expire after this: 90s, 15m, 2h. A new one has 1h.")
+        str | None,
+        _flag("TIME", "Expire this long from now: 90s, 15m, up to 30d. A new sandbox has 1h."),
     ] = None
     label: Labels = None
     allow: Annotated[
@@ -40,11 +41,13 @@ class TermsOptions:
     value: Annotated[
         Texts, _flag("NAME", "Hand over your variable NAME, for a `from: api` secret.")
     ] = None
-    max_connections: Annotated[int | None, _flag("N", "Open connections. A new one has 1000.")] = (
-        None
-    )
-    max_requests: Annotated[str | None, _flag("N/TIME", "Requests, as in 600/m.")] = None
-    max_bytes: Annotated[str | None, _flag("SIZE/TIME", "Bytes sent, as in 50MB/h.")] = None
+    max_connections: Annotated[
+        int | None, _flag("N", "A quota of open connections. A new sandbox has 1000.")
+    ] = None
+    max_requests: Annotated[str | None, _flag("N/TIME", "A quota of requests, as in 600/m.")] = None
+    max_bytes: Annotated[
+        str | None, _flag("SIZE/TIME", "A quota of bytes sent, as in 50MB/h or 1GiB/30m.")
+    ] = None
     tls: Annotated[bool, typer.Option("--tls", help="Point the variables at the TLS port.")] = False
     trust_dir: Annotated[Path | None, _flag("DIR", "Write the trust and login files here.")] = None
     trust_mount: Annotated[

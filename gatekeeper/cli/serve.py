@@ -40,28 +40,52 @@ def serve(
         option("listen", "ADDRESS:PORT", f"HTTP, CONNECT and SOCKS5. Default: {DEFAULT_LISTEN}."),
     ] = None,
     transparent: Annotated[
-        Texts, option("transparent", "ADDRESS:PORT", "Connections that a firewall redirects.")
+        Texts,
+        option(
+            "transparent",
+            "ADDRESS:PORT",
+            "Accept the connections that `gatekeeper firewall` redirects.",
+        ),
     ] = None,
-    dns: Annotated[Texts, option("dns", "ADDRESS:PORT", "DNS, over UDP and TCP.")] = None,
+    dns: Annotated[
+        Texts, option("dns", "ADDRESS:PORT", "Answer DNS from the policy, over UDP and TCP.")
+    ] = None,
     metrics: Annotated[
         Texts,
         option("metrics", "ADDRESS:PORT", "/metrics, /healthz and /readyz, with no token."),
     ] = None,
     clients: Annotated[
-        Texts, option("clients", "CIDR", "Who may use a listener that is not on loopback.")
+        Texts, option("clients", "CIDR", "Serve clients from this range. Default: only loopback.")
     ] = None,
     proxy_protocol_from: Annotated[
         Texts,
-        option("proxy-protocol-from", "CIDR", "Load balancers that must send a PROXY header."),
+        option(
+            "proxy-protocol-from",
+            "CIDR",
+            "Load balancers that must send the client's address in a PROXY header "
+            "(version 1 or 2), on the proxy ports.",
+        ),
     ] = None,
     audit_log: Annotated[
         Path | None, option("audit-log", "FILE", "The audit log. Default: standard output.")
     ] = None,
     export_dir: Annotated[
-        Path | None, option("export-dir", "DIR", "Write what a sandbox may see to this folder.")
+        Path | None,
+        option(
+            "export-dir",
+            "DIR",
+            "Write the sandbox's variables and trust files here, also after each reload.",
+        ),
     ] = None,
     advertise: Advertise = None,
-    workers: Annotated[int, option("workers", "N", "Processes to serve with.")] = 1,
+    workers: Annotated[
+        int,
+        option(
+            "workers",
+            "N",
+            "How many processes serve. They share the ports, the log and the metrics.",
+        ),
+    ] = 1,
     gate: GateOptions,
     gateway_options: GatewayOptions,
 ) -> None:

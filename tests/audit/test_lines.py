@@ -92,5 +92,5 @@ def test_terminal_lines(given_event, text):
 
 
 def test_the_manual_explains_every_reason_of_the_gate():
-    manual = (CHECKOUT / "docs" / "audit.md").read_text()
+    manual = (CHECKOUT / "docs/reference/events.md").read_text()
     assert [reason for reason in Reason if f"`{reason}`" not in manual] == []

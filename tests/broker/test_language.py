@@ -13,7 +13,8 @@ from gatekeeper.review.diff import diff
 
 APP = "github_app: 1, private_key: env:PEM"
 AWS = "aws: {services: [s3], regions: [eu-west-1]}"
-MANUAL = Path(__file__).parents[2] / "docs" / "secrets.md"
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "secrets.md").read_text() + (DOCS / "reference/sources.md").read_text()
 
 
 def text(source="env:KEY", more="", host="api.test", name="AWS_SECRET_ACCESS_KEY"):
@@ -156,7 +157,7 @@ def test_diff_sees_a_changed_source_or_narrowing(old, new, kind, shown):
     assert one.digest != other.digest
 
 
-@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", MANUAL.read_text(), re.S))
+@pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", MANUAL, re.S))
 def test_the_manuals_examples_load_and_fit_the_schema(tmp_path, example):
     (file := tmp_path / "policy.yaml").write_text(example)
     assert load(file, {"repo": "acme/app"}, spare_params=True).secrets

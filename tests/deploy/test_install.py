@@ -38,7 +38,7 @@ def test_the_installed_command_brokers_a_secret(
             os.chown(path, uid, uid)
         (reader.bin / "gatekeeper").unlink()
         shutil.copy(require("uv"), reader.bin)
-        reader.save("../policy.yaml", PAGES["README"].blocks("yaml")[0])
+        reader.save("../policy.yaml", PAGES["tutorial"].blocks("yaml")[0])
         reader.prepare(
             f"export UV_OFFLINE=1 UV_FIND_LINKS={wheels} UV_PYTHON={PYTHON}",
             f"cd {clone} && {make}",

@@ -109,8 +109,10 @@ def _unfinished(text):
     return False
 
 
-_FILES = [CHECKOUT / "README.md", CHECKOUT / "SECURITY.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+_FILES = [CHECKOUT / "README.md", CHECKOUT / "SECURITY.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 PAGES = {path.stem: Page(path) for path in _FILES}
+assert len(PAGES) == len(_FILES), "two pages have the same name"
+CHANGELOG = Page(CHECKOUT / "CHANGELOG.md")
 
 
 def documented(start):

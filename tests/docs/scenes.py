@@ -36,7 +36,7 @@ def arrived(reader):
 
 
 def audit_log():
-    allowed = json.loads(PAGES["audit"].blocks("json")[0])
+    allowed = json.loads(PAGES["events"].blocks("json")[0])
     allowed["time"] = datetime.now(UTC).isoformat()
     denied = {k: v for k, v in allowed.items() if k != "secrets"}
     denied |= {"verdict": "deny", "sandbox": "job-17"}
@@ -64,9 +64,20 @@ def save_named_policies(reader):
 
 
 @scene
+def tutorial(reader, pki):
+    require("bwrap")
+    reader.save("../policy.yaml", example("tutorial"))
+    yield {"=...": f"={REAL}"}
+    # The last request is the one that the learnt policy allows.
+    sent = [(r.method, r["host"], r["authorization"]) for r in reader.origin.requests]
+    assert sent == [("GET", "api.github.com", f"Bearer {REAL}"), ("GET", "example.com", None)]
+    assert "POST" in (reader.home / "wider.yaml").read_text()
+
+
+@scene
 def run(reader, pki):
     require("bwrap")
-    reader.save("../policy.yaml", example("README"))
+    reader.save("../policy.yaml", example("tutorial"))
     call = 'curl -fsS -H "Authorization: Bearer $GITHUB_TOKEN" https://api.github.com/user'
     reader.stand_in("claude", call)
     reader.stand_in("gh", call)
@@ -76,19 +87,24 @@ def run(reader, pki):
 
 @scene
 def policy(reader, pki):
+    reader.save("policy.yaml", example("policy"))
+    yield {}
+    assert "version: 1" in (reader.work / "gatekeeper.yaml").read_text()
+
+
+@scene
+def protocols(reader, pki):
     server = serve_git(reader, pki)
-    reader.save("../git.yaml", example("policy", "git: {"))
+    reader.save("../git.yaml", example("protocols", "git: {"))
     reader.prepare(
         "gatekeeper serve --policy ../git.yaml &",
         'eval "$(gatekeeper env --policy ../git.yaml)"',
         f"git clone -q https://github.com/acme/app.git . && {COMMIT} --allow-empty",
         "git push origin main:agent/fix",
     )
-    reader.save("policy.yaml", example("policy"))
     yield {}
     ahead = server.git("-C", "acme/app.git", "rev-list", "--count", "main..agent/fix")
     assert int(ahead) == 1
-    assert "version: 1" in (reader.work / "gatekeeper.yaml").read_text()
 
 
 @scene
@@ -97,7 +113,13 @@ def review(reader, pki):
     reader.save("policy.yaml", example("policy"))
     reader.prepare(f"git init -qb main && git add policy.yaml && {COMMIT}")
     reader.save("policy.yaml", example("policy").replace("GET, HEAD", "GET, HEAD, POST"))
-    [cat] = [command for command in PAGES["review"].commands if command.text.startswith("cat ")]
+    yield {}
+    assert "base.yaml" in (reader.work / "proposal.yaml").read_text()
+
+
+@scene
+def translate(reader, pki):
+    [cat] = [command for command in PAGES["translate"].commands if command.text.startswith("cat ")]
     reader.save(cat.text.split()[1], "\n".join(cat.shown))
     yield {}
     assert "docs.python.org" in (reader.work / "gatekeeper.yaml").read_text()
@@ -110,13 +132,13 @@ def serve(reader, pki):
     yield {}
     assert (reader.work / "app/README").exists()
     assert "SSL_CERT_FILE=/gate/bundle.pem" in (reader.work / "sandbox.env").read_text()
-    for name, _ in PAGES["serve"].table("File", "Content, never a key or a secret"):
+    for name, _ in PAGES["clients"].table("File", "Content"):
         assert all((reader.work / "gate" / file).exists() for file in name[1:-1].split("`, `"))
 
 
 @scene
 def firewall(reader, pki):
-    reader.save("policy.yaml", example("README"))
+    reader.save("policy.yaml", example("tutorial"))
     reader.prepare("ip link add br-sandbox type bridge")
     yield {}
     assert not reader.resolver.names
@@ -124,7 +146,7 @@ def firewall(reader, pki):
 
 @scene
 def verify(reader, pki):
-    reader.save("policy.yaml", example("README"))
+    reader.save("policy.yaml", example("tutorial"))
     yield {}
 
 
@@ -139,8 +161,19 @@ def gateway(reader, pki):
 
 
 @scene
+def api(reader, pki):
+    save_named_policies(reader)
+    reader.prepare(
+        documented("export GATEKEEPER_CONTROL=127.0.0.1:3129 GATEKEEPER_CONTROL_TOKEN=$("),
+        documented("gatekeeper serve --policies ./policies &"),
+    )
+    yield {}
+    reader.prepare("gatekeeper sandbox show job-20")
+
+
+@scene
 def audit(reader, pki):
-    reader.save("policy.yaml", example("README"))
+    reader.save("policy.yaml", example("tutorial"))
     reader.save("audit.jsonl", audit_log())
     reader.save("replica-1/audit.jsonl", audit_log())
     run = "gatekeeper run --allow api.example --state-dir ~/state --audit-log ~/job.jsonl"
@@ -152,12 +185,12 @@ def audit(reader, pki):
 
 @scene
 def addons(reader, pki):
-    reader.save("policy.yaml", example("README"))
+    reader.save("policy.yaml", example("tutorial"))
     reader.save("mine.py", PAGES["addons"].blocks("python")[0])
     yield {}
 
 
 @scene
-def architecture(reader, pki):
+def testing(reader, pki):
     reader.take_checkout()
     yield {}

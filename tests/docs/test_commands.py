@@ -1,10 +1,12 @@
 """A reader types a page's commands in order, and gets the exit codes and output that it shows."""
 
 import re
+import shlex
+from itertools import takewhile
 
 import pytest
 
-from tests.docs.manual import PAGES
+from tests.docs.manual import PAGES, Command
 from tests.docs.reader import REAL, reading
 from tests.docs.scenes import AS_ROOT, SCENES
 from tests.support.programs import require
@@ -25,14 +27,33 @@ def plain(text):
     return re.sub(r"(?m)\d{4}-\d\d-\d\d \d\d:\d\d:\d\d| +$", "", text)
 
 
-@pytest.mark.parametrize("name", SCENES)
-def test_a_pages_commands_do_what_it_shows(name, tmp_path, pki):
+def as_typed(commands):
+    """Give a sandbox's shell the commands that follow it, up to `exit`, as its input."""
+    remaining = iter(commands)
+    for command in remaining:
+        if not command.text.endswith("-- bash"):
+            yield command
+            continue
+        inside = list(takewhile(lambda each: each.text != "exit", remaining))
+        script = "".join(f"{each.text}\necho\n" for each in inside)
+        shown = [line for each in inside for line in each.shown]
+        yield Command(f"echo {shlex.quote(script)} | {command.text}", shown)
+
+
+@pytest.mark.parametrize(
+    ("name", "who"),
+    [
+        *(pytest.param(name, {}, id=name) for name in SCENES if name not in AS_ROOT),
+        *(pytest.param(name, {"node": node, "uid": 0}, id=name) for name, node in AS_ROOT.items()),
+        pytest.param("tutorial", {"uid": 0}, id="tutorial as root"),
+    ],
+)
+def test_a_pages_commands_do_what_it_shows(name, who, tmp_path, pki):
     for program in "curl", "dig", "git", "jq", "openssl":
         require(program)
-    who = {"node": AS_ROOT[name], "uid": 0} if name in AS_ROOT else {}
     with reading(tmp_path, pki, **who) as reader, SCENES[name](reader, pki) as real_values:
         witness, serving = "", False
-        for command in PAGES[name].commands:
+        for command in as_typed(PAGES[name].commands):
             text = re.sub("witness://[^']*", witness, command.text)
             for made_up, real in real_values.items():
                 text = text.replace(made_up, real)

@@ -72,7 +72,8 @@ def test_the_audit_event_has_the_fields_of_a_real_one(gate, origins):
     api = origins.https()
     gate.load(allow=[api.rule()], secrets={"API_KEY": api.secret()})
     gate.open(api).request("POST", "/v1/messages", {"X-Api-Key": gate.placeholder()}, b"{}")
-    real, shown = gate.event(port=api.port), json.loads(PAGES["audit"].blocks("json")[0])
-    assert list(real) == list(shown)
+    real, shown = gate.event(port=api.port), json.loads(PAGES["events"].blocks("json")[0])
+    chain = "follows", "opens_file", "signature", "chain"
+    assert [field for field in real if field not in chain] == list(shown)
     for field in "sandbox", "protocol", "verdict", "reason", "method", "path", "status", "secrets":
         assert real[field] == shown[field]

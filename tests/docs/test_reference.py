@@ -1,4 +1,4 @@
-"""What the manual names exists, and what exists is in the manual."""
+"""What the manual names exists, and what exists is in the manual or in `--help`."""
 
 import re
 from dataclasses import asdict
@@ -11,43 +11,20 @@ from gatekeeper.limits import KIB, MIB, Limits
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS, CREDENTIAL_KEYS
 from gatekeeper.reasons import Reason
 from gatekeeper.review.lint import CODES
-from tests.docs.manual import PAGES
+from tests.docs.manual import CHANGELOG, PAGES
 from tests.support.programs import CHECKOUT
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=repr)
 GATEKEEPER = get_command(application())
 
-# The pages that tell of each command.
-HOME = {
-    "serve": "serve approvals gateway teams audit addons",
-    "run": "run serve approvals audit addons",
-    "login": "sealed run serve approvals audit addons",
-    "watch": "approvals",
-    "console": "console",
-    "approvals": "approvals",
-    "allow": "approvals",
-    "doctor": "run",
-    "env": "serve",
-    "firewall": "firewall",
-    "verify": "verify",
-    "witness": "verify",
-    "policy": "review policy",
-    "sandbox": "gateway",
-    "token": "teams gateway",
-    "secret": "incidents gateway",
-    "ca": "serve",
-    "log": "audit",
-    "report": "audit",
-    "demo": "verify",
-}
 # Other programs' options, where a page's prose names them.
 FOREIGN = {
-    "deploy": "--build-arg --no-log-prefix --set",
-    "gateway": "--proxy-cacert",
-    "policy": "--dry-run",
+    "agents": "--device-auth",
+    "clients": "--index-url",
+    "deploy": "--build-arg",
+    "protocols": "--dry-run",
     "run": "--no-sandbox",
-    "sealed": "--device-auth",
-    "serve": "--env-file --index-url",
+    "serve": "--env-file",
 }
 
 
@@ -71,14 +48,17 @@ LEAVES = dict(leaves(GATEKEEPER))
 
 
 @pytest.mark.parametrize("path", LEAVES, ids=" ".join)
-def test_each_command_and_option_is_in_its_reference(path):
-    text = " ".join(PAGES[name].text for name in HOME[path[0]].split())
-    assert re.search(rf"(`|{path[0]} |gatekeeper ){path[-1]}\b", text)
+def test_help_explains_each_command_and_option(path):
+    assert LEAVES[path].help
     for param in LEAVES[path].params:
         if spellings := {*param.opts, *param.secondary_opts} & options(LEAVES[path]):
-            assert spellings & named(text)
             assert param.help, spellings
             assert param.metavar or param.type.name in ("boolean", "choice"), spellings
+
+
+@pytest.mark.parametrize("name", GATEKEEPER.commands)
+def test_the_manual_shows_when_to_use_each_command(name):
+    assert any(f"gatekeeper {name}" in page.text for page in PAGES.values())
 
 
 @each_page
@@ -124,7 +104,7 @@ def test_each_variable_that_a_page_names_is_read(page):
     assert not set(re.findall(r"\bGATEKEEPER_[A-Z_]+", page.text)) - known
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES.values(), CHANGELOG], ids=repr)
 def test_each_link_and_anchor_resolves(page):
     for link in page.links:
         if link.startswith("https://"):
@@ -138,13 +118,15 @@ def test_each_link_and_anchor_resolves(page):
 @each_page
 def test_each_path_into_the_repository_exists(page):
     for span in page.spans:
+        if re.fullmatch(r"(proxy|exchange|server)/[\w/]+\.py", span):
+            assert (CHECKOUT / "gatekeeper" / span).exists(), span
         if re.fullmatch(r"(tests|scripts|deploy|benchmarks|addons|docs|\.ci)/[\w./-]*", span):
             assert (CHECKOUT / span).exists(), span
 
 
 @each_page
 def test_each_make_target_exists(page):
-    targets = re.findall(r"^([a-z]+):", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)
+    targets = re.findall(r"^([a-z-]+):", (CHECKOUT / "Makefile").read_text(), re.MULTILINE)
     for line in *page.spans, *(command.text for command in page.commands):
         assert not line.startswith("make ") or line.split()[1] in targets, line
 
@@ -155,7 +137,7 @@ def test_the_example_addon_is_the_shipped_one():
 
 def test_the_readme_lists_each_page():
     listed = " ".join(pages for _, pages in PAGES["README"].table("To", "Read"))
-    assert set(re.findall(r"\(docs/(\w+)\.md\)", listed)) == set(PAGES) - {"README", "SECURITY"}
+    assert set(re.findall(r"/(\w+)\.md\)", listed)) == set(PAGES) - {"README", "SECURITY"}
 
 
 def test_the_limits_table_gives_each_default():
@@ -163,17 +145,17 @@ def test_the_limits_table_gives_each_default():
         number, _, unit = text.replace(",", "").partition(" ")
         return float(number) * {"": 1, "s": 1, "KiB": KIB, "MiB": MIB}[unit]
 
-    rows = PAGES["serve"].table("Name", "Default")
+    rows = PAGES["limits"].table("Name", "Default")
     assert {name.strip("`"): value(default) for name, default, _ in rows} == asdict(Limits())
 
 
 def test_the_credentials_that_are_looked_for_are_listed():
-    listed = {span.lower().encode() for span in PAGES["secrets"].spans}
+    listed = {span.lower().encode() for span in PAGES["secrets"].spans + PAGES["traffic"].spans}
     assert not (CREDENTIAL_HEADERS | CREDENTIAL_KEYS) - listed
 
 
 def test_each_reason_code_is_explained():
-    assert not set(Reason) - set(PAGES["audit"].spans)
+    assert not set(Reason) - set(PAGES["events"].spans)
 
 
 def test_each_finding_of_check_is_explained():
