@@ -7,6 +7,7 @@ a submission ──> unanswered ──allow──> is removed by the one request
 
 import os
 from base64 import b32encode
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,6 +22,7 @@ MAX_ENTRIES = 20
 RETRY_SECONDS = 600  # An answer to one request is kept this long for a retry.
 _LEASE_SECONDS = 20  # A worker that has not submitted again for this long no longer waits.
 _FRESH_SECONDS = 10  # A younger entry does not give way to a new one.
+NOT_REPEATABLE = "Its body is too large or slow to compare, so a retry needs its path allowed."
 
 
 class Entry(msgspec.Struct):
@@ -43,6 +45,8 @@ class Entry(msgspec.Struct):
         """Returns it as the API gives it."""
         fields = msgspec.structs.asdict(self.question)
         del fields["uid"], fields["body_hash"]
+        if not self.question.repeatable:
+            fields["notes"] += (NOT_REPEATABLE,)
         answer = self.answer and {
             "allowed": self.answer.allowed,
             "for": self.answer.scope,
@@ -103,7 +107,8 @@ def submit(entries: list[Entry], submission: Submission, now: float, watched: bo
             entry.delivered = True
             return Outcome(entry.id, entry.answer)
     if lasting := _lasting_answer(entries, question):
-        return Outcome(lasting.id, lasting.answer)
+        expires = lasting.answer and lasting.answer.allowed and lasting.answer.expires
+        return Outcome(lasting.id, lasting.answer, seconds_left=expires - now if expires else None)
     for entry in like:
         if entry.answer and entry.answer.allowed:
             entries.remove(entry)
@@ -143,6 +148,10 @@ def withdraw(entries: list[Entry], withdrawal: Withdrawal) -> None:
     for entry in entries:
         if entry.id == withdrawal.entry:
             entry.leases.pop(withdrawal.worker, None)
+
+
+def forget(entries: list[Entry], is_allowed: Callable[[Question], bool]) -> None:
+    entries[:] = [entry for entry in entries if entry.answer or not is_allowed(entry.question)]
 
 
 def give_answer(entries: list[Entry], entry: Entry, answer: Answer) -> None:

@@ -44,9 +44,11 @@ class Outcome(msgspec.Struct, frozen=True):
     answer: Answer | None = None
     waits: bool = False
     problem: str | None = None
+    seconds_left: float | None = None  # It is set for a lasting approval that will expire.
 
 
 class Answered(msgspec.Struct, frozen=True):
     """Tells the workers to submit the questions of these sandboxes again."""
 
     uids: tuple[str, ...]
+    withdrawn: tuple[str, ...] = ()  # What these entries have let through must end.

@@ -10,6 +10,7 @@ import msgspec
 from gatekeeper.approvals import entries
 from gatekeeper.approvals.entries import RETRY_SECONDS, Entry
 from gatekeeper.approvals.messages import Answer, Answered, Outcome, Scope, Submission, Withdrawal
+from gatekeeper.exchange.questions import Question
 
 type Labels = Mapping[str, str]
 
@@ -18,7 +19,7 @@ class NoSuchEntry(Exception):
     pass
 
 
-class AlreadyAnswered(Exception):
+class CannotAnswer(Exception):
     pass
 
 
@@ -69,7 +70,7 @@ class ApprovalQueue:
         return _find(self.entries(labels), entry_id)
 
     async def answer(self, found: Entry, answer: Answer) -> Entry:
-        """Call `spread` next. Raises NoSuchEntry and AlreadyAnswered."""
+        """Call `spread` next. Raises NoSuchEntry and CannotAnswer."""
         if answer.scope is Scope.REQUEST and answer.expires is None:
             answer = msgspec.structs.replace(answer, expires=self.now() + RETRY_SECONDS)
 
@@ -77,11 +78,19 @@ class ApprovalQueue:
             entry = _find(iter(own), found.id)
             # Only a denial may replace an answer, so that an approval can be withdrawn.
             if entry.answer and (answer.allowed or not entry.answer.allowed):
-                raise AlreadyAnswered(f"{entry.answer.by} has already answered {entry.id}")
+                raise CannotAnswer(f"{entry.answer.by} has already answered {entry.id}")
+            once = answer.allowed and answer.scope is Scope.REQUEST
+            if once and not (entry.question.repeatable or entry.is_waiting(self.now())):
+                raise CannotAnswer(f"{entry.id} no longer waits. {entries.NOT_REPEATABLE}")
             entries.give_answer(own, entry, answer)
             return entry
 
         return await self._change(found.question.uid, give)
+
+    async def forget(self, is_allowed: Callable[[Question], bool]) -> None:
+        """Drops the unanswered entries that a new rule has made needless."""
+        for uid in list(self._entries):
+            await self._change(uid, partial(entries.forget, is_allowed=is_allowed))
 
     @asynccontextmanager
     async def watching(self, labels: Labels) -> AsyncIterator[None]:
@@ -103,7 +112,8 @@ class ApprovalQueue:
 
     async def spread(self, answered: Entry) -> None:
         """Returns once every worker knows of the answer."""
-        await self._tell_workers(Answered((answered.question.uid,)))
+        withdrawn = () if answered.answer and answered.answer.allowed else (answered.id,)
+        await self._tell_workers(Answered((answered.question.uid,), withdrawn))
 
     def _is_watched(self, labels: Labels | None) -> bool:
         return any(has_labels(labels, wanted) for wanted in self._watchers)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 
-from gatekeeper.approvals.messages import Outcome, Scope, Submission, Withdrawal
+from gatekeeper.approvals.messages import Answered, Outcome, Scope, Submission, Withdrawal
 from gatekeeper.exchange.questions import Question
 from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.policy.asking import ASK_OPTION
@@ -41,10 +41,14 @@ async def _no_queue(message: object) -> None:
 
 
 class Waiters:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, review: Callable[[Iterable[str]], None]) -> None:
+        """`review` takes the uids of sandboxes, and judges again what they have open."""
         self.link: QueueLink = _no_queue
         self._timeout, self._name = timeout, os.urandom(8).hex()
         self._groups: dict[object, _LikeRequests] = {}
+        self._review = review
+        self._ended: set[str] = set()  # These entries' approvals were withdrawn, or have expired.
+        self._expiring: set[str] = set()  # Each of these entries has a timer.
 
     async def ask(self, question: Question, is_needed: Callable[[], bool]) -> Approval | None:
         """Raises a Refusal unless a person approves. Judge the request again afterwards.
@@ -60,10 +64,20 @@ class Waiters:
             refusal = Refusal(Reason.APPROVAL_DENIED, answer.reason, rule=question.rule)
             refusal.approval, refusal.answered_by = entry, answer.by
             raise refusal
-        return Approval(entry, answer.by, question.intent)
+        if outcome.seconds_left is not None and entry not in self._expiring:
+            self._expiring.add(entry)
+            expiry = Answered((question.uid,), (entry,))
+            asyncio.get_running_loop().call_later(outcome.seconds_left, self.hear, expiry)
+        return Approval(entry, answer.by, question.intent, self._ended)
+
+    def hear(self, news: Answered) -> None:
+        self.wake(news.uids)
+        if news.withdrawn:
+            self._ended.update(news.withdrawn)
+            self._review(news.uids)
 
     def wake(self, uids: Iterable[str]) -> None:
-        """Is called when an entry of these sandboxes has been answered, or their policy changes."""
+        """Has the questions of these sandboxes submitted again."""
         wanted = set(uids)
         for group in self._groups.values():
             if group.question.uid in wanted:
@@ -118,7 +132,12 @@ def _unanswered(
     refusal.approval = entry
     if question.rule == ASK_OPTION:
         refusal.fix = question.fix
-    if entry:
+    if entry and not question.repeatable:
+        refusal.message += (
+            f" Ask the user to run `gatekeeper approvals allow {entry} --for path` outside the"
+            " sandbox. Then try again."
+        )
+    elif entry:
         refusal.message += (
             f" Ask the user to run `gatekeeper approvals allow {entry}` outside the sandbox,"
             " with `--for host` if more requests will follow. Then try again."

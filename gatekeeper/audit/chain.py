@@ -1,7 +1,8 @@
 """Links each line of the log to the one before by a hash, and signs a line now and then.
 
 All processes of a gate extend one chain, whose head is in shared memory. It is never read back from
-the log, or the gate would sign whatever an intruder had put there. docs/audit.md has the format.
+the log, or the gate would sign whatever an intruder had put there.
+docs/reference/events.md has the format.
 """
 
 import fcntl
@@ -40,7 +41,7 @@ _WRITE_LOCK, _PRESENCE_LOCK = 0, 1
 
 
 class Place(NamedTuple):
-    """Where the next line goes. A pipe has no inode, and is never at its start."""
+    """Where the next line goes. A pipe has no inode."""
 
     inode: int = 0
     at_start: bool = False
@@ -68,7 +69,7 @@ def origin(chain_id: bytes) -> bytes:
 
 
 def continuation_mark(state: Path, link: bytes) -> Path:
-    """This file shows that the log went on after that link's chain, should the rest be cut off."""
+    """This file lists the chains that went on from that link's, in case they are removed."""
     return state / "audit-continued" / link.partition(b".")[0].decode()
 
 
@@ -125,9 +126,11 @@ class Chain:
             link = b""
         before = link, inode, signed_at
         bodies = lines.split(b"}\n")[:-1]
+        earlier = b"" if link else place.last_link()
         if not link or place.at_start or place.inode != inode:
-            follows = link or self._continue(place.last_link())
-            bodies[0] += b',"follows":"%b"' % follows + b',"opens_file":true' * place.at_start
+            # What came before in a pipe is not known, so each run opens one afresh.
+            opens = place.at_start or not (link or earlier or place.inode)
+            bodies[0] += b',"follows":"%b"' % (link or earlier) + b',"opens_file":true' * opens
         link = link or origin(hexlify(os.urandom(6)))
         closing, now = lines == self._closing_line, time.monotonic()
         if sign := closing or not before[0] or now - signed_at >= SIGN_SECONDS:
@@ -140,6 +143,8 @@ class Chain:
         except OSError:
             _HEAD.pack_into(self._head, 0, *before, False)
             raise
+        if earlier:
+            self._note_continuation(earlier, link)
         taken = len(lines)
         if sent < len(linked):
             link = linked[: sent - len(b'"}\n')].rpartition(b'"')[2]
@@ -160,10 +165,9 @@ class Chain:
             pieces += body, b',"chain":"', link, b'"}\n'
         return b"".join(pieces), link
 
-    def _continue(self, earlier: bytes) -> bytes:
-        if earlier:
-            mark = continuation_mark(self._state, earlier)
-            with suppress(OSError):  # The state folder may be read-only.
-                mark.parent.mkdir(mode=0o700, exist_ok=True)
-                mark.touch()
-        return earlier
+    def _note_continuation(self, earlier: bytes, link: bytes) -> None:
+        mark = continuation_mark(self._state, earlier)
+        with suppress(OSError):  # The state folder may be read-only.
+            mark.parent.mkdir(mode=0o700, exist_ok=True)
+            with mark.open("ab") as file:
+                file.write(link.partition(b".")[0] + b"\n")

@@ -20,6 +20,7 @@ from gatekeeper.audit.reader import LogFile
 _SIGNATURE = re.compile(rb',"signature":"([0-9a-f]{8})\.([A-Za-z0-9+/]{86}==)"\Z')
 _FOLLOWS = re.compile(rb',"follows":"(' + chain.LINK + rb')?"(,"opens_file":true)?\Z')
 _DELETED = re.compile(rb',"deleted":"(' + chain.LINK + rb')"\Z')
+_TIME = re.compile(rb'"time":"([0-9TZ:.+-]+)"')
 _LONGEST_FIELD = 128
 _MOST_DOUBTS = 20
 
@@ -47,6 +48,7 @@ class Finding(msgspec.Struct):
 class Report(msgspec.Struct):
     outcome: Outcome
     lines: int
+    started: str | None  # This is the time of the first line.
     closed: str | None  # This is the time of the last signed stop.
     findings: list[Finding]
 
@@ -66,7 +68,6 @@ class _Run:
     unsigned_from: Position | None = None
     stray: Position | None = None  # A line outside every chain has come since `last`.
     closed: bool = False
-    continued: bool = False
     other_key: bool = False
 
 
@@ -86,9 +87,9 @@ def verify(files: Iterable[LogFile], key: Ed25519PublicKey, state: Path | None) 
             verifier.read(file)
         verifier.finish(state)
     except _Tampered as error:
-        return Report(Outcome.TAMPERED, verifier.lines, None, [error.finding])
+        return Report(Outcome.TAMPERED, verifier.lines, None, None, [error.finding])
     outcome = Outcome.UNKNOWN if verifier.doubts else Outcome.INTACT
-    return Report(outcome, verifier.lines, verifier.closed, verifier.doubts)
+    return Report(outcome, verifier.lines, verifier.started, verifier.closed, verifier.doubts)
 
 
 def _split_field(pattern: re.Pattern[bytes], text: bytes) -> tuple[bytes, re.Match[bytes] | None]:
@@ -105,6 +106,7 @@ def _parse(link: bytes) -> tuple[bytes, int]:
 class _Verifier:
     def __init__(self, key: Ed25519PublicKey) -> None:
         self.lines = 0
+        self.started: str | None = None
         self.closed: str | None = None
         self.doubts: list[Finding] = []
         self._key, self._key_id = key, chain.key_id(key)
@@ -119,7 +121,8 @@ class _Verifier:
         for number, raw in enumerate(file.raw_lines(), 1):
             line = raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
             # A container's log mixes in the gate's messages, from which no reader takes an event.
-            if not line or line.startswith(b"gatekeeper: "):
+            # Some would take a carriage return for the start of another line, though.
+            if not line or (line.startswith(b"gatekeeper: ") and b"\r" not in line):
                 continue
             self.lines += 1
             self._first_file = self._first_file or file.name
@@ -155,6 +158,8 @@ class _Verifier:
         if link != b"%b.%d.%b" % (chain_id, number, chain.link_hash(run.link, body)):
             raise _Tampered(at, "this line was changed")
         run.unsigned_from = run.unsigned_from or at
+        if self.lines == 1 and (time := _TIME.search(body)):
+            self.started = time[1].decode()
         if signature:
             self._check_signature(run, signature, unsigned, at)
         if deleted := _split_field(_DELETED, event)[1]:
@@ -169,15 +174,15 @@ class _Verifier:
         if earlier := follows[1]:
             earlier_id, earlier_number = _parse(earlier)
             run = self._runs.get(earlier_id)
-            if run and run.link == earlier:
-                run.continued = True
-            elif run and run.number >= earlier_number:
-                raise _Tampered(at, "the line that this one followed was changed or moved")
-            else:
+            if run is None or run.link != earlier:
+                if run and run.number >= earlier_number:
+                    raise _Tampered(at, "the line that this one followed was changed or moved")
                 opens = bool(follows[2]) or number > 1
                 self._gaps.append(_Gap(earlier, at, opens and at.file == self._first_file))
         elif self._runs:
             self._doubt(at, "nothing ties this run to the one before, so a run may be missing")
+        elif not follows[2] and self.lines == 1:
+            self._doubt(at, "the file had text before this line, which is missing")
         previous = earlier if number > 1 else chain.origin(chain_id)
         run = self._runs[chain_id] = _Run(previous, number - 1, at)
         return run
@@ -223,5 +228,12 @@ class _Verifier:
                     run.unsigned_from or run.last,
                     f"{what}: the gate is still running, or it crashed, or the log was cut short",
                 )
-            elif state and not run.continued and chain.continuation_mark(state, run.link).exists():
+            elif state and not self._runs.keys() >= _successors(state, run):
                 self._doubt(run.last, "a later run wrote on from here, and its lines are missing")
+
+
+def _successors(state: Path, run: _Run) -> set[bytes]:
+    try:
+        return set(chain.continuation_mark(state, run.link).read_bytes().split())
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return set()

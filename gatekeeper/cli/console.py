@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gatekeeper.cli.live_options import LiveOptions, fail
-from gatekeeper.cli.options import GIVEN_FLAGS, bad_input, grouped
+from gatekeeper.cli.options import bad_input, grouped
 from gatekeeper.console import say
 from gatekeeper.live_client import LiveError, find_gates
 from gatekeeper.state import state_dir
@@ -31,7 +31,7 @@ def console(
     from gatekeeper.webconsole.server import ConsoleServer
 
     # A wrong PID, address or token shows at once, but a local gate may start later.
-    named = live.gates() if live.pid is not None or _means_gateway(live) else []
+    named = live.gates() if live.pid is not None or live.gateway else []
     try:
         kinds = [gate.call("GET", "/v1/gate")["kind"] for gate in named]
     except LiveError as error:
@@ -47,9 +47,3 @@ def console(
         say("open this link. Whoever has it can approve requests. Ctrl-C stops the console")
         print(server.link, flush=True)
         server.serve_forever()
-
-
-def _means_gateway(live: LiveOptions) -> bool:
-    """--state-dir beats the variable that names a gateway."""
-    flags = GIVEN_FLAGS.get()
-    return bool(live.control) and ("--control" in flags or "--state-dir" not in flags)

@@ -26,14 +26,18 @@ class LiveOptions:
         Path | None, option("control-ca", "FILE", "Roots for an https:// API.")
     ] = None
 
+    @property
+    def gateway(self) -> str | None:
+        """An option on the command line beats a variable."""
+        return self.control if GIVEN_FLAGS.get().isdisjoint({"--state-dir", "--pid"}) else None
+
     def gates(self) -> list[LiveGate]:
-        """Returns at least one. An option on the command line beats a variable."""
-        local = not GIVEN_FLAGS.get().isdisjoint({"--state-dir", "--pid"})
-        if local and "--control" in GIVEN_FLAGS.get():
+        """Returns at least one."""
+        if not self.gateway and "--control" in GIVEN_FLAGS.get():
             bad_input("--state-dir and --pid name a gate on this machine; leave out --control")
         state = state_dir(self.state_dir)
         try:
-            gates = find_gates(state, None if local else self.control, self.control_ca)
+            gates = find_gates(state, self.gateway, self.control_ca)
         except LiveError as error:
             bad_input(error)
         gates = [gate for gate in gates if self.pid is None or gate.name == str(self.pid)]

@@ -47,7 +47,8 @@ def verify_logs(
 
 def _describe(name: str, report: Report) -> list[str]:
     if report.outcome is Outcome.INTACT:
-        return [f"{name}: {report.lines:,} lines are intact, up to the stop at {report.closed}"]
+        span = f"from {report.started} up to the stop at {report.closed}"
+        return [f"{name}: {report.lines:,} lines are intact, {span}"]
     label = "tampered" if report.outcome is Outcome.TAMPERED else "cannot tell"
     return [f"{each.file}:{each.line}: {label}: {each.problem}" for each in report.findings]
 

@@ -8,6 +8,7 @@ import time
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -16,7 +17,8 @@ import typer
 from gatekeeper.cli.live_options import LiveOptions, as_text, describe_entry, describe_gate, fail
 from gatekeeper.cli.options import grouped
 from gatekeeper.console import say
-from gatekeeper.live_client import LiveError, LiveGate
+from gatekeeper.live_client import LiveError, LiveGate, find_gates
+from gatekeeper.state import state_dir
 
 app = typer.Typer()
 
@@ -28,31 +30,46 @@ _ANSWERS = {
     "x": ("deny", "host"),
 }
 _KEYS = "[a]llow once, this [p]ath or [h]ost; [d]eny, with a [r]eason, [x] the host; [s]kip; [q]uit"
-# A key is ignored this long after a request has taken another's place, for it was meant for that.
+# A key is ignored this long after a request has gone, for it was meant for that and not the next.
 _SETTLE_SECONDS = 0.5
 _HELD_LINES = 200
+_LOOK_SECONDS = 0.5
 
 type Entry = dict[str, Any]
-# An item is a gate's message, or its end, or else a key from the terminal.
-type Inbox = SimpleQueue[tuple[LiveGate, dict[str, Any] | None] | tuple[None, str]]
+# An item is a gate's message, or its end, or a key from the terminal, or all the live gates.
+type Inbox = SimpleQueue[tuple[LiveGate, dict[str, Any] | None] | tuple[None, str | list[LiveGate]]]
 
 
 @app.command()
 @grouped
 def watch(*, live: LiveOptions) -> None:
     """Show events as they happen, and answer requests with one key."""
-    gates, inbox = live.gates(), SimpleQueue[Any]()
-    try:
-        screen = _Screen({gate: describe_gate(gate) for gate in gates})
-    except LiveError as error:
-        fail(error)
+    screen, inbox = _Screen(), SimpleQueue[Any]()
+    state = None if live.gateway or live.pid else state_dir(live.state_dir)
+    stays = state is not None and os.isatty(0)  # A person can quit, so it waits for the next run.
+
+    def follow(gate: LiveGate) -> None:
+        screen.names[gate] = describe_gate(gate)
+        screen.ready.release()
+        threading.Thread(target=_follow, args=(gate, inbox, screen), daemon=True).start()
+
     with suppress(KeyboardInterrupt), _single_keys():
-        for gate in gates:
-            threading.Thread(target=_follow, args=(gate, inbox, screen), daemon=True).start()
+        try:
+            for gate in live.gates():
+                follow(gate)
+        except LiveError as error:
+            fail(error)
         threading.Thread(target=_read_keys, args=(inbox,), daemon=True).start()
-        while screen.names:
+        if state:
+            threading.Thread(target=_look_for_gates, args=(state, inbox), daemon=True).start()
+        while screen.names or stays:
             source, item = inbox.get()
-            if source:
+            if isinstance(item, list):
+                for gate in item:
+                    if gate.name not in (known.name for known in screen.names):
+                        with suppress(LiveError):
+                            follow(gate)
+            elif source:
                 screen.on_message(source, item)
             elif not screen.on_key(item):
                 break
@@ -77,6 +94,13 @@ def _read_keys(inbox: Inbox) -> None:
             inbox.put((None, typed.decode(errors="replace")))
 
 
+def _look_for_gates(state: Path, inbox: Inbox) -> None:
+    while True:
+        time.sleep(_LOOK_SECONDS)
+        with suppress(LiveError):
+            inbox.put((None, find_gates(state)))
+
+
 def _follow(gate: LiveGate, inbox: Inbox, screen: "_Screen") -> None:
     with suppress(LiveError):
         for message in gate.stream():
@@ -88,8 +112,9 @@ def _follow(gate: LiveGate, inbox: Inbox, screen: "_Screen") -> None:
 class _Screen:
     """While a request is shown, events are held back, so that they cannot scroll it away."""
 
-    def __init__(self, names: dict[LiveGate, str]) -> None:
-        self.names, self.ready = names, threading.Semaphore(len(names))
+    def __init__(self) -> None:
+        self.names: dict[LiveGate, str] = {}
+        self.ready = threading.Semaphore(0)  # It counts the messages that may be under way.
         self._pending: dict[LiveGate, list[Entry]] = {}
         self._passed: set[tuple[str, bool]] = set()
         self._shown: tuple[LiveGate, Entry] | None = None
@@ -130,7 +155,8 @@ class _Screen:
             if (mark := (entry["id"], entry["waiting"])) not in self._passed:
                 print("\n" + describe_entry(entry, self.names.get(gate)))
                 if self._may_answer:
-                    print(_KEYS)
+                    # A long request scrolls its first lines away, so the host is named again.
+                    print(as_text(f"Send this to {entry['host']}?"), _KEYS, sep="\n")
                     self._shown = gate, entry
                     return
                 self._passed.add(mark)
@@ -184,8 +210,7 @@ class _Screen:
         self._passed.add((self._shown[1]["id"], self._shown[1]["waiting"]))
         self._shown = self._reason = None
         self._advance()
-        if self._shown:
-            self._keys_from = time.monotonic() + _SETTLE_SECONDS
+        self._keys_from = time.monotonic() + _SETTLE_SECONDS
 
 
 def _lines(message: dict[str, Any]) -> list[str]:

@@ -90,6 +90,8 @@ class StoredQueue(ApprovalQueue):
 
     async def spread(self, answered: Entry) -> None:
         await self._replica.wait_in_force(self._written)
+        if self._waking:
+            await asyncio.wait(self._waking)
 
     def _is_watched(self, labels: Labels | None) -> bool:
         others = (each for each in self._all_watchers if each.replica != self._name)
@@ -132,10 +134,12 @@ class StoredQueue(ApprovalQueue):
         if key == _WATCHERS:
             self._all_watchers = items
             return
-        answered_before = {e.id for e in self._entries.get(key, ()) if e.answer}
+        before = {e.id: e.answer for e in self._entries.get(key, ()) if e.answer}
         self._entries[key], self.version = items, self.version + 1
-        if {entry.id for entry in items if entry.answer} - answered_before:
-            self._waking.add(waking := asyncio.ensure_future(self._tell_workers(Answered((key,)))))
+        if answered := [e.id for e in items if e.answer and e.answer != before.get(e.id)]:
+            # Only a withdrawal replaces an answer.
+            news = Answered((key,), tuple(before.keys() & answered))
+            self._waking.add(waking := asyncio.ensure_future(self._tell_workers(news)))
             waking.add_done_callback(self._waking.discard)
 
     # These block.

@@ -23,8 +23,10 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.identity import LOCAL, Sandbox
 from gatekeeper.limits import Limits
+from gatekeeper.net.reserved import CONSOLE_ADDRESS
 from gatekeeper.policy import Decision, Invalid, Policy, Position, Request, Secret, format_authority
 from gatekeeper.policy.actions import OTHER, Actions, protocol_of
+from gatekeeper.policy.addresses import classify
 from gatekeeper.policy.asking import needing_approval
 from gatekeeper.policy.policy import assumed_actions
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS
@@ -78,8 +80,12 @@ class OfflineJudge:
             request, decision, secrets = self._judge_http(request, verdict)
             if uncovered := verdict.uncovered:
                 site = verdict.site
-        if decision.allowed and (address := site.literal or request.address):
+        address = site.literal or request.address
+        if decision.allowed and address:
             decision = site.address_denial(address, decision) or decision
+        if decision.allowed and address and CONSOLE_ADDRESS in classify(address).spellings:
+            message = f"{CONSOLE_ADDRESS} is the console's address, which no rule can allow."
+            decision = Decision(False, Reason.FORBIDDEN_ADDRESS, message=message)
         if decision.allowed and carried and carried.name not in secrets:
             message = f"The request is allowed, but {carried.name} may not go with it."
             decision = Decision(False, Reason.SECRET_OUT_OF_SCOPE, carried.where, message=message)

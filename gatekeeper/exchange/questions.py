@@ -6,6 +6,7 @@ All text is printable ASCII, so it cannot move a cursor, reorder itself or imita
 from collections.abc import Iterable
 from hashlib import sha256
 from string import punctuation
+from typing import cast
 from urllib.parse import quote_from_bytes
 
 import msgspec
@@ -13,12 +14,13 @@ import msgspec
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.login import LoginVerdict
 from gatekeeper.exchange.request import RequestVerdict
-from gatekeeper.policy import Decision, Request, Site
+from gatekeeper.policy import Decision, Request, Scheme, Site
 from gatekeeper.policy.actions import OTHER
 from gatekeeper.policy.paths import readings
 
 # A request is shown whole or not at all, since a cut could hide the part that matters.
 MAX_SHOWN_CHARS = 4096
+_FOREIGN = "It carries someone else's credential."
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -43,7 +45,9 @@ class Question(msgspec.Struct, frozen=True):
     websocket: bool = False
     size: int | None = None
     notes: tuple[str, ...] = ()
-    body_hash: str = ""  # It is empty unless the whole body was held.
+    body_hash: str = ""
+    # It is false if the body is unread. The driver then gives it a random hash, like no other.
+    repeatable: bool = True
 
     @property
     def intent(self) -> tuple[object, ...]:
@@ -54,6 +58,13 @@ class Question(msgspec.Struct, frozen=True):
     def key(self) -> tuple[object, ...]:
         """Like requests have the same key."""
         return self.uid, *self.intent, self.size, self.body_hash
+
+    @property
+    def request(self) -> Request:
+        scheme, path = cast(Scheme, self.protocol), self.path or "/"
+        plain = Request(scheme, self.host, self.port, self.method, path, self.websocket)
+        foreign = _FOREIGN in self.notes
+        return plain._replace(foreign=foreign, actions=self.actions, overrides=self.overrides)
 
     @property
     def can_be_shown(self) -> bool:
@@ -100,8 +111,11 @@ def request_question(
     site, request, reader = verdict.site, verdict.request, verdict.action_reader
     method, *overrides = map(_ascii, verdict.methods)
     target = quote_from_bytes(request.target, punctuation)
-    used = verdict.credentials.used if verdict.credentials else ()
+    used = verdict.credentials.own_secrets() if verdict.credentials else ()
     actions = (reader.actions or ()) if reader else ()
+    if body is None and reader and reader.push:
+        body_hash = reader.push.digest
+    repeatable = body is not None or request.length == 0 or bool(body_hash)
     return msgspec.structs.replace(
         _question(client_info, site, verdict.decision, verdict.uncovered),
         url=Request(site.scheme, site.host, site.port, method, target, request.websocket).url,
@@ -114,6 +128,7 @@ def request_question(
         size=request.length if body is None else len(body),
         notes=_notes(verdict, actions),
         body_hash=body_hash,
+        repeatable=repeatable,
     )
 
 
@@ -145,7 +160,7 @@ def _notes(verdict: RequestVerdict, actions: tuple[str, ...]) -> tuple[str, ...]
     """Warns of whatever could make the request do more than it seems to."""
     foreign = verdict.credentials and verdict.credentials.foreign
     notes = {
-        "It carries someone else's credential.": foreign,
+        _FOREIGN: foreign,
         "The gate could not read what it does.": OTHER in actions,
         "Its form was not read, and could override the method.": verdict.has_unread_form,
         "Servers can read its path in several ways.": len(readings(verdict.path) or ()) != 1,
@@ -155,4 +170,5 @@ def _notes(verdict: RequestVerdict, actions: tuple[str, ...]) -> tuple[str, ...]
 
 
 def _ascii(text: str) -> str:
-    return text.encode("unicode_escape").decode()
+    """Spaces are escaped too, or text could wrap in a terminal so as to look like further lines."""
+    return text.encode("unicode_escape").decode().replace(" ", r"\x20")

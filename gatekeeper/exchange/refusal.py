@@ -1,5 +1,6 @@
 """Why the gate said no. The client's answer and the audit event both derive from it."""
 
+from collections.abc import Container
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
@@ -27,6 +28,11 @@ class Approval(NamedTuple):
     entry: str
     by: str
     intent: tuple[object, ...]  # This is the question's.
+    ended: Container[str]  # This has the entries whose approvals were withdrawn, or have expired.
+
+    def require_in_force(self) -> None:
+        if self.entry in self.ended:
+            raise Refusal(Reason.REVOKED, "its approval was withdrawn, or has expired")
 
 
 class Refusal(Exception):

@@ -42,6 +42,7 @@ _UPLOAD_HINT = (
     " A form could override its method. For large uploads, allow this path in a rule without"
     " `methods`, and let no deny or secret limit its methods."
 )
+_PATH_OVERRIDDEN = "X-Original-URL or X-Rewrite-URL overrides its path"
 UNDECIDED = Decision(False, Reason.HOST_NOT_ALLOWED)
 
 
@@ -111,10 +112,8 @@ class RequestVerdict:
         if site.rules.denies_foreign and not (watched or site.mirror):
             headers = heads.read_request(request, CREDENTIAL_HEADERS)
         self.headers = headers
-        if headers.overrides_path and (
-            self.uncovered or site.rules.by_path or any(s.paths for s in site.secrets)
-        ):
-            raise Refusal(Reason.BAD_REQUEST, "X-Original-URL or X-Rewrite-URL overrides its path")
+        if headers.overrides_path and (site.rules.by_path or any(s.paths for s in site.secrets)):
+            raise Refusal(Reason.BAD_REQUEST, _PATH_OVERRIDDEN)
 
         path, _, query = request.target.partition(b"?")
         self.path = path.decode() if path.isascii() else quote_from_bytes(path, string.punctuation)
@@ -141,6 +140,8 @@ class RequestVerdict:
         """Judges a held body, once all of it has arrived."""
         if self.action_reader and self.action_reader.feed(body, True):
             self._decide_with_body()
+        if BodyUse.APPROVAL in self.body_uses and self.has_unread_form:
+            self.body_uses += (BodyUse.FIELDS,)
         if not body or BodyUse.FIELDS not in self.body_uses:
             return
         if self.headers.tokens(b"content-encoding") not in ([], [b"identity"]):
@@ -154,6 +155,11 @@ class RequestVerdict:
             )
         self._check_scope()
         self._decide_with_body()
+
+    @property
+    def may_stop_holding(self) -> bool:
+        """Says whether a held body that proves too large or too slow may be asked about unread."""
+        return self.request.length is None and self.body_uses == (BodyUse.APPROVAL,)
 
     @property
     def prompt_reader(self) -> PromptReader | None:
@@ -175,6 +181,8 @@ class RequestVerdict:
         was_uncovered, self.uncovered = self.uncovered, None
         if self._decide(may_ask=was_uncovered is not None):
             self._decide()
+        if self.uncovered and self.approval:
+            self.approval.require_in_force()
 
     def check_address(self, address: str) -> None:
         if denial := self.site.address_denial(address, self.decision):
@@ -287,11 +295,12 @@ class RequestVerdict:
             self._plan_approved_body()
 
     def _plan_approved_body(self) -> None:
-        """A larger body, or one of unknown size, waits unread in the client's socket."""
-        if 0 < (self.request.length or 0) <= self._limits.held_body_bytes:
+        """A larger body waits unread in the client's socket."""
+        length = self.request.length
+        if 0 < (length or 0) <= self._limits.held_body_bytes or (
+            length is None and not self.body_uses
+        ):
             self.body_uses += (BodyUse.APPROVAL,)
-            if self.has_unread_form:
-                self.body_uses += (BodyUse.FIELDS,)
 
     def _check_scope(self) -> None:
         """An override in the body, or a new policy, can put a secret out of scope."""
@@ -319,6 +328,8 @@ class RequestVerdict:
         site = policy and policy.site(old.scheme, old.host, old.port)
         if not (site and site.decision.allowed):
             return False
+        if self.headers.overrides_path:  # The person would be shown the wrong path.
+            raise Refusal(Reason.BAD_REQUEST, _PATH_OVERRIDDEN)
         self.site, self.dialled = site, site.mirror or site
         self.uncovered, self.decision = refused, UNDECIDED
         return True

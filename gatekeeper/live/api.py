@@ -12,10 +12,11 @@ import msgspec
 
 from gatekeeper.approvals.entries import Entry
 from gatekeeper.approvals.messages import Answer, Scope
-from gatekeeper.approvals.queue import AlreadyAnswered, ApprovalQueue, NoSuchEntry
+from gatekeeper.approvals.queue import ApprovalQueue, CannotAnswer, NoSuchEntry
 from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.live.feed import Feed
 from gatekeeper.live.workers import MAX_CONNECTIONS, ListConnections, Workers
+from gatekeeper.policy import Policy
 
 STREAM_TYPE = "application/x-ndjson"
 _TICK_SECONDS = 0.1
@@ -91,11 +92,15 @@ class LiveApi:
             entry = await self._queue.answer(self._queue.find(entry_id, caller.labels), answer)
         except NoSuchEntry as error:
             raise ApiError(404, str(error)) from None
-        except AlreadyAnswered as error:
+        except CannotAnswer as error:
             raise ApiError(409, str(error)) from None
         await self.record(_answer_event(entry, caller, answer, call.ttl))
         await self._queue.spread(entry)
         return entry.shown(now)
+
+    async def forget_allowed(self, policy: Policy) -> None:
+        """Drops the entries whose requests now pass without an answer."""
+        await self._queue.forget(lambda question: policy.decide(question.request).allowed)
 
     async def connections(self, caller: Caller) -> list[Event]:
         lists = await self._workers.tell_all(ListConnections(caller.labels))

@@ -82,6 +82,7 @@ class LocalRoutes:
         except PolicyError as error:
             raise ApiError(422, str(error)) from None
         await self._record(caller, "rule_added", line)
+        await self._api.forget_allowed(self._gate.policy())
         return {"line": f"- {line}"}
 
     async def _revoke(self, caller: Caller) -> dict[str, Any]:

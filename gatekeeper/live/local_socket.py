@@ -24,6 +24,7 @@ from gatekeeper.state import LIVE_SOCKETS, short_path
 
 _CALL_BYTES = 64 * KIB
 _CALL_SECONDS = 10
+_STRANGER = "the gate answers only its own user, and nobody in a sandbox or a container"
 _CREDENTIALS = struct.Struct("iII")  # This is struct ucred: the process, the user and the group.
 
 
@@ -71,10 +72,14 @@ async def _serve(
 ) -> None:
     try:
         with suppress(OSError):
+            # This comes first, since the peer could end and leave its PID to another process.
+            caller = _identify(writer.get_extra_info("socket"))
             try:
                 async with asyncio.timeout(_CALL_SECONDS):
                     call = await _read_call(reader)
-                result = await routes.call(_identify(writer.get_extra_info("socket")), *call)
+                if caller is None:
+                    raise ApiError(403, _STRANGER)
+                result = await routes.call(caller, *call)
             except ApiError as error:
                 _reply(writer, error.status, {"detail": str(error)})
                 return
@@ -136,15 +141,13 @@ async def _stream(
         sending.cancel()
 
 
-def _identify(sock: socket.socket) -> Caller:
+def _identify(sock: socket.socket) -> Caller | None:
     uid = os.getuid()  # Elsewhere, the socket's mode admits only its owner.
     if sys.platform == "linux":
         packed = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         pid, uid, _ = _CREDENTIALS.unpack(packed)
         if uid not in (0, os.getuid()) or not _shares_pid_namespace(pid):
-            raise ApiError(
-                403, "the gate answers only its own user, and nobody in a sandbox or a container"
-            )
+            return None
     try:
         return Caller(pwd.getpwuid(uid).pw_name, {}, True)
     except KeyError:

@@ -112,8 +112,10 @@ class Dialler:
         return passed
 
     def _is_own(self, address: str, port: int) -> bool:
-        if CONSOLE_ADDRESS in classify(address).spellings:
+        spellings = classify(address).spellings
+        if CONSOLE_ADDRESS in spellings:
             return True
+        address = spellings[0]  # An IPv4-mapped address leads to an IPv4 listener.
         for host, own_port in self._own:
             if port == own_port and is_address(host):
                 bound, target = ip_address(host), ip_address(address)

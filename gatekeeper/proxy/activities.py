@@ -96,6 +96,10 @@ class Activities(set[Activity]):
         caches.clear()
         self._each_of(sandboxes, revoke_if_forbidden)
 
+    def review_uids(self, uids: Iterable[str]) -> None:
+        wanted = set(uids)
+        self.review(*{each.sandbox for each in self if each.sandbox and each.sandbox.uid in wanted})
+
     def end(self, sandboxes: Iterable[Sandbox], reason: Reason) -> None:
         """Ends all that is open for these sandboxes."""
         caches.clear()

@@ -1,6 +1,9 @@
 """Waits for a person's approval of a request or a connection, and then judges it again."""
 
 import asyncio
+import os
+
+from msgspec.structs import replace
 
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.connection import site_in_force
@@ -24,6 +27,8 @@ async def approve_request(gate: Gate, exchange: Exchange, body: bytes | None) ->
     if verdict.uncovered is None:
         return
     question = request_question(exchange.client_info, verdict, body, body_hash)
+    if not question.repeatable:
+        question = replace(question, body_hash=os.urandom(16).hex())
     # A person is asked again only if an addon has changed what the request does.
     if original and original.approval and original.approval.intent == question.intent:
         verdict.approval = original.approval

@@ -44,7 +44,7 @@ class Gate:
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.approvals = Waiters(self.limits.ask_timeout)
+        self.approvals = Waiters(self.limits.ask_timeout, self.activities.review_uids)
         self.admission = Admission(self.limits, self.recorder)
         self.budget = MemoryBudget(self.limits.held_total_bytes)
         self.capacity = Capacity(self.scheduler, self.limits)

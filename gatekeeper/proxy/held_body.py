@@ -32,8 +32,7 @@ class HeldBody:
                     raise
                 self.refusal = refusal
             else:
-                if not allowed:
-                    self._verdict.check_body_size(self.data.tell() + len(data))
+                allowed = allowed or self._outgrows_limit(len(data))
                 self.data.write(data)
                 if allowed:
                     return Progress.ALLOWED
@@ -41,3 +40,13 @@ class HeldBody:
         if last:
             raise self.refusal
         return Progress.NEEDS_MORE
+
+    def _outgrows_limit(self, more: int) -> bool:
+        """Raises a Refusal instead of returning True, if the verdict needs all of the body."""
+        try:
+            self._verdict.check_body_size(self.data.tell() + more)
+        except Refusal:
+            if self._verdict.may_stop_holding:
+                return True
+            raise
+        return False

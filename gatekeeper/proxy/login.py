@@ -157,6 +157,8 @@ class Login(AuditedActivity):
             verdict = self.verdict = judge_login(self.sandbox, self._allowed)
             if verdict.uncovered and not self._is_approved:
                 raise Refusal.of(verdict.uncovered)
+            if verdict.uncovered and self.approval:
+                self.approval.require_in_force()
             verdict.require(self.secrets, self._address)
 
     def log_open(self) -> None:

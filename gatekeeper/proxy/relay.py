@@ -99,6 +99,8 @@ class Relay(AuditedActivity):
 
     def review(self) -> None:
         assert self.sandbox is not None
+        if self._approval and not site_in_force(self.sandbox, self._site, False).decision.allowed:
+            self._approval.require_in_force()
         self._site = site_in_force(self.sandbox, self._site, self._approval is not None)
         review_relay(self._site, self._address, self._gate.observe)
 

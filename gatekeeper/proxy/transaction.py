@@ -43,6 +43,8 @@ _IDEMPOTENT = frozenset({b"GET", b"HEAD", b"OPTIONS", b"PUT", b"DELETE"})
 _MAX_INTERIM = 1000
 _PARSE_SECONDS = 60
 _SECRET_SECONDS = 60
+# A body of unknown size may be a stream that ends only after the response has begun.
+_HOLD_STREAM_SECONDS = 1
 _ORPHANED_UPLOAD_SECONDS = 30
 # In these states a task runs. The value is the reason for refusing if it takes too long.
 _TASK_TIMEOUTS = {
@@ -139,6 +141,8 @@ class HttpTransaction(AuditedActivity):
             self._allowed(None)
             return
         self.state, self._held = TransactionState.HOLDING_BODY, HeldBody(exchange.verdict)
+        if exchange.verdict.may_stop_holding:
+            self.deadline = monotonic() + _HOLD_STREAM_SECONDS
         if request.expects_continue:
             self.deliver_continue()
 
@@ -206,8 +210,11 @@ class HttpTransaction(AuditedActivity):
         self._finish_if_uploaded()
 
     def _hold(self, held: HeldBody, data: bytes) -> None:
-        self.deadline = RESTART
-        progress = held.add(data, self._body_ended)
+        if not self.exchange.verdict.may_stop_holding:
+            self.deadline = RESTART
+        self._after_holding(held, held.add(data, self._body_ended))
+
+    def _after_holding(self, held: HeldBody, progress: Progress) -> None:
         self._charge(0 if progress is Progress.ALLOWED else held.data.tell())
         if progress is Progress.NEEDS_MORE:
             return
@@ -518,6 +525,9 @@ class HttpTransaction(AuditedActivity):
         return limits.first_byte_timeout if self._awaits_first_byte() else limits.idle_timeout
 
     def expire(self) -> None:
+        if self._held and not self._held.refusal and self.exchange.verdict.may_stop_holding:
+            self._after_holding(self._held, Progress.ALLOWED)
+            return
         reason = Reason.FIRST_BYTE_TIMEOUT if self._awaits_first_byte() else Reason.IDLE_TIMEOUT
         self.stop(Refusal(_TASK_TIMEOUTS.get(self.state, reason)))
 

@@ -39,6 +39,7 @@ class LivePolicy:
         self._load = load
         self._first_texts: dict[Path, bytes] = {}
         self._complete: Callable[[Policy], Policy] = lambda policy: policy
+        self.narrow: Callable[[Policy], Policy] = lambda policy: policy  # It sees each later one.
         self._added: list[Rule] = []  # `gatekeeper allow` gave these.
         self._shared: set[Path] = set()
         self._frozen: set[Path] = set()
@@ -75,7 +76,7 @@ class LivePolicy:
     def _put_in_force(self, policy: Policy) -> None:
         from gatekeeper.server.messages import NewPolicy
 
-        self.current = self._summary.policy = policy
+        self.current = self._summary.policy = policy = self.narrow(policy)
         self._worker.apply(NewPolicy(policy))
 
     async def _follow(self) -> None:

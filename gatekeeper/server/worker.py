@@ -197,8 +197,8 @@ class Worker:
             case ReopenLog():
                 self.recorder.reopen()
                 self._gate.secret_store.drop_stored_values()
-            case Answered(uids):
-                self.approvals.wake(uids)
+            case Answered():
+                self.approvals.hear(order)
             case RecordEvent(event):
                 self.recorder.record_control(event)
             case ListConnections(labels):

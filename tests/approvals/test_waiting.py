@@ -4,6 +4,7 @@ import hmac
 import json
 import subprocess
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -157,9 +158,12 @@ def test_what_is_shown_stays_text(start_gate, origins):
     sent(gate, site, target="/mcp", body=json.dumps(call).encode())
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     sent(gate, site, target="/f", headers=form, body=b"_method=DELETE")
+    sent(gate, site, target="/s", headers={"X-HTTP-Method": "B  SIZE"})
     person = Approver.of(gate)
+    assert person.entry(path="/s")
     assert person.entry(path="/mcp")["actions"] and person.entry(path="/f", overrides=["DELETE"])
     listing = cli(gate, "approvals", "list")
+    assert "B\\x20\\x20SIZE" in listing
     assert listing.isascii() and "xn--pple-43d.test" in listing and "DELETE" in listing
 
 
@@ -190,3 +194,100 @@ def test_bad_calls(gate, method, path, body, status):
     with pytest.raises(LiveError) as raised:
         Approver.of(gate).call(method, path, body)
     assert raised.value.status == status
+
+
+def chunked(gate, origin, body, kind="application/json", target="/pulls", end=True):
+    head = f"POST {target} HTTP/1.1\r\nHost: {origin.authority}\r\nContent-Type: {kind}\r\n"
+    chunks = b"%x\r\n%b\r\n" % (len(body), body) + b"0\r\n\r\n" * end
+    return gate.open(origin).send(head.encode() + b"Transfer-Encoding: chunked\r\n\r\n" + chunks)
+
+
+def pushed(gate, origin, commit):
+    command = b"%b %b refs/heads/main\0" % (b"0" * 40, commit * 40)
+    body = b"%04x%b0000PACK" % (len(command) + 4, command)
+    kind = "application/x-git-receive-pack-request"
+    return chunked(gate, origin, body, kind, "/r.git/git-receive-pack")
+
+
+@pytest.mark.parametrize("send", [chunked, pushed])
+def test_an_approval_covers_no_other_chunked_body_or_commit(start_gate, api, send):
+    gate = start_gate({"allow": [f"https://127.0.0.1:{api.port}"]}, "--ask")
+    person = Approver.of(gate)
+    send(gate, api, b"1").read_response()
+    person.answer(person.entry())
+    send(gate, api, b"2").read_response()
+    assert api.untouched
+    for _ in range(2):
+        send(gate, api, b"1").read_response()
+    assert len(api.requests) == 1
+
+
+@pytest.mark.parametrize("send", [chunked, lambda gate, api, body: sent(gate, api, body=body)])
+def test_an_unread_body_is_like_no_other(start_gate, api, send):
+    policy = {"allow": [f"https://127.0.0.1:{api.port}"]}
+    gate = start_gate(policy, "--ask", limits={"held_body_bytes": 1024})
+    person, send = Approver.of(gate), partial(send, gate, api)
+    assert b"--for path" in send(b"a" * 2000).read_response().body
+    assert "no longer waits" in cli(gate, "approvals", "allow", person.entry()["id"], code=1)
+    with closing(person.live.stream()) as stream:
+        next(stream)
+        wire = send(b"b" * 2000)
+        entry = person.entry(waiting=True)
+        send(b"c" * 2000)
+        wait_for(lambda: len(person.entries()) == 3)
+        person.answer(entry)
+        assert wire.read_response().status == 200
+    assert [request.body for request in api.requests] == [b"b" * 2000]
+
+
+def test_a_chunked_form_shows_its_override_and_an_open_stream_is_asked_about(start_gate, api):
+    gate = start_gate({"ask": [api.rule()]})
+    person = Approver.of(gate)
+    chunked(gate, api, b"_method=DELETE", "application/x-www-form-urlencoded")
+    assert person.entry(overrides=["DELETE"])
+    wire = chunked(gate, api, b"first", target="/stream", end=False)
+    person.answer(person.entry(path="/stream", size=None))
+    assert wire.send(b"4\r\nlast\r\n0\r\n\r\n").read_response().status == 200
+    assert [request.body for request in api.requests] == [b"firstlast"]
+
+
+def test_a_header_that_overrides_the_path_is_refused_when_the_body_leads_to_asking(start_gate, api):
+    gate = start_gate({"allow": [api.rule(methods=["POST"])], "ask": [api.rule()]})
+    headers = {"Content-Type": "application/x-www-form-urlencoded", "X-Original-URL": "/admin"}
+    wire = sent(gate, api, headers=headers, body=b"_method=DELETE")
+    assert wire.read_response().reason == "bad_request"
+
+
+@pytest.mark.parametrize("ending", ["withdrawal", "expiry"])
+def test_the_end_of_an_approval_ends_what_it_let_through(start_gate, api, origins, ending):
+    database = origins.tcp()
+    gate = start_gate({"ask": [api.rule(), database.rule()]}, limits={"held_body_bytes": 1024})
+    person, tunnel = Approver.of(gate), gate.dial()
+    tunnel.send(f"CONNECT {database.authority} HTTP/1.1\r\nHost: x\r\n\r\n".encode())
+    upload = chunked(gate, api, b"x" * 2000, end=False)
+    entries = [person.entry(protocol=protocol) for protocol in ("tcp", "https")]
+    for entry in entries:
+        person.answer(entry, scope="host", ttl=1.5 if ending == "expiry" else None)
+    assert tunnel.read_response("CONNECT").status == 200
+    wait_for(lambda: not api.untouched)
+    for entry in entries:
+        if ending == "withdrawal":
+            person.answer(entry, "deny")
+        assert "approval" in gate.event(reason="revoked", approval=entry["id"])["detail"]
+    assert upload.read_response().reason == "revoked"
+
+
+def test_watch_finds_a_gate_that_starts_later(start_gate, api):
+    first = start_gate({"allow": ["other.test"]})
+    command = [*GATEKEEPER, "watch", "--state-dir", first.state_dir]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as watch:
+        try:
+            assert "watching" in watch.stdout.readline()
+            later = start_gate({"ask": [api.rule()]}, "--state-dir", first.state_dir)
+            later.state_dir = first.state_dir
+            assert "watching" in watch.stdout.readline()
+            sent(later, api)
+            assert any(f"POST {api.url}/pulls" in line for line in watch.stdout)
+        finally:
+            watch.kill()

@@ -75,6 +75,7 @@ EDITS = {
     "swapped": (lambda x: [x[0], x[2], x[1], *x[3:]], ("tampered", 2)),
     "repeated": (lambda x: x[:3] + x[2:], ("tampered", 4)),
     "inserted": (lambda x: [*x[:2], UNCHAINED, *x[2:]], ("tampered", 3)),
+    "behind a message": (lambda x: [x[0], b"gatekeeper: \r" + UNCHAINED, *x[1:]], ("tampered", 2)),
     "a run's end removed": (lambda x: x[:4] + x[6:], ("tampered", 5)),
     "first run removed": (lambda x: x[6:], ("tampered", 1)),
     "middle run removed": (lambda x: x[:6] + x[12:], ("tampered", 7)),
@@ -200,3 +201,19 @@ def test_a_real_log_verifies_across_workers_rotation_and_restarts(start_gate, tm
     assert cli("--verify", log, "--no-rotated", "--state-dir", state)[0] == 3
     code, said = cli("--verify", log, "--state-dir", tmp_path / "none")
     assert code == 2 and "holds no key" in said and not (tmp_path / "none").exists()
+
+
+def test_a_run_that_was_removed_before_the_next_start_is_missed(log):
+    for _ in range(2):
+        run_gate(log)
+    edit(log, lambda x: x[:6])
+    run_gate(log)
+    assert verdict(log) == ("unknown", 6)
+
+
+def test_a_broken_last_line_does_not_let_all_before_it_go_unnoticed(log):
+    run_gate(log)
+    edit(log, lambda x: [*x, b"anything\n"])
+    run_gate(log)
+    edit(log, lambda x: x[7:])
+    assert verdict(log, with_state=False) == ("unknown", 1)

@@ -65,3 +65,11 @@ def test_a_port_that_is_taken_is_named(start_console, tmp_path):
     command = [*GATEKEEPER, "console", "--state-dir", tmp_path, f"--port={port}"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     assert done.returncode == 2 and f":{port}: Address already in use" in done.stderr
+
+
+def test_explain_knows_that_no_rule_leads_to_it(tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text("allow: ['tcp://127.0.0.0/8:80']")
+    for host, code in ("127.0.0.1", 0), (CONSOLE_ADDRESS, 1):
+        command = [*GATEKEEPER, "policy", "explain", policy, f"tcp://{host}:80"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == code, done.stdout + done.stderr

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gatekeeper.client import Client, ControlError
+from gatekeeper.client import Client, ControlError, TokenScope
 from tests.agents.models import Call
 from tests.agents.programs import ANTHROPIC, installed
 from tests.fleet.gateway import TOKEN
@@ -244,3 +244,23 @@ def test_a_page_from_another_port_gets_nothing(start_console, open_page, origins
     assert outcome == "blocked"
     wait_for(lambda: "frame-ancestors" in str(other.faults()))
     open_page(console.origin).shows("This page needs its token")
+
+
+@pytest.mark.slow
+def test_a_team_sees_and_answers_only_its_own(make_gateway, origins, watch, background):
+    api, gateway = origins.https(), make_gateway()
+    gateway.write_named("ci", ask=[api.rule()])
+    gateway.start()
+    scope = TokenScope(policies=["ci"], labels={"team": "red"}, approve=True)
+    token = gateway.client.create_token("red", scope).token
+    page = watch("--control", gateway.control, env={"GATEKEEPER_CONTROL_TOKEN": token})
+    for team in "blue", "red":
+        wire = gateway.inside(gateway.create("ci", f"job-{team}", labels={"team": team})).open(api)
+        wire.send_request("GET", f"/{team}", {}, b"")
+    page.click("Allow once")
+    assert wire.read_response().status == 200
+    page.shows("/red", "#traffic")
+    for view in "Connections", "History", "Sandboxes":
+        page.click(view)
+    page.shows("job-red", "#sandboxes")
+    assert "blue" not in page.text("body") and len(api.requests) == 1

@@ -97,3 +97,16 @@ def test_a_stream_shows_only_the_tokens_sandboxes_and_ends_with_the_token(replic
         one.client.revoke_token(name)
         one.inside(red).get(api)
         assert next(stream, None) is None
+
+
+def test_a_withdrawal_on_one_replica_ends_an_exchange_on_another(replicas, api):
+    one, two = replicas
+    grant = one.create(one.named(ask=[api.rule()], also=[two]))
+    wire, person = two.inside(grant).open(api), Approver.at(one.control, TOKEN)
+    wire.send(
+        f"POST / HTTP/1.1\r\nHost: {api.authority}\r\nContent-Length: 99999999\r\n\r\n".encode()
+    )
+    person.answer(entry := person.entry(sandbox=grant.name), scope="host")
+    wait_for(lambda: not api.untouched)
+    person.answer(entry, "deny")
+    assert wire.read_response().reason == "revoked"

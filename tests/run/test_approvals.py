@@ -82,6 +82,24 @@ def test_a_push_that_the_profile_does_not_cover_and_a_rule_added_live(developer,
     run.shows("the-manual")
 
 
+@pytest.mark.slow
+def test_a_wide_rule_added_live_clears_its_entries_and_lends_no_token_to_a_push(developer, docs):
+    developer.stand_in("claude")
+    script = """
+        git commit -q --allow-empty -m Mine
+        until curl -fs https://docs.example/; do sleep 0.3; done
+        git push origin HEAD:main; echo "push ended with $?."
+        sleep 60
+    """
+    run = developer.terminal("run", "claude", script)
+    waiting_entry(developer, host="docs.example")
+    for host in "github.com", "docs.example":
+        developer.gatekeeper("allow", host)
+    run.shows("push ended with")
+    assert b"Mine" not in developer.forge.git("-C", "r.git", "log", "main")
+    assert "No request" in developer.gatekeeper("approvals", "list").stdout
+
+
 def test_a_sandbox_cannot_reach_the_api_even_in_a_shared_state_folder(user):
     other_state = user.work / "state"
     victim = Session(user, flags=["--state-dir", other_state, "--ask"])

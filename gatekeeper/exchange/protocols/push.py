@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Generator
+from hashlib import sha256
 
 from gatekeeper.exchange.protocols.strict import MAX_NAME, Unreadable
 from gatekeeper.policy.actions import GIT_HANDSHAKE, Actions
@@ -34,8 +35,14 @@ class Push:
         self._buffer = b""
         self._count = 0
         self._over = False
+        self._hash = sha256()
         self._parser = self._parse()
         next(self._parser)
+
+    @property
+    def digest(self) -> str:
+        """Covers the commands, whose object ids fix the content. It is empty until all are read."""
+        return self._hash.hexdigest() if self._over and self.refs else ""
 
     def feed(self, data: bytes, last: bool) -> Actions | None:
         """Returns the push's actions once all its commands have arrived, and None until then."""
@@ -75,6 +82,7 @@ class Push:
             self._room -= size
             if self._count > MAX_LINES or self._room < 0:
                 raise Unreadable(f"its commands are too long, or more than {MAX_LINES:,}")
+            self._hash.update(buffer[at : at + (size or 4)])
             try:
                 self._parser.send(buffer[at + 4 : at + size] if size else None)
             except StopIteration:

@@ -6,11 +6,12 @@ import re
 import shutil
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gatekeeper.policy import Policy, Request
-from gatekeeper.policy.actions import EXCEPT, PUSHING, REFS
+from gatekeeper.policy.actions import EXCEPT, OTHER, PUSHING, REFS
 from gatekeeper.sandbox.git.trusted_remotes import trusted_remotes
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, Finding, Search, Sections
@@ -92,6 +93,24 @@ def discover_git_host(search: Search, base: Policy) -> Finding:
     sections |= _pushing(name, default, base)
     pushes = f"pushing to {name} (not to {default}) and opening a pull request there"
     return Finding(sections, f"{read_only}; {pushes}")
+
+
+def without_unasked_push(policy: Policy) -> Policy:
+    """Takes the token from the push endpoint, once a later rule lets any push through unread."""
+    if (token := policy.secrets.get("GITHUB_TOKEN")) is None or token.paths is None:
+        return policy
+    allows = Policy(policy.allow)
+
+    def is_open(path: str) -> bool:
+        push = Request("https", GITHUB, 443, "POST", path, actions=(OTHER,))
+        return path.endswith(PUSHING) and allows.decide(push).allowed
+
+    paths = tuple(path for path in token.paths if not is_open(path))
+    if paths == token.paths:
+        return policy
+    secrets = {**policy.secrets, token.name: replace(token, paths=paths)}
+    rest = policy.tests, policy.files, policy.run
+    return Policy(policy.allow, policy.deny, secrets.values(), *rest, ask=policy.ask)
 
 
 class _Token(NamedTuple):
