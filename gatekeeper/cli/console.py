@@ -25,7 +25,7 @@ def console(
     ] = 0,
 ) -> None:
     """Answer requests and follow traffic in a browser."""
-    from gatekeeper.net.reserved import CONSOLE_ADDRESS
+    from gatekeeper.policy.reserved import CONSOLE_ADDRESS
     from gatekeeper.webconsole.gates import Gates
     from gatekeeper.webconsole.history import GatewayHistory
     from gatekeeper.webconsole.server import ConsoleServer

@@ -23,13 +23,13 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.identity import LOCAL, Sandbox
 from gatekeeper.limits import Limits
-from gatekeeper.net.reserved import CONSOLE_ADDRESS
 from gatekeeper.policy import Decision, Invalid, Policy, Position, Request, Secret, format_authority
 from gatekeeper.policy.actions import OTHER, Actions, protocol_of
 from gatekeeper.policy.addresses import classify
 from gatekeeper.policy.asking import needing_approval
 from gatekeeper.policy.policy import assumed_actions
 from gatekeeper.policy.positions import CREDENTIAL_HEADERS
+from gatekeeper.policy.reserved import CONSOLE_ADDRESS
 from gatekeeper.policy.targets import LOGIN_SCHEMES
 from gatekeeper.reasons import Reason
 

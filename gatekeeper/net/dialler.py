@@ -9,10 +9,10 @@ from itertools import chain, zip_longest
 
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.parent import Parent, ParentError
-from gatekeeper.net.reserved import CONSOLE_ADDRESS
 from gatekeeper.net.resolver import ResolveError, Resolver
 from gatekeeper.policy import Decision, Site, is_address
 from gatekeeper.policy.addresses import classify
+from gatekeeper.policy.reserved import CONSOLE_ADDRESS
 from gatekeeper.reasons import Reason
 
 _STAGGER = 0.25  # See RFC 8305 section 5.

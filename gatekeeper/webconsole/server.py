@@ -24,7 +24,7 @@ import msgspec
 
 from gatekeeper.limits import KIB
 from gatekeeper.live_client import LiveError
-from gatekeeper.net.reserved import CONSOLE_ADDRESS
+from gatekeeper.policy.reserved import CONSOLE_ADDRESS
 from gatekeeper.webconsole.gates import Call, Gates
 from gatekeeper.webconsole.history import GatewayHistory
 from gatekeeper.webconsole.stream import PageStream

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from gatekeeper.net.reserved import CONSOLE_ADDRESS
+from gatekeeper.policy.reserved import CONSOLE_ADDRESS
 from tests.net.test_dialler import Network
 from tests.support.gate import GATEKEEPER
 

@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 
-from gatekeeper.net.reserved import CONSOLE_ADDRESS
+from gatekeeper.policy.reserved import CONSOLE_ADDRESS
 from tests.support.programs import require
 from tests.support.waiting import wait_for
 
