@@ -27,7 +27,8 @@ async def download(route: Route, host: str, path: str, count: int, connections: 
     async def fetch() -> None:
         with closing(await Http1.open(route, host)) as connection:
             for name in names:
-                await connection.fetch(route.request(host, f"/{name}{path}"), bodies()[path])
+                request = route.request(host, f"/{name}-{path[1:]}")
+                await connection.fetch(request, bodies()[path])
 
     await asyncio.gather(*(fetch() for _ in range(connections)))
 

@@ -33,7 +33,7 @@ secrets:
 {more_secrets}allow:
   - host: {api}:{port}
     methods: [GET, POST]
-    paths: [/v1/**, /*.json, /*.bin, /*/*.json, /*/*.bin]
+    paths: [/v1/**, /*.json, /*.bin]
     private: [127.0.0.0/8]
   - {{host: "{model}:{port}", {llm}private: [127.0.0.0/8]}}
   - {{host: "{files}:{port}", methods: [GET, HEAD], private: [127.0.0.0/8]}}

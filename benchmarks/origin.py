@@ -71,7 +71,7 @@ http {{
             mirror /sink;
             error_page 405 =200 /v1/models;
         }}
-        location ~ ^/[0-9]+(/.*) {{ rewrite ^/[0-9]+(/.*) $1 last; }}
+        location ~ ^/[0-9]+- {{ rewrite ^/[0-9]+-(.*) /$1 last; }}
         location /v1/models/ {{ try_files /v1/models =404; }}
         location = /sink {{ internal; return 204; }}
         location = /v1/echo {{ return 200 "$http_authorization"; }}

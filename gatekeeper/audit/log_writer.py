@@ -9,6 +9,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
+from time import monotonic
 
 from gatekeeper.audit.chain import Chain
 from gatekeeper.audit.event import Event
@@ -68,6 +69,7 @@ class LogWriter:
         self._room_in_batch = FLUSH_BYTES
         self._backlog_full = False
         self._flush_timer: asyncio.TimerHandle | None = None
+        self._flushed_at = 0.0
         self._watch_timer: asyncio.TimerHandle | None = None
         # These say how much the spool had written when it last made progress, and when that was.
         self._progress_bytes, self._progress_time = 0, 0.0
@@ -120,8 +122,10 @@ class LogWriter:
         self._room_in_batch -= len(line)
         if self._room_in_batch < 0:
             self._submit_batch()
-        if self._flush_timer is None:
-            self._schedule_flush()
+        if self._flush_timer is None and self._state is not _State.CLOSED:
+            # A timer would wake a quiet gate once more for each line, with its caches cold.
+            quiet = monotonic() - self._flushed_at > FLUSH_SECONDS
+            self._flush_timer = self._loop.call_later(0 if quiet else FLUSH_SECONDS, self._flush)
 
     def reopen(self) -> None:
         if self._state is not _State.CLOSED:
@@ -175,7 +179,7 @@ class LogWriter:
             self._flush_timer = self._loop.call_later(FLUSH_SECONDS, self._flush)
 
     def _flush(self) -> None:
-        self._flush_timer = None
+        self._flush_timer, self._flushed_at = None, monotonic()
         problem = self._problem()
         if problem and self._state is _State.WRITING:
             self._enter(_State.FAILING)

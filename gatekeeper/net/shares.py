@@ -5,6 +5,8 @@ a turn of the loop, further steps wait in their accounts' queues, and their sock
 Each later turn serves the accounts that have used least (start-time fair queueing). An account
 that has used less than the others skips the queue, so a quiet sandbox hardly waits at all.
 
+The one sandbox of a gate has nobody to wait for, so its input and its tasks are not timed.
+
 An account also lists the holders of its memory and descriptors, for `proxy.capacity`.
 """
 
@@ -211,7 +213,7 @@ current_account: ContextVar[Account | None] = ContextVar("current_account", defa
 def create_task[T](work: Coroutine[Any, Any, T], payer: Payer | None = None) -> asyncio.Task[T]:
     """Starts a task whose steps are those of `payer`'s account, or else of the present task's."""
     payer = payer or current_account.get()
-    if payer is None:
+    if payer is None or not payer.account.has_neighbours:
         return asyncio.create_task(work)
 
     async def run() -> T:

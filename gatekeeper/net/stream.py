@@ -3,7 +3,8 @@
 TLS is pumped through memory buffers rather than by the event loop's own transport, so that
 pausing acts on the socket, half-close works, and no buffered byte is lost when a peer closes.
 
-All that a stream's input causes is a step of its account, so it may have to wait for its turn.
+Where sandboxes share a gate, all that a stream's input causes is a step of its account, so it may
+have to wait for its turn.
 """
 
 import asyncio
@@ -152,16 +153,18 @@ class Stream(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         account = self.account
-        if (
+        if not (account.has_neighbours or self._waiting):
+            self._receive(data)
+        elif (
             self._waiting
             or (account.scheduler.busy and account.must_wait())
             or (len(data) > _RECORD and len(data) > account.piece_size())
         ):
             self._keep_for_later(data)
-            return
-        began = perf_counter()
-        self._receive(data)
-        account.spend(perf_counter() - began)
+        else:
+            began = perf_counter()
+            self._receive(data)
+            account.spend(perf_counter() - began)
 
     def _receive(self, data: bytes) -> None:
         receiver = self.receiver
@@ -325,9 +328,9 @@ class Stream(asyncio.Protocol):
         incoming, read = self._incoming, tls.read
         pieces = []
         finished = broken = False
-        if len(data) > self._largest_read:
-            self._largest_read = min(len(data), _SLICE)
-        for part in (data,) if len(data) <= _SLICE else _slices(data):
+        if (size := len(data)) > self._largest_read:
+            self._largest_read = min(size, _SLICE)
+        for part in (data,) if size <= _SLICE else _slices(data):
             incoming.write(part)
             try:
                 while incoming.pending:
@@ -371,17 +374,16 @@ class Stream(asyncio.Protocol):
         if not self._out:
             return
         data = b"".join(self._out)
-        self._out.clear()
-        self._out_size = 0
+        size, self._out, self._out_size = self._out_size, [], 0
         transport, tls = self._transport, self.tls
         if self._state is not _OPEN or not data or transport.is_closing():
             return
-        if len(data) > self._largest_write:
-            self._largest_write = min(len(data), _SLICE)
+        if size > self._largest_write:
+            self._largest_write = min(size, _SLICE)
         try:
             if tls is None:
                 transport.write(data)
-            elif len(data) <= _SLICE:
+            elif size <= _SLICE:
                 tls.write(data)
                 transport.write(self._outgoing.read())
             else:

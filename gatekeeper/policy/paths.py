@@ -261,7 +261,7 @@ class PathIndex:
                     after.add(child.deep)
             if state.globs:
                 for pieces, child in state.globs.items():
-                    if fits(pieces, segment):
+                    if segment.endswith(pieces[-1]) and fits(pieces, segment):
                         after.add(child)
                         if child.deep:
                             after.add(child.deep)
@@ -279,6 +279,8 @@ class PathIndex:
         return frozenset([key for state in states for key in state.keys])
 
     def match_all(self, found: list[Reading]) -> frozenset[int]:
+        if len(found) == 1:
+            return self.match(found[0])
         return reduce(frozenset.intersection, map(self.match, found)) if found else frozenset()
 
     def match_any(self, found: list[Reading]) -> frozenset[int]:

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -108,9 +107,21 @@ async def follow[T: Loaded](
 ) -> AsyncIterator[tuple[bool, str | None]]:
     """Reload on a change or on SIGHUP. Yield whether it was the latter, and any problem."""
     while True:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(hangup.wait(), POLL_SECONDS)
-        if (asked := hangup.is_set()) or watcher.changed():
-            hangup.clear()
-            # A large policy must not hold up traffic, so it is read in a thread.
-            yield asked, await in_thread(partial(watcher.reload, asked))
+        # `wait_for` around each poll would cost an idle gate three turns of its loop.
+        waits = [asyncio.create_task(each) for each in (_await_change(watcher), hangup.wait())]
+        try:
+            done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in waits:
+                task.cancel()
+        await asyncio.gather(*done)  # This raises what the polling raised.
+        asked = hangup.is_set()
+        hangup.clear()
+        # A large policy must not hold up traffic, so it is read in a thread.
+        yield asked, await in_thread(partial(watcher.reload, asked))
+
+
+async def _await_change[T: Loaded](watcher: PolicyWatcher[T]) -> None:
+    await asyncio.sleep(POLL_SECONDS)
+    while not watcher.changed():
+        await asyncio.sleep(POLL_SECONDS)

@@ -56,6 +56,9 @@ class ExpressChunkDecoder:
                 position, left = position + 2, -1
             elif (line := _SIZE_LINE(data, position)) and (count := int(line[1], 16)):
                 position, left = line.end(), count
+                if data.startswith(b"\r\n", end := position + count):  # Most arrive whole.
+                    pieces.append(data[position:end])
+                    position, left = end + 2, -1
             elif line and data.startswith(b"\r\n", line.end()):
                 self.rest = data[line.end() + 2 :]
                 break
