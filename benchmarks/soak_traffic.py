@@ -1,78 +1,48 @@
 """What the soak's sandboxes do. Each act checks its answers, and names the events that it earns."""
 
+import asyncio
 import gzip
+import json
 from contextlib import suppress
-from itertools import repeat
+from itertools import takewhile
 
+import asyncssh
 import dns.message
 import dns.query
 import dns.rcode
 
+from benchmarks.soak_world import BULK, EVENT, JSON, PAGE, REPOSITORY
+from gatekeeper.exchange.protocols.postgres import Startup, message
+from tests.llm.prompts import anthropic_image
+from tests.logins.servers import USER
 from tests.support.canary import SECRETS
 from tests.support.hellos import client_hello
-from tests.support.origins import LOOPBACK, echo
 from tests.support.resolver import fresh_name
 from tests.support.waiting import DEADLINE
-from tests.support.websocket import WebSocket, echo_messages
-from tests.support.wire import Reply, head
-
-PAGE = b"0123456789 abcdef\n" * 60
-BULK = PAGE * 500
-EVENT = b"data: one more\n\n"
+from tests.support.websocket import WebSocket
+from tests.support.wire import head
 
 
-def _respond(request):
-    match request.target:
-        case "/keyed":
-            assert request["x-api-key"] == SECRETS["API_KEY"]
-            return Reply(request["x-api-key"].encode())
-        case "/last":
-            return Reply(PAGE, {"Connection": "close"})
-        case "/bulk":
-            return Reply(BULK)
-        case "/zipped":
-            return Reply(gzip.compress(PAGE), {"Content-Encoding": "gzip"})
-        case "/events":
-            return Reply(repeat(EVENT, 20), {"Content-Type": "text/event-stream"})
-        case "/unfinished":
-            return head("HTTP/1.1 200 OK", {"Content-Length": len(BULK)}) + PAGE
-    return Reply(request.body or PAGE)
-
-
-class World:
-    """The origins, and a policy that opens them."""
-
-    def __init__(self, origins, pki):
-        self.pki = pki
-        self.api = origins.h2(_respond)
-        self.plain = origins.http(_respond, name="plain.test")
-        self.chat = origins.https(script=echo_messages, name="chat.test")
-        self.pinned = origins.https(script=echo, name="pinned.test")
-        self.database = origins.tcp(name="db.test")
-        self.all = (self.api, self.plain, self.chat, self.pinned, self.database)
-
-    def policy(self, edition):
-        bound = [self.api.authority, self.chat.authority]
-        return {
-            "params": ["team"],
-            "allow": [
-                *(origin.rule() for origin in (self.api, self.plain, self.chat, self.database)),
-                self.pinned.rule(tls="passthrough"),
-                {"host": f"*.many.test:{self.api.port}", "private": LOOPBACK},
-                "${team}.team.test",
-                f"edition-{edition}.test",
-            ],
-            "deny": [{"host": self.api.authority, "paths": ["/private/**"]}],
-            "secrets": {"API_KEY": self.api.secret(hosts=bound)},
-        }
+def _postgres_messages(wire, last):
+    """Reads up to a message of the kind `last`, and returns the bodies by kind."""
+    found = {}
+    while last not in found:
+        kind = wire.read(1)
+        found[kind] = wire.read(int.from_bytes(wire.read(4)) - 4)
+        assert kind != b"E", found
+    return found
 
 
 class Acts:
-    """Each public method returns the `protocol` of every audit event that it should leave."""
+    """Each public method returns the `protocol` of every audit event that it should leave.
 
-    def __init__(self, world, inside, source, placeholder):
+    For a line of the control plane, it returns the `reason`.
+    """
+
+    def __init__(self, world, inside, source, grant, team):
         self._world, self._inside, self._source = world, inside, source
-        self._key = {"X-Api-Key": placeholder}
+        self._grant, self._team = grant, team
+        self._key = {"X-Api-Key": grant.env["API_KEY"]}
 
     def _browse(self, client):
         assert client.request("GET", "/keyed", self._key).body == b"*" * len(SECRETS["API_KEY"])
@@ -153,6 +123,81 @@ class Acts:
         client.h2.reset_stream(stream)
         assert client.request().body == PAGE
         return ["https"] * 2
+
+    def prompts(self):
+        client = self._inside.open(self._world.model)
+
+        def post(url):
+            prompt = anthropic_image(url) | {"system": PAGE.decode() * 100}
+            body = json.dumps(prompt).encode()
+            return client.request("POST", "/v1/messages", JSON | self._key, body)
+
+        assert post(f"https://docs.test/{fresh_name()}.png").body == EVENT * 20
+        assert post(f"https://{fresh_name()}/a.png").reason == "action_not_allowed"
+        return ["https"] * 2
+
+    def sealed_login(self):
+        client = self._inside.open(self._world.api)
+        reply = client.request("POST", "/token", self._key, b"")
+        token = json.loads(reply.body)["access_token"]
+        login = {"Authorization": f"Bearer {token}", "Cookie": reply["set-cookie"]}
+        assert client.request("GET", "/me", login).body == PAGE
+        return ["https"] * 2
+
+    def above_the_ceiling(self):
+        assert b"ceiling" in self._inside.open(self._world.api).request("GET", "/above/x").body
+        return ["https"]
+
+    def _ask(self, path):
+        wire = self._inside.open(self._world.guarded).send_request("GET", path)
+        return wire, self._team.approver.entry(sandbox=self._grant.name, path=path)
+
+    def approved(self):
+        wire, entry = self._ask("/approved")
+        self._team.approver.answer(entry, scope="path")
+        assert wire.read_response().body == PAGE
+        assert wire.request("GET", "/approved").body == PAGE
+        return ["approval_given", "https", "https"]
+
+    def not_approved(self):
+        wire, entry = self._ask("/refused")
+        self._team.approver.answer(entry, "deny", reason="Not today")
+        assert wire.read_response().reason == "approval_denied"
+        return ["approval_refused", "https"]
+
+    def abandoned_question(self):
+        self._ask("/abandoned")
+        return ["https"]
+
+    def suspension(self):
+        client, labels = self._team.client, self._grant.labels
+        events = self.outlive(lambda: client.suspend(labels=labels))
+        client.resume(labels=labels)
+        return [*events, "sandbox_suspended", "sandbox_resumed"]
+
+    def postgres_session(self):
+        wire = self._inside.tunnel(f"db.test:{self._world.postgres.port}")
+        _postgres_messages(wire.send(Startup("gate", "app", {}, b"").encode()), b"R")
+        password = self._grant.env["PGPASSWORD"].encode()
+        _postgres_messages(wire.send(message(b"p", password + b"\0")), b"Z")
+        row = _postgres_messages(wire.send(message(b"Q", b"SELECT user\0")), b"Z")[b"D"]
+        assert row.endswith(b"gate")
+        return ["postgres"]
+
+    def ssh_fetch(self):
+        async def fetch(sock):
+            alone = {"config": None, "known_hosts": None, "client_keys": None, "agent_path": None}
+            async with asyncssh.connect(sock=sock, username=USER, **alone) as connection:
+                command = f"git-upload-pack '/{REPOSITORY}.git'"
+                return await connection.run(command, input="0000", check=True, timeout=DEADLINE)
+
+        connect = head(f"CONNECT git.test:{self._world.sshd.port} HTTP/1.1", self._inside.login)
+        wire = self._inside.dial().send(connect)
+        with wire.sock.makefile("rb", buffering=0) as answer:  # The gate's banner must stay unread.
+            status, *_ = takewhile(bytes.strip, answer)
+        assert b" 200 " in status
+        assert asyncio.run(fetch(wire.sock.dup())).stdout.endswith("0000")
+        return ["ssh"]
 
     def outlive(self, end):
         """Holds a relay and a download open, until `end` has taken the sandbox away."""
