@@ -25,14 +25,14 @@ from gatekeeper.proxy.secrets import fetch_secrets
 LIMITS = Limits(inflate_bytes=MIB, inflate_ratio=1)
 HOSTS = ("api.test", "other.test")
 MATCHER = SecretMatcher((SECRET,))
-VAULT = SimpleNamespace(value=lambda *_: SECRET, known=lambda *_, **__: (SECRET,))
+SECRET_STORE = SimpleNamespace(value=lambda *_: SECRET, known=lambda *_, **__: (SECRET,))
 
 
 def filled(data, host):
     return data.replace(b"$P", PLACEHOLDER).replace(b"$H", host.encode())
 
 
-def upstream_of(request, body, host, sandbox=SANDBOX, vault=VAULT):
+def upstream_of(request, body, host, sandbox=SANDBOX, secret_store=SECRET_STORE):
     """The head and body that the gate would send. None if it sends nothing."""
     client_info = ClientInfo("127.0.0.1", sandbox, "https", host, 443)
     exchange = Exchange(client_info, sandbox, request, LIMITS, False)
@@ -41,7 +41,8 @@ def upstream_of(request, body, host, sandbox=SANDBOX, vault=VAULT):
         if exchange.verdict.body_uses:
             exchange.read_body(body)
         return exchange.build_upstream_request(
-            fetch_secrets(vault, exchange.verdict), body if exchange.verdict.body_uses else None
+            fetch_secrets(secret_store, exchange.verdict),
+            body if exchange.verdict.body_uses else None,
         )
     except Refusal:
         return None

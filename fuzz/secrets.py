@@ -31,7 +31,9 @@ secrets:
 SIGNER = Sandbox(LOCAL, loads(AWS_POLICY), b"k" * 64)
 (KEY_ID,) = SIGNER.keyring.signers
 LOGIN = {"key_id": "MADEUPID", "secret_key": SECRET.decode(), "session_token": "made-up-token"}
-VAULT = SimpleNamespace(value=lambda *_: json.dumps(LOGIN).encode(), known=lambda *_, **__: ())
+SECRET_STORE = SimpleNamespace(
+    value=lambda *_: json.dumps(LOGIN).encode(), known=lambda *_, **__: ()
+)
 SIGNED = re.compile(
     rb"AWS4-HMAC-SHA256 Credential=MADEUPID/\d{8}/eu-west-1/s3/aws4_request, "
     rb"SignedHeaders=(\S+), Signature=(\w{64})"
@@ -44,7 +46,9 @@ def signatures(data):
     if b"MADEUP" in data or b"made-up" in data:
         return
     for host in ("api.test", "other.test"):
-        if not (found := upstream_of_bytes(data.replace(b"$K", KEY_ID), host, SIGNER, VAULT)):
+        if not (
+            found := upstream_of_bytes(data.replace(b"$K", KEY_ID), host, SIGNER, SECRET_STORE)
+        ):
             continue
         request, body = found
         sent = request.target + request.fields + (body or b"")

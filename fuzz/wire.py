@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from types import SimpleNamespace
 
-from fuzz.content import VAULT
+from fuzz.content import SECRET_STORE
 from fuzz.pieces import SANDBOX, Target, pieces, run
 from gatekeeper.exchange.connection import ClientHello
 from gatekeeper.exchange.refusal import Refusal
@@ -146,7 +146,7 @@ async def visit(data, directory, express):
     metrics = SimpleNamespace(connections=0)
     recorder = SimpleNamespace(metrics=metrics, healthy=True, record=events.append)
     origin_tls = SimpleNamespace(http1=None, http2=None)
-    gate = Gate(Limits(), recorder, VAULT, dialler, leaves(), origin_tls, express)
+    gate = Gate(Limits(), recorder, SECRET_STORE, dialler, leaves(), origin_tls, express)
     stream = accept(UpstreamPool(gate), directory, False)
     stream.connection_made(line := Line(stream))
     for piece in pieces(data):

@@ -25,13 +25,13 @@ _LONGEST_FIELD = 128
 _MOST_DOUBTS = 20
 
 
-class Outcome(Enum):
+class Integrity(Enum):
     INTACT = "intact"
     TAMPERED = "tampered"
     UNKNOWN = "unknown"
 
 
-class Position(NamedTuple):
+class LogPosition(NamedTuple):
     file: str
     line: int
 
@@ -39,23 +39,23 @@ class Position(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-class Finding(msgspec.Struct):
+class LogFinding(msgspec.Struct):
     file: str
     line: int
     problem: str
 
 
 class Report(msgspec.Struct):
-    outcome: Outcome
+    outcome: Integrity
     lines: int
     started: str | None  # This is the time of the first line.
     closed: str | None  # This is the time of the last signed stop.
-    findings: list[Finding]
+    findings: list[LogFinding]
 
 
 class _Tampered(Exception):
-    def __init__(self, at: Position, problem: str) -> None:
-        self.finding = Finding(*at, problem)
+    def __init__(self, at: LogPosition, problem: str) -> None:
+        self.finding = LogFinding(*at, problem)
 
 
 @dataclass
@@ -64,9 +64,9 @@ class _Run:
 
     link: bytes
     number: int
-    last: Position
-    unsigned_from: Position | None = None
-    stray: Position | None = None  # A line outside every chain has come since `last`.
+    last: LogPosition
+    unsigned_from: LogPosition | None = None
+    stray: LogPosition | None = None  # A line outside every chain has come since `last`.
     closed: bool = False
     other_key: bool = False
 
@@ -75,7 +75,7 @@ class _Gap(NamedTuple):
     """A line follows this link, which was not read before it."""
 
     link: bytes
-    at: Position
+    at: LogPosition
     starts_log: bool
 
 
@@ -87,8 +87,8 @@ def verify(files: Iterable[LogFile], key: Ed25519PublicKey, state: Path | None) 
             verifier.read(file)
         verifier.finish(state)
     except _Tampered as error:
-        return Report(Outcome.TAMPERED, verifier.lines, None, None, [error.finding])
-    outcome = Outcome.UNKNOWN if verifier.doubts else Outcome.INTACT
+        return Report(Integrity.TAMPERED, verifier.lines, None, None, [error.finding])
+    outcome = Integrity.UNKNOWN if verifier.doubts else Integrity.INTACT
     return Report(outcome, verifier.lines, verifier.started, verifier.closed, verifier.doubts)
 
 
@@ -108,7 +108,7 @@ class _Verifier:
         self.lines = 0
         self.started: str | None = None
         self.closed: str | None = None
-        self.doubts: list[Finding] = []
+        self.doubts: list[LogFinding] = []
         self._key, self._key_id = key, chain.key_id(key)
         self._runs: dict[bytes, _Run] = {}
         self._gaps: list[_Gap] = []
@@ -128,22 +128,22 @@ class _Verifier:
             self._first_file = self._first_file or file.name
             body, link = _split_field(chain.LINK_FIELD, line)
             if link:
-                self._chained(body, link[1], Position(file.name, number))
+                self._chained(body, link[1], LogPosition(file.name, number))
             else:
-                self._stray(Position(file.name, number))
+                self._stray(LogPosition(file.name, number))
 
-    def _doubt(self, at: Position, problem: str) -> None:
+    def _doubt(self, at: LogPosition, problem: str) -> None:
         if len(self.doubts) < _MOST_DOUBTS:
-            self.doubts.append(Finding(*at, problem))
+            self.doubts.append(LogFinding(*at, problem))
 
-    def _stray(self, at: Position) -> None:
+    def _stray(self, at: LogPosition) -> None:
         if not self._among_strays:
             self._among_strays = True
             self._doubt(at, "lines from here are in no chain, as after an older release or a crash")
             for run in self._runs.values():
                 run.stray = run.stray or at
 
-    def _chained(self, body: bytes, link: bytes, at: Position) -> None:
+    def _chained(self, body: bytes, link: bytes, at: LogPosition) -> None:
         self._among_strays = False
         chain_id, number = _parse(link)
         unsigned, signature = _split_field(_SIGNATURE, body)
@@ -167,7 +167,7 @@ class _Verifier:
         run.link, run.number, run.last = link, number, at
 
     def _begin(
-        self, chain_id: bytes, number: int, follows: re.Match[bytes] | None, at: Position
+        self, chain_id: bytes, number: int, follows: re.Match[bytes] | None, at: LogPosition
     ) -> _Run:
         if follows is None or (number > 1 and not follows[1]):
             raise _Tampered(at, "lines before this one were removed or moved")
@@ -188,7 +188,7 @@ class _Verifier:
         return run
 
     def _check_signature(
-        self, run: _Run, signature: re.Match[bytes], body: bytes, at: Position
+        self, run: _Run, signature: re.Match[bytes], body: bytes, at: LogPosition
     ) -> None:
         if signature[1] != self._key_id:
             if not run.other_key:
@@ -216,7 +216,7 @@ class _Verifier:
                 raise _Tampered(gap.at, "lines before this one were removed or moved")
             self._doubt(gap.at, "earlier files are missing, and the gate did not delete them")
         if not self.lines:
-            self._doubt(Position(self._name, 1), "the log is empty")
+            self._doubt(LogPosition(self._name, 1), "the log is empty")
         for run in self._runs.values():
             if run.other_key:
                 continue

@@ -26,7 +26,7 @@ Advertise = Annotated[
 ]
 
 
-class Role(Enum):
+class GateRole(Enum):
     """What a gate is started as."""
 
     RUN = auto()
@@ -114,7 +114,7 @@ class GateOptions:
     ] = None
 
     def settings(
-        self, audit_log: Path | None, clients: Texts = None, role: Role = Role.RUN
+        self, audit_log: Path | None, clients: Texts = None, role: GateRole = GateRole.RUN
     ) -> "Settings":
         from gatekeeper import state
         from gatekeeper.audit.privacy import PathFilter
@@ -148,9 +148,9 @@ class GateOptions:
         check_limits(
             limits,
             has_addons=bool(self.addon),
-            log_rotates=role is Role.RUN or is_rotated(log),
-            gateway=role is Role.GATEWAY,
-            drains=role is not Role.RUN,
+            log_rotates=role is GateRole.RUN or is_rotated(log),
+            gateway=role is GateRole.GATEWAY,
+            drains=role is not GateRole.RUN,
         )
         return Settings(
             state=state.state_dir(self.state_dir),

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from gatekeeper import state
 from gatekeeper.audit.chain import signing_key
-from gatekeeper.audit.integrity import Outcome, Report, verify
+from gatekeeper.audit.integrity import Integrity, Report, verify
 from gatekeeper.audit.logs import Logs
 from gatekeeper.audit.reader import AuditError
 from gatekeeper.cli.options import Exit, Format, bad_input, refusing
@@ -39,17 +39,17 @@ def verify_logs(
             for line in _describe(name, report):
                 print(printable(line))
     outcomes = {report.outcome for report in reports.values()}
-    if Outcome.TAMPERED in outcomes:
+    if Integrity.TAMPERED in outcomes:
         raise typer.Exit(Exit.DOES_NOT_HOLD)
-    if outcomes != {Outcome.INTACT}:
+    if outcomes != {Integrity.INTACT}:
         raise typer.Exit(Exit.INCONCLUSIVE)
 
 
 def _describe(name: str, report: Report) -> list[str]:
-    if report.outcome is Outcome.INTACT:
+    if report.outcome is Integrity.INTACT:
         span = f"from {report.started} up to the stop at {report.closed}"
         return [f"{name}: {report.lines:,} lines are intact, {span}"]
-    label = "tampered" if report.outcome is Outcome.TAMPERED else "cannot tell"
+    label = "tampered" if report.outcome is Integrity.TAMPERED else "cannot tell"
     return [f"{each.file}:{each.line}: {label}: {each.problem}" for each in report.findings]
 
 

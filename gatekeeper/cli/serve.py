@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gatekeeper.cli.gate_options import DEFAULT_LISTEN, Advertise, GateOptions, Role, address
+from gatekeeper.cli.gate_options import DEFAULT_LISTEN, Advertise, GateOptions, GateRole, address
 from gatekeeper.cli.gateway_options import GatewayOptions
 from gatekeeper.cli.options import Exit, Texts, bad_input, grouped, option, refuse_unused, refusing
 from gatekeeper.cli.policy_options import PolicyOptions
@@ -113,7 +113,7 @@ def serve(
         "dns": [address(text, "--dns") for text in dns or ()],
         "metrics": [address(text, "--metrics") for text in metrics or ()],
     }
-    settings = gate.settings(audit_log, clients, Role.GATEWAY if gateway else Role.SINGLE)
+    settings = gate.settings(audit_log, clients, GateRole.GATEWAY if gateway else GateRole.SINGLE)
     settings = replace(settings, balancers=_balancers(proxy_protocol_from))
     served = addresses["proxy"] + addresses["transparent"] + addresses["dns"]
     if clients and all(ip_address(host).is_loopback for host, _ in served):

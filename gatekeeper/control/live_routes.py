@@ -22,10 +22,10 @@ from gatekeeper.control.routing import (
 from gatekeeper.live import api
 
 
-def _live_caller(caller: Caller) -> api.Caller:
+def _live_caller(caller: Caller) -> api.LiveCaller:
     scope = caller.scope
     may_answer = scope is None or (scope.approve and not scope.read_only)
-    return api.Caller(caller.name, scope.labels if scope else {}, may_answer)
+    return api.LiveCaller(caller.name, scope.labels if scope else {}, may_answer)
 
 
 def live_routes(services: Services) -> APIRouter:

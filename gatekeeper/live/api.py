@@ -30,7 +30,7 @@ class ApiError(Exception):
         self.status = status
 
 
-class Caller(NamedTuple):
+class LiveCaller(NamedTuple):
     name: str  # The audit log gives this as the one who answered.
     labels: dict[str, str]  # It sees only the sandboxes that have these.
     may_answer: bool
@@ -74,13 +74,13 @@ class LiveApi:
         if event.sandbox is not None:
             self._feed.add([event], 0)
 
-    def approvals(self, caller: Caller, answered_too: bool = False) -> list[dict[str, Any]]:
+    def approvals(self, caller: LiveCaller, answered_too: bool = False) -> list[dict[str, Any]]:
         now, entries = self._queue.now(), self._queue.entries(caller.labels)
         wanted = (entry for entry in entries if answered_too or entry.answer is None)
         return [entry.shown(now) for entry in sorted(wanted, key=lambda entry: entry.time)]
 
     async def answer(
-        self, caller: Caller, entry_id: str, allowed: bool, body: bytes
+        self, caller: LiveCaller, entry_id: str, allowed: bool, body: bytes
     ) -> dict[str, Any]:
         if not caller.may_answer:
             raise ApiError(403, "this token may not answer; that needs one made with --approve")
@@ -102,12 +102,12 @@ class LiveApi:
         """Drops the entries whose requests now pass without an answer."""
         await self._queue.forget(lambda question: policy.decide(question.request).allowed)
 
-    async def connections(self, caller: Caller) -> list[Event]:
+    async def connections(self, caller: LiveCaller) -> list[Event]:
         lists = await self._workers.tell_all(ListConnections(caller.labels))
         events = [event for each in lists for event in each or ()]
         return sorted(events, key=lambda event: -(event.duration_ms or 0))[:MAX_CONNECTIONS]
 
-    async def stream(self, caller: Caller, passive: bool) -> AsyncGenerator[bytes]:
+    async def stream(self, caller: LiveCaller, passive: bool) -> AsyncGenerator[bytes]:
         """Yields lines until it is closed. While the reader is slow, its events are summed."""
         async with AsyncExitStack() as stack:
             reader = await stack.enter_async_context(self._feed.reading(caller.labels))
@@ -126,7 +126,7 @@ class LiveApi:
                 await asyncio.sleep(_TICK_SECONDS)
 
 
-def _answer_event(entry: Entry, caller: Caller, answer: Answer, ttl: float | None) -> Event:
+def _answer_event(entry: Entry, caller: LiveCaller, answer: Answer, ttl: float | None) -> Event:
     question = entry.question
     detail = f"for this {answer.scope}" + (f", for {ttl:g} s" if ttl else "")
     return Event(

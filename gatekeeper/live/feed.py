@@ -18,7 +18,7 @@ MAX_SUMS = 100
 _SUM_FIELDS = ("sandbox", "verdict", "reason", "host")
 
 
-class Reader:
+class FeedReader:
     def __init__(self, labels: Labels) -> None:
         self._labels = labels
         self._events: list[Event] = []
@@ -52,12 +52,12 @@ class Reader:
 class Feed:
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._readers: list[Reader] = []
+        self._readers: list[FeedReader] = []
         self._stopping: asyncio.Future[object] | None = None
 
     @asynccontextmanager
-    async def reading(self, labels: Labels) -> AsyncIterator[Reader]:
-        self._readers.append(reader := Reader(labels))
+    async def reading(self, labels: Labels) -> AsyncIterator[FeedReader]:
+        self._readers.append(reader := FeedReader(labels))
         try:
             await self._workers.send_events_to(self.add)
             yield reader

@@ -12,7 +12,7 @@ import msgspec
 
 from gatekeeper.audit.event import Event
 from gatekeeper.identity import LOCAL
-from gatekeeper.live.api import ApiError, Caller, LiveApi, decode
+from gatekeeper.live.api import ApiError, LiveApi, LiveCaller, decode
 from gatekeeper.live.workers import Workers
 from gatekeeper.policy import Policy, PolicyError
 from gatekeeper.policy.render import entry, flow
@@ -38,7 +38,7 @@ class LocalRoutes:
         self._api, self._workers, self._gate = api, workers, gate
 
     async def call(
-        self, caller: Caller, method: str, target: str, body: bytes
+        self, caller: LiveCaller, method: str, target: str, body: bytes
     ) -> object | AsyncGenerator[bytes]:
         """Returns a value for JSON, or the lines of a stream. Raises ApiError."""
         path, _, query = target.partition("?")
@@ -74,7 +74,7 @@ class LocalRoutes:
             "audit_log": gate.audit_log and str(gate.audit_log.absolute()),
         }
 
-    async def _add_rule(self, caller: Caller, text: str) -> dict[str, str]:
+    async def _add_rule(self, caller: LiveCaller, text: str) -> dict[str, str]:
         if self._gate.add_rule is None:
             raise ApiError(409, "only `run` takes a rule. `serve` follows its policy's file")
         try:
@@ -85,14 +85,14 @@ class LocalRoutes:
         await self._api.forget_allowed(self._gate.policy())
         return {"line": f"- {line}"}
 
-    async def _revoke(self, caller: Caller) -> dict[str, Any]:
+    async def _revoke(self, caller: LiveCaller) -> dict[str, Any]:
         if self._gate.revoke is None:
             raise ApiError(409, "only `run` can end its sandbox. Stop `serve` instead")
         self._gate.revoke(caller.name)
         await self._record(caller, "sandbox_revoked")
         return _sandbox(self._gate.policy())
 
-    async def _record(self, caller: Caller, reason: str, detail: str | None = None) -> None:
+    async def _record(self, caller: LiveCaller, reason: str, detail: str | None = None) -> None:
         digest = self._gate.policy().digest
         event = Event(
             datetime.now(UTC), LOCAL, "", "control", "allow", reason, None, digest, None, None

@@ -18,7 +18,7 @@ from pathlib import Path
 import h11
 
 from gatekeeper.limits import KIB
-from gatekeeper.live.api import STREAM_TYPE, ApiError, Caller, encode
+from gatekeeper.live.api import STREAM_TYPE, ApiError, LiveCaller, encode
 from gatekeeper.live.local import LocalRoutes
 from gatekeeper.state import LIVE_SOCKETS, short_path
 
@@ -141,7 +141,7 @@ async def _stream(
         sending.cancel()
 
 
-def _identify(sock: socket.socket) -> Caller | None:
+def _identify(sock: socket.socket) -> LiveCaller | None:
     uid = os.getuid()  # Elsewhere, the socket's mode admits only its owner.
     if sys.platform == "linux":
         packed = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
@@ -149,9 +149,9 @@ def _identify(sock: socket.socket) -> Caller | None:
         if uid not in (0, os.getuid()) or not _shares_pid_namespace(pid):
             return None
     try:
-        return Caller(pwd.getpwuid(uid).pw_name, {}, True)
+        return LiveCaller(pwd.getpwuid(uid).pw_name, {}, True)
     except KeyError:
-        return Caller(f"uid {uid}", {}, True)
+        return LiveCaller(f"uid {uid}", {}, True)
 
 
 def _shares_pid_namespace(pid: int) -> bool:

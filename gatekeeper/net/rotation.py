@@ -22,12 +22,12 @@ from gatekeeper.net.ca import (
 )
 from gatekeeper.state import StateError, read_or_create, replace_file, stamp
 
-Role = Literal["old", "signing", "next"]
-_ROLES: dict[Role, str] = {"old": OLD, "signing": SIGNING, "next": NEXT}
+CaRole = Literal["old", "signing", "next"]
+_ROLES: dict[CaRole, str] = {"old": OLD, "signing": SIGNING, "next": NEXT}
 
 
 class Listed(NamedTuple):
-    role: Role
+    role: CaRole
     fingerprint: str
     expires: datetime
 

@@ -31,14 +31,14 @@ class Gate:
     origin_tls: OriginTls
     express: bool = True  # If false, mitmproxy parses everything.
     observe: bool = False
-    asks_all: bool = False  # This stands for --ask.
+    asks_all: bool = False  # It is set by --ask.
     addons: LoadedAddons | None = None
 
     activities: Activities = field(default_factory=Activities)
     approvals: Waiters = field(init=False)
     scheduler: Scheduler = field(default_factory=Scheduler)
     capacity: Capacity = field(init=False)
-    accepting: Account = field(init=False)  # It has a connection until its address is known.
+    accepting: Account = field(init=False)  # It pays until a client's address is known.
     admission: Admission = field(init=False)
     budget: MemoryBudget = field(init=False)
     _tasks: set[asyncio.Task[None]] = field(default_factory=set)

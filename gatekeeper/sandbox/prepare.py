@@ -141,7 +141,9 @@ def _read_sources(
     """Opens the secrets' sources now if the set-up needs them. Otherwise that waits, for speed."""
     if sources_to_fetch(policy):
         keys = open_keys(policy, settings)
-        return keys, uvloop.run(fetch_values(keys.vault, Sandbox(LOCAL, policy, keys.placeholders)))
+        return keys, uvloop.run(
+            fetch_values(keys.secret_store, Sandbox(LOCAL, policy, keys.placeholders))
+        )
     # A source's file must be read before its guard is mounted, which may create an empty stub.
     files = (path for secret in policy.secrets.values() for path in secret.source_files)
     guarded = any(view.mode(resolve_path(path).end) is Mode.HIDDEN for path in files)

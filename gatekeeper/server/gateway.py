@@ -157,7 +157,7 @@ class _Gateway:
         changed = self._catalog.replace_all(policies)
         entries, lines = self._catalog.entries, _problems(policies, self._catalog)
         # A restarted worker would inherit this process's sources.
-        keys.vault.keep(entry.sample for entry in entries.values())
+        keys.secret_store.keep(entry.sample for entry in entries.values())
         for name in sorted(changed):
             if name in entries:
                 lines += _missing_secrets(keys, entries[name].sample)

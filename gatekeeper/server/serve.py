@@ -92,7 +92,9 @@ def serve(
             order = ReloadFailed() if problem else NewPolicy(watcher.current)
             reopened = [supervisor.order(ReopenLog())] if had_hangup else []
             await asyncio.gather(*reopened, supervisor.order(order))
-            keys.vault.keep([watcher.current])  # A restarted worker would inherit these sources.
+            keys.secret_store.keep(
+                [watcher.current]
+            )  # A restarted worker would inherit these sources.
             await supervisor.in_thread(partial(on_reload, problem))
 
     export()

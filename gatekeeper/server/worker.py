@@ -52,7 +52,7 @@ class Keys:
     authority: Authority
     placeholders: bytes
     origin_tls: OriginTls
-    vault: SecretStore
+    secret_store: SecretStore
     chain: Chain
     webhook: bytes = b""
 
@@ -66,18 +66,20 @@ class Keys:
                 f"cannot use --upstream-ca {settings.upstream_ca}: {cause or error.strerror}"
             ) from None
         state = settings.state
-        vault = SecretStore(
+        secret_store = SecretStore(
             ServiceClient(state, origin_tls.http1, settings.resolver, settings.parent)
         )
         try:
             webhook = webhook_key(state) if settings.approval_webhook else b""
             authority, key = Authority.open(state), placeholder_key(state)
-            return cls(authority, key, origin_tls, vault, Chain(signing_key(key), state), webhook)
+            return cls(
+                authority, key, origin_tls, secret_store, Chain(signing_key(key), state), webhook
+            )
         except StateError as error:
             raise StartError(str(error)) from None
 
     def missing_secrets(self, policy: Policy) -> list[str]:
-        return self.vault.problems(Sandbox(LOCAL, policy, self.placeholders).keyring)
+        return self.secret_store.problems(Sandbox(LOCAL, policy, self.placeholders).keyring)
 
 
 class Worker:
@@ -109,7 +111,7 @@ class Worker:
         self._gate = Gate(
             limits,
             self.recorder,
-            keys.vault,
+            keys.secret_store,
             Dialler(self._resolver, own, settings.parent, host_ports=settings.host_ports),
             Leaves(keys.authority),
             keys.origin_tls,

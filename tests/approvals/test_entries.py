@@ -9,7 +9,7 @@ from gatekeeper.approvals.entries import MAX_ENTRIES, give_answer, submit
 from gatekeeper.approvals.messages import Answer, Scope, Submission
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.questions import Question
-from gatekeeper.live.feed import MAX_EVENTS, MAX_SUMS, Reader
+from gatekeeper.live.feed import MAX_EVENTS, MAX_SUMS, FeedReader
 
 ASKED = Question("s", None, "", "https", "a.test", 443, "--ask", "", "s", "u", None, "POST", "/p")
 
@@ -69,7 +69,7 @@ def test_a_reader_that_takes_nothing_holds_a_bounded_sum_of_its_own_events():
         made = Event(datetime.now(UTC), "s", "", "https", "allow", "allowed", None, None, *place)
         return replace(made, labels={"team": team})
 
-    reader = Reader({"team": "red"})
+    reader = FeedReader({"team": "red"})
     reader.add([event(n, team) for n in range(5000) for team in ("red", "blue")], 0)
     taken = reader.take()
     assert len(taken["events"]) == MAX_EVENTS and len(taken["sums"]) == MAX_SUMS + 1

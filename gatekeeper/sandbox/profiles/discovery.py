@@ -10,7 +10,7 @@ from gatekeeper.policy.presets import PROFILES, preset_path
 from gatekeeper.policy.render import flow
 from gatekeeper.policy.run_section import Discovery
 from gatekeeper.sandbox.earlier_runs import WritablePaths
-from gatekeeper.sandbox.profiles.finding import Finding, Search, Sections
+from gatekeeper.sandbox.profiles.finding import ProfileFinding, Search, Sections
 from gatekeeper.sandbox.profiles.git_host import discover_git_host
 from gatekeeper.sandbox.profiles.registries import discover_registries
 from gatekeeper.server.settings import Settings
@@ -24,7 +24,7 @@ version: 1
 _ORDER = ("include", "allow", "deny", "secrets", "run", "tests")
 
 
-def discover(search: Search, base: Policy) -> dict[Discovery, Finding]:
+def discover(search: Search, base: Policy) -> dict[Discovery, ProfileFinding]:
     found = {}
     if Discovery.REGISTRIES in base.run.discover:
         found[Discovery.REGISTRIES] = discover_registries(search.settings, search.writable)
@@ -33,7 +33,7 @@ def discover(search: Search, base: Policy) -> dict[Discovery, Finding]:
     return found
 
 
-def as_policy(kind: Discovery, finding: Finding) -> Policy:
+def as_policy(kind: Discovery, finding: ProfileFinding) -> Policy:
     return loads("\n".join(_lines(finding.sections)), f"discovered:{kind}")
 
 

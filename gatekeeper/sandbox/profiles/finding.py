@@ -25,7 +25,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProfileFinding:
     sections: Sections = field(default_factory=dict)
     description: str = ""  # It completes the sentence "It allows ...".
     notes: list[str] = field(default_factory=list)

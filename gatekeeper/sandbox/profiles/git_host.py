@@ -14,7 +14,7 @@ from gatekeeper.policy import Policy, Request
 from gatekeeper.policy.actions import EXCEPT, OTHER, PUSHING, REFS
 from gatekeeper.sandbox.git.trusted_remotes import trusted_remotes
 from gatekeeper.sandbox.host import SetupError
-from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, Finding, Search, Sections
+from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, ProfileFinding, Search, Sections
 from gatekeeper.sandbox.profiles.questions import fetch_all
 from gatekeeper.server.settings import Settings
 
@@ -49,7 +49,7 @@ def parse_remote(url: str) -> Repository | None:
     return Repository(authority.removesuffix(":443"), match["path"].removesuffix(".git"))
 
 
-def discover_git_host(search: Search, base: Policy) -> Finding:
+def discover_git_host(search: Search, base: Policy) -> ProfileFinding:
     settings, push = search.settings, search.push
     remotes = dict(sorted(trusted_remotes(search.folder, settings.state)))
     url = remotes.get("origin") or next(iter(remotes.values()), "")
@@ -60,15 +60,15 @@ def discover_git_host(search: Search, base: Policy) -> Finding:
             " For another host, write a git: rule and a secret in a policy"
         )
     if repository is None:
-        return Finding()
+        return ProfileFinding()
     host, name = repository
     read_only = f"reading from {host}"
     if host not in _PRESETS:
         rule = {"host": host, "git": {"repos": [name, "*/*"]}, "private": PRIVATE_RANGES}
-        return Finding({"allow": [rule]}, read_only)
+        return ProfileFinding({"allow": [rule]}, read_only)
     sections: Sections = {"include": [_PRESETS[host]]}
     if host != GITHUB:
-        return Finding(sections, read_only)
+        return ProfileFinding(sections, read_only)
     if (
         base.secrets_at(GITHUB)
         or base.secrets_at(GITHUB_API)
@@ -76,23 +76,23 @@ def discover_git_host(search: Search, base: Policy) -> Finding:
     ):
         if push:
             raise SetupError("--push: the policy has its own secret for GitHub. Add a git: rule")
-        return Finding(sections, read_only)
+        return ProfileFinding(sections, read_only)
     token = _find_token(search)
     if token is None:
         if push:
             raise SetupError("--push needs a GitHub token. Export GH_TOKEN, or run `gh auth login`")
-        return Finding(sections, read_only)
+        return ProfileFinding(sections, read_only)
     # The token goes with a push that a person approves. But if a wide rule lets any push through
     # unasked, only --push puts the token there.
     limited = all(rule.methods and "POST" not in rule.methods for rule in base.rules_for(GITHUB)[0])
     may_push = push or (limited and not settings.observe)
     sections["secrets"] = {"GITHUB_TOKEN": _secret(name, token.source, may_push)}
     if not push:
-        return Finding(sections, f"{read_only}, and from {name} with your token")
+        return ProfileFinding(sections, f"{read_only}, and from {name} with your token")
     default = _default_branch(settings, name, token.value)
     sections |= _pushing(name, default, base)
     pushes = f"pushing to {name} (not to {default}) and opening a pull request there"
-    return Finding(sections, f"{read_only}; {pushes}")
+    return ProfileFinding(sections, f"{read_only}; {pushes}")
 
 
 def without_unasked_push(policy: Policy) -> Policy:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gatekeeper.policy import Policy
 from gatekeeper.policy.sources import Login
-from gatekeeper.sandbox.profiles.finding import Finding
+from gatekeeper.sandbox.profiles.finding import ProfileFinding
 
 _MOST_HOSTS = 6
 
@@ -13,7 +13,7 @@ _MOST_HOSTS = 6
 def overview(
     base: Policy,
     whole: Policy,
-    findings: Iterable[Finding],
+    findings: Iterable[ProfileFinding],
     absent: Collection[str],
     home: Path | None,
 ) -> Iterator[str]:

@@ -16,7 +16,7 @@ from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.layout import Shares
 from gatekeeper.sandbox.live_policy import LivePolicy
 from gatekeeper.sandbox.optional_secrets import absent_secrets
-from gatekeeper.sandbox.profiles.finding import Finding, Search
+from gatekeeper.sandbox.profiles.finding import ProfileFinding, Search
 from gatekeeper.sandbox.profiles.overview import overview
 from gatekeeper.server.settings import Settings
 
@@ -52,7 +52,7 @@ def plan_run(
     roots = [path.resolve() for path in filter(None, (folder, own_home, *write))]
     writable = WritablePaths(settings.state, roots)
 
-    findings: dict[Discovery, Finding] = {}
+    findings: dict[Discovery, ProfileFinding] = {}
     added: dict[Discovery, Policy] = {}
     if section.discover:
         from gatekeeper.sandbox.profiles.discovery import as_policy, discover

@@ -10,7 +10,7 @@ from gatekeeper.review.registry_settings import Machine, RegistryUrls
 from gatekeeper.sandbox.earlier_runs import WritablePaths
 from gatekeeper.sandbox.profiles.answers import RememberedAnswers
 from gatekeeper.sandbox.profiles.file_hosts import find_file_hosts
-from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, Finding
+from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, ProfileFinding
 from gatekeeper.server.settings import Settings
 from gatekeeper.state import stamp
 
@@ -38,7 +38,7 @@ class _TrustedMachine(Machine):
         yield from ((url, tool + _DEFAULT) for url in urls)
 
 
-def discover_registries(settings: Settings, writable: WritablePaths) -> Finding:
+def discover_registries(settings: Settings, writable: WritablePaths) -> ProfileFinding:
     env = {**os.environ, "PATH": writable.search_path()}
     env.pop("VIRTUAL_ENV", None)  # Its pip.conf is the project's.
     remembered = RememberedAnswers(settings.state)
@@ -62,4 +62,4 @@ def discover_registries(settings: Settings, writable: WritablePaths) -> Finding:
         for each in everything
     ]
     hosts = ", ".join(dict.fromkeys(each.host for each in everything))
-    return Finding({"include": includes}, hosts and f"downloads from {hosts}", notes)
+    return ProfileFinding({"include": includes}, hosts and f"downloads from {hosts}", notes)
