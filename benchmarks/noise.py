@@ -25,6 +25,7 @@ _MOST_ROUNDS = 1_000_000
 _HOSTILE_PATH = "/x/" + 60 * "a/%252e%252e/..;b/%2f\\//%2e/"
 _QUERY = json.dumps({"query": "{" + "a{b}" * 7_000 + "}"}).encode()
 _LARGEST_WINDOW = 2**31 - 1
+_ZEROS = bytes(1 << 20)
 _SERIAL = count()
 
 
@@ -114,9 +115,21 @@ async def _refused_connection(route: Route) -> None:
     await Http1.open(route, f"n{next(_SERIAL)}.forbidden.test")
 
 
+async def _send_after_refusal(route: Route) -> None:
+    _, writer = await asyncio.open_connection(LOOPBACK, route.port, local_addr=(route.source, 0))
+    with closing(writer):
+        for _ in range(1_000):
+            if writer.is_closing():
+                return
+            writer.write(_ZEROS)
+            await writer.drain()
+            await asyncio.sleep(0)
+
+
 async def _prompt(route: Route) -> None:
     message = b'{"role":"user","content":"' + b"word " * 200 + b'"},'
-    body = b'{"messages":[' + message * 120_000 + b"{}]}"
+    # Half of a surrogate pair makes the gate copy the prompt.
+    body = b'{"messages":[' + message * 120_000 + b'{"content":"\\ud83d"}]}'
     with closing(await Http1.open(route, API)) as connection:
         await connection.stream(route.request(API, "/llm/v1/messages", body), len)
 
@@ -141,6 +154,7 @@ NOISES = {
     "requests": Noise("A flood of requests", 32, partial(_pipeline, API, "/v1/models")),
     "refusals": Noise("A flood of refused requests", 32, partial(_pipeline, API, "/forbidden")),
     "connects": Noise("A flood of refused connections", 32, _refused_connection),
+    "garbage": Noise("Bytes that follow a refusal", 200, _send_after_refusal),
     "paths": Noise("3.8 KB paths", 32, partial(_pipeline, API, "/v1/models/" + "a" * 3_800)),
     "names": Noise("New names", 32, partial(_new_name, "n")),
     "look-ups": Noise("Abandoned look-ups", 64, partial(_new_name, UNANSWERED)),

@@ -230,10 +230,10 @@ class Stream(asyncio.Protocol):
     # The account's turns.
 
     def _keep_for_later(self, data: bytes) -> None:
-        if self.receiver is not None:
-            self._unread += data
-            self.account.spend(len(data) * _SECONDS_PER_BYTE)
-            self._wait_for_turn()
+        """Input that will be discarded waits too, since reading it takes time."""
+        self._unread += data
+        self.account.spend(len(data) * _SECONDS_PER_BYTE)
+        self._wait_for_turn()
 
     def defer(self, step: Callable[[], None]) -> None:
         """Lets the receiver go on with `step` in a later turn. No input comes before that."""
@@ -242,7 +242,7 @@ class Stream(asyncio.Protocol):
 
     def _wait_for_turn(self) -> None:
         # Pausing costs two system calls, so a little input is kept without it.
-        if len(self._unread) >= _RECORD and not (self.closed or self._transport.is_closing()):
+        if len(self._unread) >= _RECORD and not self._transport.is_closing():
             self._transport.pause_reading()
         if not self._waiting:
             self._waiting = True

@@ -46,6 +46,9 @@ class MemoryBudget:
         entry = self._by_holder.get(holder)
         return entry[1] if entry else 0
 
+    def largest_body(self) -> int:
+        return max((size for _, size in self._by_holder.values()), default=0)
+
     def _evict_for(self, own: int) -> None:
         """Ends the largest body of the largest sandbox, if that holds over twice `own`."""
         largest = max(self._by_sandbox, key=self._by_sandbox.__getitem__, default=None)

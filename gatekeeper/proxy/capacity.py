@@ -11,6 +11,7 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import MIB, Limits
 from gatekeeper.net.descriptors import room_for_traffic
 from gatekeeper.net.shares import Account, Holder, Scheduler
+from gatekeeper.proxy.budgets import MemoryBudget
 from gatekeeper.reasons import Reason
 
 _FASTEST_GROWTH = 2048 * MIB  # No second of work can buffer more bytes than this.
@@ -25,7 +26,8 @@ def _high_water(limit: int) -> int:
 class Capacity:
     """Memory is counted now and then, because a charge for each write would slow every request."""
 
-    def __init__(self, scheduler: Scheduler, limits: Limits) -> None:
+    def __init__(self, scheduler: Scheduler, limits: Limits, budget: MemoryBudget) -> None:
+        self._budget = budget
         self._scheduler = scheduler
         # Held bodies count here too, and must fit if their own limit has been raised.
         self._memory = max(limits.memory_bytes, limits.held_total_bytes * 5 // 4)
@@ -52,7 +54,8 @@ class Capacity:
             if account.has_neighbours
         }
         totals = {account: sum(own.values()) for account, own in sizes.items()}
-        total = sum(totals.values())
+        # One body is parsed at a time, and that may take a copy of it.
+        total = sum(totals.values()) + min(self._budget.largest_body(), self._memory // 2)
         if total > self._memory:
             ranked = {each: sorted(own, key=own.__getitem__) for each, own in sizes.items()}
             while total > _high_water(self._memory):

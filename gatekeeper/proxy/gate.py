@@ -47,7 +47,7 @@ class Gate:
         self.approvals = Waiters(self.limits.ask_timeout, self.activities.review_uids)
         self.admission = Admission(self.limits, self.recorder)
         self.budget = MemoryBudget(self.limits.held_total_bytes)
-        self.capacity = Capacity(self.scheduler, self.limits)
+        self.capacity = Capacity(self.scheduler, self.limits, self.budget)
         self.accepting = self.scheduler.account("")
 
     def account(self, sandbox: Sandbox) -> Account:

@@ -6,6 +6,7 @@ import pytest
 
 from gatekeeper.exchange.credentials import watched_keys
 from gatekeeper.exchange.protocols.llm import document
+from gatekeeper.exchange.protocols.llm.document import without_surrogates
 from gatekeeper.exchange.protocols.llm.prompt import read_prompt
 from gatekeeper.exchange.protocols.strict import Unreadable
 from tests.llm.prompts import (
@@ -244,3 +245,9 @@ def test_json_that_parsers_could_read_differently_or_that_is_too_costly_is_refus
 def test_commas_and_braces_in_text_count_toward_no_limit():
     table = {"type": "text", "text": "{1,2}" * 2_500_000}
     assert found("anthropic", said(table, IMAGE)) == GET
+
+
+def test_a_surrogate_is_replaced_wherever_the_slices_meet(monkeypatch):
+    monkeypatch.setattr("gatekeeper.exchange.protocols.llm.document._SLICE", 8)
+    for before in (b"x" * size for size in range(20)):
+        assert without_surrogates(before + rb"\ud83d" * 3) == before + rb"\uf83d" * 3

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import weakref
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,7 +11,9 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.limits import MIB, Limits
 from gatekeeper.net import shares
 from gatekeeper.net.shares import Scheduler, create_task
+from gatekeeper.net.stream import Stream
 from gatekeeper.proxy import capacity
+from gatekeeper.proxy.budgets import MemoryBudget
 from gatekeeper.proxy.capacity import Capacity
 
 
@@ -122,7 +125,7 @@ class Holder:
 
 def test_the_largest_connections_of_the_largest_account_give_way_for_memory():
     noisy, quiet = accounts(scheduler := Scheduler(), 2)
-    limits = Capacity(scheduler, Limits())
+    limits = Capacity(scheduler, Limits(), MemoryBudget(0))
     holders = [Holder(quiet, 100), Holder(noisy, 90), Holder(noisy, 60), Holder(noisy, 60)]
     assert limits.reclaim_memory() == 10 * MIB
     holders.append(Holder(quiet, 20))
@@ -140,7 +143,10 @@ def test_the_largest_connections_of_the_largest_account_give_way_for_memory():
 def test_the_largest_account_gives_way_for_descriptors_or_is_refused(monkeypatch):
     monkeypatch.setattr(capacity, "room_for_traffic", lambda: 16)
     noisy, quiet = accounts(scheduler := Scheduler(), 2)
-    limits, holders = Capacity(scheduler, Limits()), [Holder(noisy) for _ in range(15)]
+    limits, holders = (
+        Capacity(scheduler, Limits(), MemoryBudget(0)),
+        [Holder(noisy) for _ in range(15)],
+    )
     with pytest.raises(Refusal, match="too_many_connections"):
         limits.require_descriptor(noisy)
     limits.require_descriptor(quiet)
@@ -149,7 +155,28 @@ def test_the_largest_account_gives_way_for_descriptors_or_is_refused(monkeypatch
 
 def test_the_only_sandbox_of_a_gate_gives_way_to_nobody():
     only = (scheduler := Scheduler()).account(object(), has_neighbours=False)
-    limits, holder = Capacity(scheduler, Limits()), Holder(only, 1000)
+    limits, holder = Capacity(scheduler, Limits(), MemoryBudget(0)), Holder(only, 1000)
     limits.reclaim_memory()
     limits.require_descriptor(only, connections=Limits().connections)
     assert not holder.evicted
+
+
+def test_room_is_kept_for_a_copy_of_the_largest_held_body():
+    limits = Capacity(Scheduler(), Limits(), budget := MemoryBudget(256 * MIB))
+    budget.add("a sandbox", "a prompt", 100 * MIB)
+    budget.add("a sandbox", "a smaller prompt", 50 * MIB)
+    assert limits.reclaim_memory() == 220 * MIB
+
+
+def test_input_that_a_closing_stream_discards_also_waits_for_its_turn():
+    async def scenario():
+        [account], transport = accounts(Scheduler(), 1), Mock(**{"is_closing.return_value": False})
+        (stream := Stream(Mock(), 1, account)).connection_made(transport)
+        stream.close(linger=True)
+        stream.data_received(bytes(MIB))
+        assert account.used and transport.pause_reading.called
+        assert not transport.resume_reading.called
+        await asyncio.sleep(0)
+        assert transport.resume_reading.called
+
+    asyncio.run(scenario())
