@@ -22,6 +22,7 @@ from gatekeeper.control.messages import (
     CreateToken,
     Failure,
     Grant,
+    Hold,
     NamedPolicy,
     NewToken,
     Rule,
@@ -146,6 +147,10 @@ class Client:
 
     def resume(self, name: str | None = None, *, labels: Mapping[str, str] = {}) -> Affected:
         return self._call(Affected, "POST", f"/v1/resume?{_selector(labels, name)}")
+
+    def holds(self) -> list[Hold]:
+        """List what `suspend` and `revoke_labelled` still refuse, until `resume`."""
+        return self._call(list[Hold], "GET", "/v1/holds")
 
     def refresh_secret(self, name: str) -> None:
         """Drop the cached values of a secret on every replica."""

@@ -1,7 +1,7 @@
 """Every reason that the gate gives for a verdict.
 
 The codes are a stored format: they stand in the audit log, in metrics and in the
-X-Gatekeeper-Reason header. docs/audit.md lists them. No sentence ever quotes an origin.
+X-Gatekeeper-Reason header. docs/reference/events.md lists them. No sentence ever quotes an origin.
 """
 
 from enum import StrEnum
@@ -125,6 +125,7 @@ class Reason(StrEnum):
         "An addon must read this exchange, and cannot",
     )
     REVOKED = "revoked", 403, "deny", "This connection is no longer allowed"
+    SUSPENDED = "suspended", 403, "deny", "The sandbox is suspended"
     EXPIRED = "expired", 403, "deny", "The sandbox has expired"
     QUOTA_EXCEEDED = "quota_exceeded", 429, "deny", "The sandbox has reached its limit"
     STORE_UNAVAILABLE = "store_unavailable", 503, "deny", "The gate has lost the store of sandboxes"

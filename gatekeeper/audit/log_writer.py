@@ -85,7 +85,7 @@ class LogWriter:
 
     def write(self, event: Event, may_sum: bool) -> None:
         if self.shares is not None and self._state is not _State.CLOSED:
-            if self.shares.is_over(event.sandbox):
+            if self.shares.is_over(event.uid or event.sandbox):
                 self._write_over_share(self.shares, shorten(event), may_sum)
                 return
             if not may_sum:
@@ -117,7 +117,7 @@ class LogWriter:
     def _append(self, event: Event) -> None:
         line = self._format(event)
         if self.shares is not None:
-            self.shares.charge(event.sandbox, len(line))
+            self.shares.charge(event.uid or event.sandbox, len(line))
         self._batch.append(line)
         self._room_in_batch -= len(line)
         if self._room_in_batch < 0:

@@ -68,9 +68,9 @@ class Recorder:
         self._collector = OtlpSender(url, say)
         self.subscribe(self._collector.add)
 
-    def share_between_sandboxes(self, bytes_per_second: int) -> None:
+    def share_between_sandboxes(self, shares: LogShares) -> None:
         """A gate with one sandbox does without, as there is nobody else to protect."""
-        self._log.shares = LogShares(bytes_per_second)
+        self._log.shares = shares
 
     def subscribe(self, subscriber: Subscriber) -> None:
         """From now on it gets each event, even in a flood, without the paths that are omitted."""

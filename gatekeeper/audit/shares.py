@@ -1,10 +1,12 @@
 """Gives each sandbox of a gateway a share of the log, so that none can fill or block it.
 
 A sandbox is over its share when it has used up its bytes, or when it has added much to a backlog.
+Bytes count only where they could push another sandbox's history out of the gate's own files.
 Its traffic carries on, and its events are shortened and summed up. Counts stay exact.
 """
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from time import monotonic
 
@@ -14,8 +16,8 @@ from gatekeeper.audit.event import Event
 from gatekeeper.audit.summaries import Allowance, allowance_of
 from gatekeeper.limits import KIB, MIB
 
-# A sandbox can save up its rate for this long, and starts with that much.
-BURST_SECONDS = 1000
+# A sandbox starts with this part of the log's files, and can save up as much again.
+PART_OF_FILES = 1 / 4
 # Past this backlog the log is slow. The sandboxes that write to it then divide the next amount.
 SLOW_BYTES = MIB
 _SLOW_SHARES_BYTES = 2 * MIB
@@ -35,19 +37,29 @@ class _Account:
 
 
 class LogShares:
-    def __init__(self, bytes_per_second: int) -> None:
-        self._rate, self._burst = bytes_per_second, bytes_per_second * BURST_SECONDS
+    def __init__(self, bytes_per_second: int, room: float) -> None:
+        """`room` is this worker's part of the log's files. It is infinite for a stream."""
+        self._rate, self._burst = bytes_per_second, room * PART_OF_FILES
+        self._known: set[str] = set()  # It has the uids of the gateway's first two sandboxes.
         self._accounts: dict[str | None, _Account] = {}
         self._forgot_at = monotonic()
         self._added_while_slow: Counter[str | None] | None = None
         self._requests: defaultdict[Allowance, set[object]] = defaultdict(set)
         self._destinations: defaultdict[Allowance, set[object]] = defaultdict(set)
 
+    def note_sandboxes(self, uids: Iterable[str]) -> None:
+        """These may have written through any worker, and their history outlasts them."""
+        for uid in uids:
+            if len(self._known) > 1:
+                return
+            self._known.add(uid)
+
     def charge(self, sandbox: str | None, size: int) -> None:
         if (account := self._accounts.get(sandbox)) is None:
             self._forget_idle()
             account = self._accounts[sandbox] = _Account(0, monotonic())
-        account.used += size
+        if self._known != {sandbox}:  # A lone sandbox gets everything.
+            account.used += size
         if self._added_while_slow is not None:
             self._added_while_slow[sandbox] += size
 

@@ -52,7 +52,7 @@ type Allowance = tuple[str | None, bool, bool]
 
 
 def allowance_of(event: Event) -> Allowance:
-    return event.sandbox, event.flagged, bool(event.secrets)
+    return event.uid or event.sandbox, event.flagged, bool(event.secrets)
 
 
 def is_refusal(event: Event) -> bool:

@@ -3,8 +3,11 @@
 import os
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gatekeeper.broker.own_keys import holds_own_token, own_key_problem
 from gatekeeper.policy.sources import SSH_AGENT
 
 if TYPE_CHECKING:
@@ -53,6 +56,8 @@ class Source(ABC):
             raise Unavailable(f"{origin} is empty")
         if b"\0" in value:
             raise Unavailable(f"{origin} holds NUL bytes; save it as UTF-8")
+        if holds_own_token(value):
+            raise Unavailable(f"{origin} holds the control API's token, which is no secret to send")
         self._remember(value)
         return value
 
@@ -74,8 +79,8 @@ class VariableSource(Source):
 
 
 class FileSource(Source):
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, own_paths: Sequence[Path] = ()) -> None:
+        self._path, self._own_paths = path, own_paths
         self._stamp: tuple[int, ...] = ()
 
     def current(self) -> bytes:
@@ -83,6 +88,9 @@ class FileSource(Source):
             status = os.stat(self._path)
             stamp = (status.st_ino, status.st_ctime_ns, status.st_size)
             if stamp != self._stamp:
+                # A link may have been pointed elsewhere since the policy was checked.
+                if problem := own_key_problem(f"file:{self._path}", self._own_paths):
+                    raise Unavailable(problem)
                 # The file is opened without blocking, so that a FIFO cannot stall the gate.
                 with open(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                     self._accept(file.read(MAX_SECRET_BYTES + 1) or b"", f"the file {self._path}")
@@ -92,12 +100,12 @@ class FileSource(Source):
         return self.seen[0]
 
 
-def plain(origin: str) -> Source:
+def plain(origin: str, own_paths: Sequence[Path] = ()) -> Source:
     """Return the source for "env:NAME", "file:PATH" or "ssh-agent"."""
     if origin == SSH_AGENT:
         return VariableSource("SSH_AUTH_SOCK")
     kind, _, where = origin.partition(":")
-    return VariableSource(where) if kind == "env" else FileSource(where)
+    return VariableSource(where) if kind == "env" else FileSource(where, own_paths)
 
 
 class HandedOver(Source):

@@ -256,10 +256,11 @@ class SecretStore:
         return self._shared.get(key) or self._shared.setdefault(key, self._make(origin))
 
     def _make(self, origin: Origin, handed_over: Source | None = None) -> Source:
-        if problem := own_key_problem(origin, [self._services.state] if self._services else []):
+        own_paths = [self._services.state] if self._services else []
+        if problem := own_key_problem(origin, own_paths):
             return _Unusable(problem)
         if not isinstance(origin, Spec):
-            return plain(origin)
+            return plain(origin, own_paths)
         inputs = {
             name: handed_over
             if handed_over and inner == HANDED_OVER

@@ -34,7 +34,8 @@ def check_limits(
     if not has_addons:
         unused |= dict.fromkeys(("addon_body_bytes", "addon_timeout"), "without an --addon")
     if not log_rotates:
-        unused |= dict.fromkeys(("audit_file_bytes", "audit_files"), "unless the log is a file")
+        of_files = ("audit_file_bytes", "audit_files", "audit_share_bytes")
+        unused |= dict.fromkeys(of_files, "unless the log is a file")
     if not gateway:
         unused["audit_share_bytes"] = "on a gate with one sandbox"
     if not drains:

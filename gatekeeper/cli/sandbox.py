@@ -143,6 +143,22 @@ def resume(
     _print_affected(affected, f"resumed{note}", output)
 
 
+@group.command()
+def holds(control: Control, control_ca: ControlCa = None, output: Output = Format.TEXT) -> None:
+    """List the labels under which new sandboxes are refused until `resume`."""
+    with calling(control, control_ca) as client:
+        found = client.holds()
+    rows = [
+        [
+            " ".join(map("=".join, hold.labels.items())),
+            "every name" if hold.names is None else f"{len(hold.names):,} revoked",
+            hold.held_by,
+        ]
+        for hold in found
+    ]
+    print(as_json(found) if output == "json" else table([["LABELS", "REFUSES", "BY"], *rows]))
+
+
 def _selector(name: str | None, label: Texts) -> dict[str, str]:
     if (name is None) == (not label):
         bad_input("give either a sandbox's name or --label NAME=VALUE")

@@ -35,6 +35,12 @@ def create(
     source: Annotated[
         Texts, typer.Option(metavar="CIDR", help="It may give sandboxes these source addresses.")
     ] = None,
+    param: Annotated[
+        Texts,
+        typer.Option(
+            metavar="NAME=PATTERN", help="It may give the param such values: repo=acme/*."
+        ),
+    ] = None,
     add_rules: Annotated[
         bool, typer.Option("--add-rules", help="It may widen a sandbox beyond its policy.")
     ] = False,
@@ -52,10 +58,15 @@ def create(
     """Make a token and print it. It is never shown again."""
     from gatekeeper.client import TokenScope
 
+    params: dict[str, list[str]] = {}
+    for text in param or ():
+        for key, pattern in pairs([text], "--param").items():
+            params.setdefault(key, []).append(pattern)
     scope = TokenScope(
         policies=policy or [],
         labels=pairs(label, "--label"),
         sources=source or [],
+        params=params,
         add_rules=add_rules,
         approve=approve,
         read_only=read_only,
@@ -70,7 +81,7 @@ def list_all(control: Control, control_ca: ControlCa = None, output: Output = Fo
     """List the live tokens, without their values."""
     with calling(control, control_ca) as client:
         found = client.tokens()
-    heading = ["NAME", "POLICIES", "LABELS", "SOURCES", "OPTIONS", "EXPIRES"]
+    heading = ["NAME", "POLICIES", "LABELS", "SOURCES", "PARAMS", "OPTIONS", "EXPIRES"]
     print(as_json(found) if output == "json" else table([heading, *map(_row, found)]))
 
 
@@ -92,6 +103,7 @@ def _row(token: "Token") -> list[str]:
         " ".join(scope.policies),
         " ".join(map("=".join, scope.labels.items())) or "(sees every sandbox)",
         " ".join(scope.sources),
+        " ".join(f"{name}={each}" for name, patterns in scope.params.items() for each in patterns),
         " ".join(name for name, is_set in options.items() if is_set),
         format(token.expires, TIME) if token.expires else "never",
     ]

@@ -1,11 +1,22 @@
 """Who calls the control API, and what they may see and do."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
 
 from gatekeeper.control.messages import TokenScope
 from gatekeeper.control.records import Forbidden, Role
+
+
+def _matches(pattern: str, value: str) -> bool:
+    """A `*` cannot add a segment to a path, or climb out of one."""
+    if pattern == value:
+        return True
+    expression = "[A-Za-z0-9._-]*".join(map(re.escape, pattern.split("*")))
+    return (
+        ".." not in value and "." not in value.split("/") and bool(re.fullmatch(expression, value))
+    )
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,12 @@ class Caller:
 
     def require_add_rules(self, action: str) -> None:
         self._require(self.adds_rules, f"needs --add-rules to {action}")
+
+    def require_param(self, name: str, value: str) -> None:
+        """Even a path decides whose data a sandbox reaches, and with the operator's secrets."""
+        if self.scope is not None and not self.scope.add_rules:
+            covered = any(_matches(each, value) for each in self.scope.params.get(name, ()))
+            self._require(covered, f"needs --add-rules, or a --param that covers this {name[:128]}")
 
     def require_source(self, address: str) -> None:
         """Whoever claims an address gets the traffic of the machine that has it."""

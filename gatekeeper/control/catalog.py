@@ -64,7 +64,6 @@ class CatalogEntry:
         self._loader = Template(Path(template.path), template.read)
         self._in_use = WeakValueDictionary[PolicyInputs, Policy]()
         self._recent = lru_cache(_RECENT)(self._build)
-        self._choose_rules = lru_cache(_RECENT)(self._find_chosen_rules)
 
     def load(self, params: Mapping[str, str | None]) -> Policy:
         return self._loader.load(params).policy
@@ -115,16 +114,6 @@ class CatalogEntry:
     def labels(self) -> list[str]:
         """Name the labels that choose a secret's source."""
         return sorted({name for each in self.sample.secrets.values() for name in labels_in(each)})
-
-    def params_choose_rules(self, terms: PolicyInputs) -> bool:
-        """Return whether the params decide more than paths and names. Raises Rejected."""
-        try:
-            return bool(terms.params) and self._choose_rules(terms.params)
-        except PolicyError as error:
-            raise Rejected(str(error)) from None
-
-    def _find_chosen_rules(self, params: tuple[tuple[str, str], ...]) -> bool:
-        return bool(self._chosen_rules(self._loader.load(dict(params))))
 
     def policy(self, terms: PolicyInputs) -> Policy:
         policy = self._in_use.get(terms)

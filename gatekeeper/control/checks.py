@@ -53,6 +53,17 @@ def params(given: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
     return tuple(sorted(pairs))
 
 
+def param_patterns(given: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    patterns = [pattern for each in given.values() for pattern in each]
+    _require(len(patterns) <= MAX_RULES, f"a token has at most {MAX_RULES} values for params")
+    # With more, a long value would take too long to match.
+    _require(all(each.count("*") <= 2 for each in patterns), "a param's pattern has at most two *")
+    return {
+        line(key, "a param"): sorted({line(text.strip(), "a param") for text in texts})
+        for key, texts in sorted(given.items())
+    }
+
+
 def rules(given: Iterable[Rule]) -> tuple[str, ...]:
     texts = (r.strip() if isinstance(r, str) else json.dumps(r, ensure_ascii=False) for r in given)
     found = tuple(dict.fromkeys(line(text, "a rule") for text in texts))

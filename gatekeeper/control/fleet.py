@@ -78,7 +78,7 @@ class Fleet:
         return self._admit(entry) if entry and entry.record.name == user else None
 
     def _admit(self, entry: _FleetEntry | None) -> Sandbox | None:
-        if entry is None or entry.record.suspended_by or entry.record.expires <= self._now():
+        if entry is None or entry.record.expires <= self._now():
             return None
         entry.used = True
         return self._refresh(entry) if entry.stale else entry.sandbox
@@ -93,6 +93,7 @@ class Fleet:
             sandbox.adopt(policy)
         sandbox.labels, sandbox.policy_name = record.spec.labels or None, record.spec.terms.policy
         sandbox.values = usable_values(record, policy) if record.values else {}
+        sandbox.suspended = record.suspended_by is not None
         sandbox.meter, entry.meter.quota = entry.meter, record.spec.quota
         entry.stale = False
         return sandbox
@@ -113,7 +114,7 @@ class Fleet:
         self._end(ended)
         reloaded = self._catalog.replace_all(delta.policies) if delta.policies is not None else ()
         updated = [entry for entry in map(self._put, delta.records) if entry and entry.sandbox]
-        if suspended := [e.sandbox for e in updated if e.sandbox and e.record.suspended_by]:
+        if suspended := [self._refresh(e) for e in updated if e.record.suspended_by]:
             self._gate.activities.end(suspended, Reason.REVOKED)
         if running := [entry for entry in updated if not entry.record.suspended_by]:
             self._gate.activities.review(*map(self._refresh, running))

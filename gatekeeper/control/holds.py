@@ -5,11 +5,13 @@ would have expired. Resuming lifts both.
 """
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 import msgspec
-from sqlalchemy import bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select
 
+from gatekeeper.control.messages import Hold
 from gatekeeper.control.records import Conflict, Forbidden, Role, SandboxRecord
 from gatekeeper.control.store import StoreTransaction
 from gatekeeper.control.tables import holds
@@ -27,8 +29,8 @@ def _encode(labels: Mapping[str, str]) -> str:
 
 def require_none(change: StoreTransaction, record: SandboxRecord) -> None:
     for row in change.connection.execute(_ON_NAME, {"sandbox": record.name}).all():
-        labels, in_force = _decode(row.labels), row.expires is None or row.expires > change.now
-        if in_force and labels.items() <= record.spec.labels.items():
+        labels, unexpired = _decode(row.labels), row.expires is None or row.expires > change.now
+        if unexpired and labels.items() <= record.spec.labels.items():
             flags = " ".join(f"--label {key}={value}" for key, value in labels.items())
             what = f"{record.name} was revoked" if row.name else "sandboxes are suspended"
             raise Conflict(f"{what} by label. `gatekeeper sandbox resume {flags}` lifts that.")
@@ -49,6 +51,17 @@ def hold_names(
     same = {"labels": _encode(labels), "held_by": role.value}
     if rows := [{"id": r.uid, "name": r.name, "expires": r.expires, **same} for r in records]:
         change.connection.execute(insert(holds), rows)
+
+
+def in_force(connection: Connection, now: float) -> list[Hold]:
+    groups = defaultdict[tuple[str, str, bool], set[str]](set)
+    unexpired = holds.c.expires.is_(None) | (holds.c.expires > now)
+    for row in connection.execute(select(holds).where(unexpired)):
+        groups[row.labels, row.held_by, row.name == _EVERY_NAME].add(row.name)
+    return [
+        Hold(_decode(labels), None if every_name else sorted(names), role)
+        for (labels, role, every_name), names in sorted(groups.items())
+    ]
 
 
 def lift(change: StoreTransaction, labels: Mapping[str, str], role: Role) -> int:

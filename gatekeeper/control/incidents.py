@@ -8,6 +8,7 @@ from sqlalchemy import delete, insert
 from gatekeeper.control import checks, holds
 from gatekeeper.control.callers import Caller
 from gatekeeper.control.catalog import Catalog
+from gatekeeper.control.messages import Hold
 from gatekeeper.control.records import (
     EVERY_SECRET,
     Forbidden,
@@ -73,6 +74,11 @@ class Incidents:
             change.suspend(records, None)
             lifted = holds.lift(change, labels, caller.role) if name is None else 0
         return Outcome(change.revision, records, lifted)
+
+    def holds(self, caller: Caller) -> list[Hold]:
+        with self._store.database.connect() as connection:
+            found = holds.in_force(connection, self._store.now())
+        return [hold for hold in found if caller.sees(hold.labels)]
 
     def refresh(self, secret: str) -> int:
         """Have every worker drop what it has cached for a secret, or for EVERY_SECRET."""

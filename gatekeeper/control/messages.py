@@ -104,11 +104,21 @@ class Affected:
     holds_lifted: int = 0
 
 
+@dataclass(frozen=True)
+class Hold:
+    """No sandbox with these `labels` can be created under `names`, or under any if that is None."""
+
+    labels: dict[str, str]
+    names: list[str] | None
+    held_by: str  # It is "operator" or "token".
+
+
 @dataclass(frozen=True, kw_only=True)
 class TokenScope:
     """A token uses only `policies`, and sees only sandboxes with `labels`, which it always sets.
 
-    `sources` are the ranges from which it may give a sandbox a source address.
+    `sources` are the ranges from which it may give a sandbox a source address. `params` has the
+    values that it may give to each param without `add_rules`; a `*` matches within one segment.
     """
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid"}
@@ -117,6 +127,7 @@ class TokenScope:
     policies: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     sources: list[str] = field(default_factory=list)
+    params: dict[str, list[str]] = field(default_factory=dict)
     add_rules: bool = False
     approve: bool = False
     read_only: bool = False

@@ -28,6 +28,7 @@ class QuotaTable:
     """Make it before the processes are forked."""
 
     def __init__(self, workers: int) -> None:
+        self.workers = workers
         self.file = nameless_file("quotas")
         self.counts = struct.Struct(f"{workers}I")
         self.width = _COUNTS + self.counts.size

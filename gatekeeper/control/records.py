@@ -73,6 +73,8 @@ class SandboxSpec(msgspec.Struct, frozen=True, gc=False):
     request: str  # This keyed digest of the creating call lets a repeat be recognised.
     unforced_labels: tuple[str, ...] = ()  # A scoped token chose the values of these freely.
     value_hosts: dict[str, tuple[str, ...]] = {}  # Each handed-over value was given for these.
+    created_by: Role = Role.OPERATOR
+    token_values: tuple[str, ...] = ()  # A scoped token handed these over; the operator, the rest.
 
     @property
     def trusted_labels(self) -> dict[str, str]:

@@ -17,6 +17,7 @@ from gatekeeper.control.records import (
     NoSuchSandbox,
     PolicyInputs,
     Rejected,
+    Role,
     SandboxRecord,
     SandboxSpec,
     token_hash,
@@ -28,21 +29,49 @@ from gatekeeper.quota import Quota
 
 # By default, no sandbox can take all of a worker's connections.
 DEFAULT_QUOTA = Quota(connections=1000)
+_SHOWN_UIDS = 10
 
 
 def _not_found(name: str) -> NoSuchSandbox:
     return NoSuchSandbox(f"there is no live sandbox {name}")
 
 
+def _meant(
+    records: list[SandboxRecord], caller: Caller, name: str, uid: str | None = None
+) -> SandboxRecord | None:
+    """Teams can use the same name. To the operator it first means the operator's own sandbox."""
+    seen = [r for r in records if caller.sees(r.spec.labels) and uid in (None, r.uid)]
+    found = (
+        [record for record in seen if record.uid == name]
+        or [record for record in seen if record.spec.created_by is caller.role]
+        or seen
+    )
+    if len(found) > 1:
+        uids = "; ".join(f"{r.uid} has the labels {r.spec.labels}" for r in found[:_SHOWN_UIDS])
+        raise Conflict(f"several sandboxes are named {name}. Give a uid as the name: {uids}")
+    return found[0] if found else None
+
+
 def existing(
     change: StoreTransaction, caller: Caller, name: str, uid: str | None = None
 ) -> SandboxRecord:
-    record = change.find(checks.name(name))
-    if record is None or uid not in (None, record.uid) or not caller.sees(record.spec.labels):
+    record = _meant(change.named(checks.name(name)), caller, name, uid)
+    if record is None:
         error = _not_found(name)
         error.revision = change.revision - 1  # This transaction's own revision is rolled back.
         raise error
     return record
+
+
+def _takes_name(record: SandboxRecord, fresh: SandboxRecord) -> bool:
+    """What a team has made keeps the operator from a name only under the same labels."""
+    operator_over_team = (fresh.spec.created_by, record.spec.created_by) == (
+        Role.OPERATOR,
+        Role.TOKEN,
+    )
+    return record.name == fresh.name and (
+        not operator_over_team or record.spec.labels == fresh.spec.labels
+    )
 
 
 def _without[T](items: Iterable[T], removed: Collection[T], problem: str) -> list[T]:
@@ -63,15 +92,21 @@ class SandboxRegistry:
             raise Rejected(f"there is no policy {policy!r}, or it has not loaded")
         return self._catalog.find(policy)
 
-    def _require_could_create(self, caller: Caller, spec: SandboxSpec) -> None:
+    def _require_could_create(
+        self, caller: Caller, spec: SandboxSpec, values: Iterable[str] = ()
+    ) -> None:
         """Whoever gets a sandbox's credentials can do all that the sandbox can."""
         if caller.scope is None:
             return
         entry = self._entry(caller, spec.terms.policy)
         if spec.terms.allow:
             caller.require_add_rules("have a sandbox with added allow rules")
-        if not caller.adds_rules and entry.params_choose_rules(spec.terms):
-            caller.require_add_rules("choose more than paths and names with a param")
+        for param, value in spec.terms.params:
+            caller.require_param(param, value)
+        if checks.raises_quota(spec.quota, DEFAULT_QUOTA):
+            caller.require_add_rules("have a sandbox with a raised quota")
+        if not set(values) <= set(spec.token_values):
+            raise Forbidden("the operator handed values over to this sandbox, and has to update it")
         for address in spec.sources:
             caller.require_source(address)
         for label in caller.unforced(dict.fromkeys(entry.labels, "")):
@@ -86,16 +121,17 @@ class SandboxRegistry:
         """Return the revision, the grant, and whether the sandbox is new."""
         fresh = self._draft(caller, checks.name(name), call)
         with self._store.change() as change:
-            record = change.find(name) or fresh
+            record = (
+                _meant([r for r in change.named(name) if _takes_name(r, fresh)], caller, name)
+                or fresh
+            )
             if record is fresh:
                 holds.require_none(change, record)
                 change.add(record, caller.sees)
-            elif not caller.sees(record.spec.labels):
-                raise Conflict(f"the name {name} is taken. Choose another.")
             elif record.spec.request != fresh.spec.request:
                 raise Conflict(f"the sandbox {name} exists on other terms. Update or revoke it.")
             else:  # It may have been widened since.
-                self._require_could_create(caller, record.spec)
+                self._require_could_create(caller, record.spec, record.values)
             # The grant is made before the commit, so that no sandbox is created without one.
             grant = self.grants.grant(record, self._policy(record.spec), call)
         return change.revision, grant, record is fresh
@@ -109,13 +145,21 @@ class SandboxRegistry:
             checks.sources(call.sources),
         )
         quota, ttl = checks.quota(call.quota, DEFAULT_QUOTA), checks.ttl(call.ttl)
-        if checks.raises_quota(quota, DEFAULT_QUOTA):
-            caller.require_add_rules("raise a quota")
         values = checks.values(call.values, entry.handed_over)
         key, uid, now = self._store.key, secrets.token_hex(16), self._store.now()
         request = key.digest(msgspec.json.encode([terms, labels, sources, quota, ttl, values]))
         unforced = tuple(sorted(caller.unforced(labels)))
-        spec = SandboxSpec(terms, labels, sources, quota, now, request, unforced)
+        spec = SandboxSpec(
+            terms,
+            labels,
+            sources,
+            quota,
+            now,
+            request,
+            unforced,
+            created_by=caller.role,
+            token_values=tuple(values) if caller.scope else (),
+        )
         self._require_could_create(caller, spec)
         # The policy is parsed now, while no lock is held.
         spec = replace(spec, value_hosts=bindings(self._policy(spec), values))
@@ -124,12 +168,12 @@ class SandboxRegistry:
     def update(self, caller: Caller, name: str, uid: str | None, call: Update) -> tuple[int, Grant]:
         with self._store.change() as change:
             record = existing(change, caller, name, uid)
-            self._require_could_create(caller, record.spec)
+            self._require_could_create(caller, record.spec, record.values)
             spec = self._updated_spec(caller, record.spec, call)
             self._require_could_create(caller, spec)
             if spec.labels != record.spec.labels:
                 holds.require_none(change, replace(record, spec=spec))
-            record = self._with_values(record, spec, call)
+            record = self._with_values(caller, record, spec, call)
             if call.ttl is not None:
                 record = replace(record, expires=self._store.now() + checks.ttl(call.ttl))
             grant = self.grants.grant(record, self._policy(spec), call)
@@ -166,7 +210,9 @@ class SandboxRegistry:
             unforced_labels=tuple(sorted(unforced)),
         )
 
-    def _with_values(self, old: SandboxRecord, spec: SandboxSpec, call: Update) -> SandboxRecord:
+    def _with_values(
+        self, caller: Caller, old: SandboxRecord, spec: SandboxSpec, call: Update
+    ) -> SandboxRecord:
         hosts = dict(old.spec.value_hosts)
         # Schema 1 bound no value, so these are bound now, before the policy can change.
         if unbound := old.values.keys() - hosts.keys():
@@ -176,7 +222,9 @@ class SandboxRegistry:
         given = checks.values(call.values, self._catalog.find(spec.terms.policy).handed_over)
         values = {name: old.values[name] for name in kept} | given
         hosts |= bindings(self._policy(spec), given)
-        spec = replace(spec, value_hosts={name: hosts[name] for name in values})
+        of_tokens = values.keys() if caller.scope else {*spec.token_values} & {*kept} - given.keys()
+        hosts = {name: hosts[name] for name in values}
+        spec = replace(spec, value_hosts=hosts, token_values=tuple(sorted(of_tokens)))
         return replace(old, spec=spec, values=values)
 
     def revoke(self, caller: Caller, name: str, uid: str | None) -> tuple[int, Sandbox]:
@@ -186,9 +234,8 @@ class SandboxRegistry:
         return change.revision, describe(record)
 
     def show(self, caller: Caller, name: str) -> Sandbox:
-        for record in self._store.live(checks.name(name)):
-            if caller.sees(record.spec.labels):
-                return describe(record)
+        if record := _meant(self._store.live(checks.name(name)), caller, name):
+            return describe(record)
         raise _not_found(name)
 
     def labelled(self, caller: Caller, labels: dict[str, str]) -> list[Sandbox]:

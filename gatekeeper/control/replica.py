@@ -17,7 +17,7 @@ from gatekeeper.control.store import REMEMBER_SECONDS, RUNNING_SECONDS, ReplicaI
 
 POLL_SECONDS = 0.2
 HEARTBEAT_SECONDS = 0.5
-# A replica that has not reported for this long is dead or cut off, and is not waited for.
+# A replica that has not reported for this long is dead or cut off. Nobody can tell which.
 SILENT_SECONDS = 3.0
 CONFIRM_SECONDS = 10.0
 PURGE_SECONDS = 60.0
@@ -31,6 +31,10 @@ async def _wait(event: asyncio.Event, seconds: float) -> None:
     event.clear()
 
 
+def _name(replica: ReplicaInfo) -> str:
+    return replica.id.partition("/")[0]
+
+
 class Replica:
     def __init__(
         self,
@@ -40,12 +44,14 @@ class Replica:
         trusted: Callable[[], list[str]],
         say: Callable[[str], None],
         metrics: ControlMetrics,
+        name: str,
+        grace: float,
     ) -> None:
         self._store, self._publisher, self._protected = store, publisher, protected
         self._trusted, self._say, self._metrics = trusted, say, metrics
         # It gets each read's revision and delta, before the other replicas are told of them.
         self.after_read: Callable[[int, StateDelta], Awaitable[None]] | None = None
-        self._id = secrets.token_hex(8)
+        self._id, self._grace = f"{name}/{secrets.token_hex(8)}", grace
         self._revision = 0  # This replica has read the store up to here.
         self._confirmed = 0  # Its workers have applied the changes up to here.
         self._last_read = -math.inf  # This is by the wall clock, which also counts a suspend.
@@ -65,7 +71,9 @@ class Replica:
 
     def _describe(self, revision: int) -> ReplicaInfo:
         now = self._store.now()
-        return ReplicaInfo(self._id, revision, now, self._protected.own, self._trusted())
+        return ReplicaInfo(
+            self._id, revision, now, self._protected.own, self._trusted(), self._grace
+        )
 
     async def join(self) -> None:
         """Register before the first read, so that each change is read here or waits for us."""
@@ -106,6 +114,30 @@ class Replica:
                 await self._publisher.confirmed()
         except TimeoutError:
             raise StoreError("the change is stored, but not yet in force everywhere") from None
+
+    async def wait_ended(self, revision: int) -> None:
+        """Like `wait_in_force`, for a change that takes something away.
+
+        A replica that is cut off goes on serving what it knows, so it leaves this unconfirmed.
+        """
+        await self.wait_in_force(revision)
+        for peer, _ in self._peers.values():
+            grace = peer.grace or self._grace
+            left = peer.seen + SILENT_SECONDS + grace - self._store.now()
+            if peer.revision < revision and left > 0 and not self._is_replaced(peer):
+                raise StoreError(
+                    f"the change is stored, but not yet in force on the replica {_name(peer)}, "
+                    f"which has died or lost the store. Repeat the call in {math.ceil(left)} s."
+                )
+
+    def _is_replaced(self, silent: ReplicaInfo) -> bool:
+        """After a restart, a later control process has the same machine and listeners."""
+        others = (self._describe(0), *(peer for peer, _ in self._peers.values()))
+        return any(
+            (_name(each), each.listeners) == (_name(silent), silent.listeners)
+            and each.seen > silent.seen
+            for each in others
+        )
 
     def _awaits_peer(self, revision: int) -> bool:
         recently = time.monotonic() - SILENT_SECONDS
@@ -177,7 +209,7 @@ class Replica:
                     await self.call(self._store.database.notify, f"{self._id} {revision}")
 
     def _on_notification(self, payload: str) -> None:
-        sender, _, number = payload.partition(" ")
+        sender, _, number = payload.rpartition(" ")
         if sender == self._id or not number.isdecimal():
             return
         if int(number) > self._revision:

@@ -27,6 +27,7 @@ class Services:
     tokens: TokenRegistry
     log: ControlLog
     wait_in_force: Callable[[int], Awaitable[None]]
+    wait_ended: Callable[[int], Awaitable[None]]  # This is for a change that may narrow.
     say: Callable[[str], None]
     live: LiveApi
 

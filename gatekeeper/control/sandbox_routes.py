@@ -26,9 +26,9 @@ def sandbox_routes(services: Services) -> APIRouter:
     router, registry, log = new_router(), services.sandboxes, services.log
     one = "/sandboxes/{name}"
 
-    async def confirm(revision: int, name: str, outcome: str | None) -> None:
+    async def confirm(revision: int, name: str, outcome: str | None, narrows: bool = True) -> None:
         try:
-            await services.wait_in_force(revision)
+            await (services.wait_ended if narrows else services.wait_in_force)(revision)
         except Rejected as error:
             services.say(f"sandbox {name}: {error}")
             raise
@@ -45,7 +45,8 @@ def sandbox_routes(services: Services) -> APIRouter:
             log.record(ControlReason.SANDBOX_CREATED, call, grant, changes)
         else:
             log.record(ControlReason.CALL_ANSWERED, call, grant)
-        await confirm(revision, name, f"created, with the policy {grant.policy}" if new else None)
+        outcome = f"created, with the policy {grant.policy}" if new else None
+        await confirm(revision, name, outcome, narrows=False)
         return json_response(grant, 201 if new else 200)
 
     @router.patch(one, response_model=Grant, responses=failures(404))
@@ -58,7 +59,7 @@ def sandbox_routes(services: Services) -> APIRouter:
             services.require_log()
         revision, grant = await in_store(registry.update, caller, name, uid, terms)
         log.record(ControlReason.SANDBOX_UPDATED, call, grant, changes)
-        await confirm(revision, name, f"updated, with the policy {grant.policy}")
+        await confirm(revision, name, f"updated, with the policy {grant.policy}", bool(changes))
         return json_response(grant)
 
     @router.delete(one, response_model=Sandbox, responses=failures(404))

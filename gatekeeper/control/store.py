@@ -11,7 +11,18 @@ from itertools import batched
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, insert, literal, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal,
+    or_,
+    select,
+    update,
+)
 
 from gatekeeper.control.database import Database
 from gatekeeper.control.keys import StoreKey
@@ -49,7 +60,8 @@ _SPEC = msgspec.json.Decoder(SandboxSpec)
 
 # These statements are built once, because they run for every `create`.
 _ADVANCE = update(head).values(revision=head.c.revision + 1)
-_NAMED = select(sandboxes).where(sandboxes.c.name == bindparam("name"))
+_IS_NAMED = or_(*(sandboxes.c[key] == bindparam("name") for key in ("name", "given_name", "uid")))
+_NAMED = select(sandboxes).where(_IS_NAMED)
 _CHANGED = select(sandboxes).where(sandboxes.c.revision > bindparam("since"))
 _ENDED = select(endings.c.uid, endings.c.reason).where(endings.c.revision > bindparam("since"))
 _REFRESHED = select(refreshes).where(refreshes.c.revision > bindparam("since"))
@@ -66,6 +78,7 @@ class ReplicaInfo(NamedTuple):
     seen: float
     listeners: list[Address]
     trusted: list[str]  # These are the fingerprints of its CAs.
+    grace: float | None
 
     def row(self) -> dict[str, Any]:
         listeners = msgspec.json.encode(self.listeners).decode()
@@ -75,14 +88,15 @@ class ReplicaInfo(NamedTuple):
 
 def _replica_info(row: Any) -> ReplicaInfo:
     listeners = msgspec.json.decode(row.listeners, type=list[Address])
-    return ReplicaInfo(row.id, row.revision, row.seen, listeners, row.trusted.split())
+    return ReplicaInfo(row.id, row.revision, row.seen, listeners, row.trusted.split(), row.grace)
 
 
 def _record(row: Any, key: StoreKey) -> SandboxRecord:
     values = key.unseal(row.uid, row.sealed_values)
     spec, role = _SPEC.decode(row.spec), Role(row.suspended_by) if row.suspended_by else None
+    name = row.given_name or row.name
     return SandboxRecord(
-        row.uid, row.name, row.token_hash, row.expires, spec, values, suspended_by=role
+        row.uid, name, row.token_hash, row.expires, spec, values, suspended_by=role
     )
 
 
@@ -109,13 +123,12 @@ class StoreTransaction:
         self.revision, self.now = revision, now
         self.expired: list[SandboxRecord] = []
 
-    def find(self, name: str) -> SandboxRecord | None:
-        """Return the live sandbox of this name."""
-        row = self.connection.execute(_NAMED, {"name": name}).first()
-        if row and row.expires <= self.now:
+    def named(self, name: str) -> list[SandboxRecord]:
+        """Return the live sandboxes that have this name, or this uid."""
+        rows = self.connection.execute(_NAMED, {"name": name}).all()
+        if any(row.expires <= self.now for row in rows):
             self.end_expired()
-            return None
-        return _record(row, self._key) if row else None
+        return [_record(row, self._key) for row in rows if row.expires > self.now]
 
     def labelled(self, labels: Mapping[str, str]) -> list[SandboxRecord]:
         live = select(sandboxes).where(sandboxes.c.expires > self.now).order_by(sandboxes.c.name)
@@ -142,7 +155,10 @@ class StoreTransaction:
                 raise Conflict(f"{taken.address} belongs to {holder}")
             rows = [{"address": address, "uid": record.uid} for address in addresses]
             self.connection.execute(insert(sources), rows)
-        self.connection.execute(insert(sandboxes), self._row(record))
+        names = {"name": record.name}
+        if record.spec.created_by is Role.TOKEN:
+            names = {"name": f"{record.name}/{record.uid}", "given_name": record.name}
+        self.connection.execute(insert(sandboxes), self._row(record) | names)
 
     def replace(self, record: SandboxRecord) -> None:
         statement = update(sandboxes).where(sandboxes.c.uid == record.uid)
@@ -174,7 +190,6 @@ class StoreTransaction:
     def _row(self, record: SandboxRecord) -> dict[str, Any]:
         return {
             "uid": record.uid,
-            "name": record.name,
             "revision": self.revision,
             "expires": record.expires,
             "token_hash": record.token_hash,
@@ -219,7 +234,7 @@ class Store:
     def live(self, name: str | None = None) -> list[SandboxRecord]:
         query = select(sandboxes).where(sandboxes.c.expires > self.database.clock)
         if name is not None:
-            query = query.where(sandboxes.c.name == name)
+            query = query.where(_IS_NAMED).params(name=name)
         with self.database.connect() as connection:
             rows = connection.execute(query).all()
         return sorted((_record(row, self.key) for row in rows), key=lambda record: record.name)
@@ -262,7 +277,8 @@ class Store:
             change.end_expired()
             change.connection.execute(delete(endings).where(endings.c.time < cutoff))
             change.connection.execute(delete(holds).where(holds.c.expires <= change.now))
-            change.connection.execute(delete(replicas).where(replicas.c.seen < cutoff))
+            served_until = replicas.c.seen + func.coalesce(replicas.c.grace, 0)
+            change.connection.execute(delete(replicas).where(served_until < cutoff))
 
     def join(self, own: ReplicaInfo) -> None:
         """Refuses a replica whose keys would not work for the sandboxes of the others."""

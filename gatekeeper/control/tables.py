@@ -28,6 +28,9 @@ sandboxes = Table(
     Column("spec", Text, nullable=False),
     Column("sealed_values", LargeBinary, nullable=False),
     Column("suspended_by", Text),
+    # If a scoped token made it, this is its name, and `name` only has to be unique. So no team can
+    # take a name from another, or learn that it is in use.
+    Column("given_name", Text, index=True),
 )
 
 sources = Table(
@@ -56,6 +59,7 @@ replicas = Table(
     Column("listeners", Text, nullable=False),
     Column("trusted", Text, nullable=False),
     Column("schema_version", Integer),  # A replica that knows only schema 1 leaves it null.
+    Column("grace", Double),  # It serves for this long without the store. Schema 1 does not say.
 )
 
 tokens = Table(

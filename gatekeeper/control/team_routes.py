@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 from gatekeeper.control.audit import CallInfo, ControlReason, changes_in
 from gatekeeper.control.grants import describe
 from gatekeeper.control.incidents import Outcome
-from gatekeeper.control.messages import Affected, CreateToken, NewToken, Token
+from gatekeeper.control.messages import Affected, CreateToken, Hold, NewToken, Token
 from gatekeeper.control.routing import (
     Labels,
     Services,
@@ -74,7 +74,8 @@ def incident_routes(services: Services) -> APIRouter:
             log.record(_FOR_LABEL[reason], call, changes=changes)
         for record in outcome.records:
             log.record(reason, call, describe(record))
-        await services.wait_in_force(outcome.revision)
+        resumes = reason is ControlReason.SANDBOX_RESUMED
+        await (services.wait_in_force if resumes else services.wait_ended)(outcome.revision)
         names = [record.name for record in outcome.records]
         return json_response(Affected(names, outcome.holds_lifted))
 
@@ -101,13 +102,18 @@ def incident_routes(services: Services) -> APIRouter:
         outcome = await in_store(incidents.resume, caller, name, labels)
         return await conclude(ControlReason.SANDBOX_RESUMED, call, labels, outcome)
 
+    @router.get("/holds", response_model=list[Hold])
+    async def holds(caller: ThisCaller) -> Response:
+        """The suspensions and revocations by label that still refuse new sandboxes."""
+        return json_response(await in_store(incidents.holds, caller))
+
     @router.post("/secrets/{name}/refresh", status_code=204)
     async def refresh_secret(name: str, caller: ThisCaller, call: ThisCall) -> Response:
         """Drops the cached values of a secret on every replica."""
         caller.require_operator()
         revision = await in_store(incidents.refresh, name)
         log.record(ControlReason.SECRET_REFRESHED, call, changes={"secret": name})
-        await services.wait_in_force(revision)
+        await services.wait_ended(revision)
         return Response(status_code=204)
 
     return router

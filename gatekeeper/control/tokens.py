@@ -78,13 +78,17 @@ class TokenRegistry:
     def _checked(self, scope: TokenScope) -> TokenScope:
         if scope.read_only and (scope.add_rules or scope.approve):
             raise Rejected("a read-only token can neither add rules nor approve")
-        for policy in scope.policies:
-            self._catalog.find(policy)
+        if scope.params and (scope.add_rules or scope.read_only):
+            raise Rejected("--param has no effect beside --add-rules or --read-only")
+        entries = [self._catalog.find(policy) for policy in scope.policies]
+        for param in scope.params.keys() - {p for each in entries for p in each.template.params}:
+            raise Rejected(f"none of the token's policies has the param {param[:128]!r}")
         return replace(
             scope,
             policies=sorted(set(scope.policies)),
             labels=checks.labels(scope.labels),
             sources=checks.networks(scope.sources),
+            params=checks.param_patterns(scope.params),
         )
 
     def live(self) -> list[Token]:

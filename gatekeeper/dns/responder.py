@@ -121,6 +121,8 @@ class Responder:
     def _decide(self, query: _Query, sandbox: Sandbox | None) -> asyncio.Task[None] | None:
         if sandbox is None:
             query.finish("deny", Reason.UNKNOWN_CLIENT, Rcode.REFUSED)
+        elif sandbox.suspended:
+            query.finish("deny", Reason.SUSPENDED, Rcode.REFUSED)
         elif not self._recorder.healthy:
             query.finish("deny", Reason.AUDIT_UNAVAILABLE, Rcode.SERVFAIL)
         elif unsupported := wire.unsupported(query.message):

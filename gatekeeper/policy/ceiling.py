@@ -5,12 +5,14 @@ options to a rule of the other. If both refuse, the ceiling's refusal is the one
 since no added rule or approval could change it.
 """
 
+import re
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, fields, replace
 
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.contacts import judge_contacts
+from gatekeeper.policy.labels import LABEL_REFERENCE
 from gatekeeper.policy.model import Decision
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
@@ -48,7 +50,15 @@ def _joint(own: Decision, of_ceiling: Decision) -> Decision:
 def _limits_on(secret: Secret, ceiling: Policy) -> list[Secret]:
     """Returns the ceiling's secrets that have this one's name, or a source that it reads."""
     read = set(map(str, walk(secret.origin))) - {HANDED_OVER}
-    return [s for s in ceiling.secrets.values() if s.name == secret.name or s.source in read]
+    limits = ceiling.secrets.values()
+    return [
+        s for s in limits if s.name == secret.name or any(map(_for_any_label(s).fullmatch, read))
+    ]
+
+
+def _for_any_label(limit: Secret) -> re.Pattern[str]:
+    """A sandbox's source has its labels filled in, and the ceiling's does not."""
+    return re.compile("[^/]+".join(map(re.escape, LABEL_REFERENCE.split(limit.source)[::2])))
 
 
 class _CappedSite(Site):
@@ -72,6 +82,8 @@ class _CappedSite(Site):
         rules.denies_foreign = own.rules.denies_foreign or cap.guarded
         rules.ech = own.rules.ech and cap.rules.ech
         self._limits = {secret.name: _limits_on(secret, ceiling) for secret in own.secrets}
+        # A header that overrides the path is refused wherever either of the two goes by paths.
+        rules.by_path |= cap.rules.by_path or any(each.paths for each in cap.secrets)
         self.secrets = tuple(s for s in own.secrets if self._fits(s.name, cap.secrets.__contains__))
 
     def _fits(self, secret: str, admits: Callable[[Secret], bool]) -> bool:

@@ -180,6 +180,8 @@ class ClientConnection(Activity):
         """Counts the connection against the quota of its sandbox, which must be known by now."""
         if self.sandbox is None:
             raise Refusal(Reason.UNKNOWN_CLIENT)
+        if self.sandbox.suspended:
+            raise Refusal(Reason.SUSPENDED)
         self.gate.admission.require_ready()
         self._slot.claim(self.sandbox.meter)
         self.gate.capacity.require_descriptor(self.account, self.gate.admission.connections)

@@ -175,7 +175,10 @@ class Controller:
             store = Store(database, StoreKey(context.store_key), context.keys.placeholders)
             loop = asyncio.get_running_loop()
             store.on_expired = lambda ended: loop.call_soon_threadsafe(self._log_expired, ended)
-            replica = Replica(store, publisher, protected, self._fingerprints, say, self._metrics)
+            name, grace = context.replica_name, context.gateway.store_grace
+            replica = Replica(
+                store, publisher, protected, self._fingerprints, say, self._metrics, name, grace
+            )
             on_new = notifier(context.settings, context.keys)
             queue = StoredQueue(store, replica, workers.tell_all, on_new)
             replica.after_read = queue.refresh
@@ -226,6 +229,7 @@ class Controller:
             TokenRegistry(store, self._catalog),
             self._log,
             replica.wait_in_force,
+            replica.wait_ended,
             say,
             live,
         )

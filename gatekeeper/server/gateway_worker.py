@@ -1,10 +1,12 @@
 """A gateway's worker, which serves the many sandboxes of a Fleet."""
 
 import asyncio
+import math
 import ssl
 from dataclasses import dataclass
 from socket import socket
 
+from gatekeeper.audit.shares import LogShares
 from gatekeeper.audit.status import GetSnapshots
 from gatekeeper.console import say
 from gatekeeper.control.fleet import Fleet
@@ -35,12 +37,20 @@ class _DnsDirectory:
         return None
 
 
+def _log_shares(context: GatewayContext) -> LogShares:
+    log, limits = context.settings.audit_log, context.settings.limits
+    rotates = log is not None and log.is_file()
+    room = limits.audit_file_bytes * (limits.audit_files + 1) if rotates else math.inf
+    return LogShares(limits.audit_share_bytes, room / context.quota_table.workers)
+
+
 class GatewayWorker(Worker):
     def __init__(self, context: GatewayContext, number: int, listeners: Listeners) -> None:
         super().__init__(context.settings, context.keys, Policy(), listeners)
         self._context = context
         self.recorder.replica = context.replica_name
-        self.recorder.share_between_sandboxes(context.settings.limits.audit_share_bytes)
+        self._log_shares = _log_shares(context)
+        self.recorder.share_between_sandboxes(self._log_shares)
         key, grace = context.keys.placeholders, context.gateway.store_grace
         self._fleet = Fleet(self._gate, key, grace, say, context.quota_table, number)
         self._apply_delta(context.state.snapshot())
@@ -67,6 +77,7 @@ class GatewayWorker(Worker):
     def _apply_delta(self, delta: StateDelta) -> None:
         if delta.protected is not None:
             self._gate.dialler.protect(delta.protected)
+        self._log_shares.note_sandboxes(record.uid for record in delta.records)
         self._fleet.apply(delta)
         self.recorder.metrics.store_read_at = self._fleet.read_at
         if (policies := delta.policies) is not None:

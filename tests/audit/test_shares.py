@@ -1,7 +1,10 @@
 """One sandbox of a gateway cannot block the log, or push the others' history out of it."""
 
 import asyncio
+import math
 import os
+
+import pytest
 
 from gatekeeper.audit import shares
 from gatekeeper.audit.lines import terminal_line
@@ -20,9 +23,10 @@ KINDS = [
 ]
 
 
-def shared(log, rate=16 * 1024, **limits):
+def shared(log, rate=16 * 1024, room=math.inf, uids=("one", "two"), **limits):
     recorder = Recorder(log, Limits(**limits))
-    recorder.share_between_sandboxes(rate)
+    recorder.share_between_sandboxes(accounts := shares.LogShares(rate, room))
+    accounts.note_sandboxes(uids)
     return recorder
 
 
@@ -50,7 +54,7 @@ def assert_complete(lines):
 
 @in_loop
 async def test_a_flood_rotates_nothing_away(tmp_path):
-    recorder = shared(tmp_path / "log", audit_file_bytes=10 * MIB, audit_files=1)
+    recorder = shared(tmp_path / "log", room=20 * MIB, audit_file_bytes=10 * MIB, audit_files=1)
     await flood(recorder)
     recorder.close()
     assert_complete(logged(tmp_path / "log"))
@@ -69,11 +73,31 @@ async def test_floods_do_not_block_a_collector_that_is_behind(tmp_path):
             assert_complete(parsed(await reading))
 
 
+@pytest.mark.parametrize(
+    ("uids", "room", "whole"), [(["a"], 4000, True), ("ab", math.inf, True), ("ab", 4000, False)]
+)
+def test_paths_are_lost_only_where_another_sandboxs_history_is_at_stake(
+    tmp_path, uids, room, whole
+):
+    async def write():
+        recorder = shared(tmp_path / "log", rate=1, room=room, uids=uids)
+        for uid in uids:  # Two teams' sandboxes of one name have a share each.
+            for n in range(100 if uid == "a" else 1):
+                recorder.record(event(uid=uid, path=f"/{n}/" + "x" * 200, **SENT))
+        recorder.close()
+
+    asyncio.run(write())
+    lines = logged(tmp_path / "log")
+    uncut = [line["uid"] for line in lines if len(line.get("path") or "") > 200]
+    assert (uncut.count("a") == 100) == whole and uncut.count("b") == len(uids) - 1
+    assert total(line for line in lines if line["secrets_sent"]) == 99 + len(uids)
+
+
 def test_a_share_refills(monkeypatch):
     now = [0]
     monkeypatch.setattr(shares, "monotonic", lambda: now[0])
-    log = shares.LogShares(10)
-    log.charge("a", 10 * shares.BURST_SECONDS + 50)
+    log = shares.LogShares(10, 4000)
+    log.charge("a", 4000 * shares.PART_OF_FILES + 50)
     assert log.is_over("a") and not log.is_over("b")
     now[0] = 6
     assert not log.is_over("a")
@@ -81,7 +105,7 @@ def test_a_share_refills(monkeypatch):
 
 @in_loop
 async def test_over_its_share_an_open_exchange_keeps_its_line_if_it_has_a_secret(tmp_path):
-    recorder = shared(tmp_path / "log", rate=1)
+    recorder = shared(tmp_path / "log", rate=1, room=4000)
     recorder.record(event(path="a" * 3000, id="early", count=0))
     for count in (0, 1):
         recorder.record(event(id="secret", count=count, path="b" * 3000, **SENT))

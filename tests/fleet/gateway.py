@@ -86,6 +86,12 @@ class Gateway(Gate):
         (host, port), query = self.listener("dns"), dns.message.make_query(name, "A")
         return dns.query.tcp(query, host, DEADLINE, port, source)
 
+    def crash(self):
+        """It then restarts at the same addresses, as a real one does."""
+        for flag, kind in ("--listen", "proxy"), ("--control", "control"), ("--metrics", "metrics"):
+            self.command[self.command.index(flag) + 1] = "{}:{}".format(*self.listener(kind))
+        self.kill()
+
     def kill(self):
         """As a power cut would."""
         for pid in (self.process.pid, *self.children()):

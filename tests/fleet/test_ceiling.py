@@ -3,10 +3,11 @@
 import pytest
 
 from gatekeeper.exchange.described import OfflineJudge
-from gatekeeper.policy import load, loads, parse_request
+from gatekeeper.policy import load, parse_request
 from gatekeeper.policy.ceiling import CappedPolicy
 from tests.support.canary import SECRETS
 from tests.support.held import Held
+from tests.support.waiting import wait_for
 
 KEY = "secrets: {K: {from: 'env:K', hosts: [a.test, b.test]}}"
 PROMPT = "POST a.test/v1/messages llm:anthropic"
@@ -18,7 +19,7 @@ def policy_of(text):
 
 
 def capped(own, ceiling):
-    return CappedPolicy(policy_of(own), loads(ceiling, "ceiling"))
+    return CappedPolicy(policy_of(own), policy_of(ceiling))
 
 
 def allows(policy, text):
@@ -133,6 +134,24 @@ def allows(policy, text):
             "GET a.test/ with K",
             "PUT a.test/ with K",
         ),
+        (
+            "{allow: ['*'], secrets: {K: {from: 'file:/s/red/k', hosts: [a.test, b.test]}}}",
+            "{allow: ['*'], secrets: {L: {from: 'file:/s/${label.team}/k', hosts: [a.test]}}}",
+            "GET a.test/ with K",
+            "GET b.test/ with K",
+        ),
+        (
+            "allow: [{host: 'ssh://a.test', git: {repos: [acme/app], push: [refs/heads/**]}}]",
+            "allow: [{host: 'ssh://a.test', git: {repos: [acme/app], push: [refs/heads/x]}}]",
+            "ssh://a.test/acme/app.git push:refs/heads/x",
+            "ssh://a.test/acme/app.git push:refs/heads/main",
+        ),
+        (
+            "allow: ['postgres://a.test']",
+            "allow: [{host: 'postgres://a.test', users: [agent]}]",
+            "postgres://agent@a.test/app",
+            "postgres://admin@a.test/app",
+        ),
     ],
 )
 def test_what_a_policy_allows_beyond_the_ceiling_is_refused(own, ceiling, within, beyond):
@@ -176,3 +195,10 @@ def test_a_gateway_holds_added_rules_to_its_ceiling(make_gateway, tmp_path, orig
     gateway.event(protocol="control", reason="policy_reloaded", policy_name="/ceiling")
     held.assert_ends()
     assert inside.get(api, method="DELETE").status == 200
+
+    override = {"X-Original-URL": "/admin"}
+    assert inside.get(api, override, "/public").status == 200
+    write_ceiling(api.rule(paths=["/public"]))
+    wait_for(lambda: inside.get(api, path="/admin").status == 403)
+    assert inside.get(api, path="/public").status == 200
+    assert inside.get(api, override, "/public").status == 400

@@ -34,13 +34,13 @@ def test_kills_lose_neither_a_change_nor_a_count_and_a_drain_still_obeys(
     gateway.write_named("p", allow=[api.rule(), held.rule], secrets=secrets)
     kept, revoked = gateway.start().create("p", values={"K": HANDED_OVER}), gateway.create("p")
     gateway.client.revoke(revoked.name)
-    gateway.kill()
+    gateway.crash()
     gateway.sweep()
     gateway.start()
     assert gateway.inside(revoked).get(api).status == 407
     assert gateway.inside(kept).get(api, {"X-Api-Key": kept.env["K"]}).status == 200
     assert api.requests[0]["x-api-key"] == HANDED_OVER
-    assert {file.stat().st_mode & 0o777 for file in gateway.state_dir.iterdir()} == {0o600}
+    assert {file.stat().st_mode & 0o077 for file in gateway.state_dir.iterdir()} == {0}
 
     limited = gateway.inside(gateway.create("p", quota=Quota(1, Rate(2, 3600))))
     assert limited.open(api).request().status == 200

@@ -136,7 +136,7 @@ def test_a_killed_replica_and_a_crashed_database_lose_no_acknowledged_change(pai
     with ThreadPoolExecutor(3) as pool:
         writers = [pool.submit(work, one.client) for _ in range(3)]
         wait_for(enough.is_set)
-        one.kill()
+        one.crash()
         postgres.crash()
     assert not any(writer.exception() for writer in writers)
     two.says("store lost", said)
@@ -149,7 +149,8 @@ def test_a_killed_replica_and_a_crashed_database_lose_no_acknowledged_change(pai
     assert one.inside(two.create(policy)).get(api).status == 200
 
 
-def test_a_replica_that_slept_through_a_revocation_catches_up(pair, origins, pki):
+@pytest.mark.slow
+def test_a_revocation_is_unconfirmed_until_a_silent_replica_catches_up(pair, origins, pki):
     one, two = pair
     held = Held("tcp", origins)
     grant = one.create(one.named(also=[two], allow=[held.rule]))
@@ -157,10 +158,32 @@ def test_a_replica_that_slept_through_a_revocation_catches_up(pair, origins, pki
     control = two.children()[0]
     os.kill(control, signal.SIGSTOP)
     try:
-        one.client.revoke(grant.name)  # does not wait for it for ever
+        for _ in range(2):  # A repeat finds no sandbox, and must not pass for a success either.
+            with pytest.raises(Unreachable, match=f"not yet in force on the replica .*:{two.port}"):
+                one.client.revoke(grant.name)
+        assert held.carries()
+        one.create(grant.policy)
     finally:
         os.kill(control, signal.SIGCONT)
     assert not held.receive()
+    one.client.revoke(two.create(grant.policy).name)
+
+
+@pytest.mark.slow
+def test_a_dead_replica_holds_revocations_up_only_for_its_own_grace(postgres, make_gateway):
+    store = postgres.new_database()
+    one = make_gateway("--store-grace=1h", store=store)
+    one.write_named("p")
+    one.start()
+    dead = make_gateway("--store-grace=1", store=store, beside=one).start()
+    name = one.create("p").name
+    dead.kill()
+
+    def is_confirmed():
+        with suppress(Unreachable):
+            return one.client.suspend(name)
+
+    assert wait_for(is_confirmed).sandboxes == [name]
 
 
 @pytest.mark.parametrize("file", ["store.key", "placeholder.key", "ca-key.pem"])
@@ -168,7 +191,7 @@ def test_a_replica_with_another_key_does_not_start(pair, store, make_gateway, fi
     stranger = make_gateway(store=store)
     stranger.state_dir.mkdir()
     for shared in pair[0].state_dir.iterdir():
-        if shared.name != file:
+        if shared.is_file() and shared.name != file:
             (stranger.state_dir / shared.name).write_bytes(shared.read_bytes())
     assert stranger.spawn().process.wait(60) == 2
     assert file in stranger.stderr

@@ -68,7 +68,7 @@ def fleet(replicas):
     for name in KEYS:
         one.client.resume(labels={"team": name})
     for sandbox in one.client.sandboxes():
-        one.client.revoke(sandbox.name)
+        one.client.revoke(sandbox.name, sandbox.uid)
     for replica in replicas:
         replica.hang_up()
         replica.forget_events()
@@ -130,7 +130,9 @@ def test_a_team_cannot_see_use_change_or_stop_the_others(fleet, api, tenant_poli
         refused(403, us.update, own.name, private)
         refused(403, us.create, unique(), tenant_policy, labels={"team": theirs})
         refused(403, us.update, own.name, labels={"team": theirs})
-        refused(409, us.create, name, tenant_policy, **terms)
+        twin = us.create(name, tenant_policy)
+        assert key_sent(replica, twin, api) == KEYS[ours]
+        assert us.revoke(name).uid == twin.uid != victim.uid
         refused(403, us.create_token, "mine", TokenScope())
         assert key_sent(replica, own, api) == KEYS[ours]
         replica.inside(own).get(api, {"X-Api-Key": victim.env["DEPLOY_KEY"]})
@@ -144,6 +146,8 @@ def test_a_team_cannot_see_use_change_or_stop_the_others(fleet, api, tenant_poli
         refused(403, us.refresh_secret, "DEPLOY_KEY")
         assert us.suspend(labels={"job": "nightly"}).sandboxes == [own.name]
         assert us.revoke_labelled({"job": "nightly"}).sandboxes == [own.name]
+        assert them.holds() == []
+        assert [hold.names for hold in us.holds()] == [[own.name], None]
         them.revoke(them.create(own.name, private, labels={"job": "nightly"}).name)
         us.resume(labels={"job": "nightly"})
 
@@ -154,7 +158,20 @@ def test_a_team_cannot_see_use_change_or_stop_the_others(fleet, api, tenant_poli
 def test_a_token_without_add_rules_widens_nothing(fleet):
     paths = fleet.named(params=["repo"], allow=[{"host": "a.test", "paths": ["/${repo}/**"]}])
     hosts = fleet.named(params=["host"], allow=["${host}"])
-    plain, wide = fleet.team("red", paths, hosts), fleet.team("red", paths, hosts, add_rules=True)
+    plain = fleet.team("red", paths, hosts, params={"repo": ["a", "b", "acme/red-*", "own/*"]})
+    wide = fleet.team("red", paths, hosts, add_rules=True)
+    refused(403, fleet.team("red", paths).create, unique(), paths, params={"repo": "a"})
+    plain.create(unique(), paths, params={"repo": "acme/red-app"})
+    for repo in (
+        "acme/blue-app",
+        "acme/red-a/../blue",
+        "own/..",
+        "own/.",
+        "own/%2e%2e",
+        "acme",
+        "ab",
+    ):
+        refused(403, plain.create, unique(), paths, params={"repo": repo})
     terms = {"params": {"repo": "a"}, "deny": ["b.test"], "quota": Quota(connections=5)}
     name = plain.create(unique(), paths, **terms).name
     refused(403, plain.create, unique(), paths, params={"repo": "a"}, sources=["127.9.0.1"])
@@ -172,6 +189,27 @@ def test_a_token_without_add_rules_widens_nothing(fleet):
     refused(403, plain.update, name)
     refused(403, plain.create, name, paths, **terms)
     assert plain.revoke(name).deny == []
+
+
+def test_no_token_gets_the_credentials_for_what_only_the_operator_could_give(fleet, tenant_policy):
+    red, operator, values = fleet.team("red", tenant_policy), fleet.one.client, {"TASK_KEY": "x"}
+    for given in {"values": values}, {"quota": Quota(connections=5000)}:
+        name = red.create(unique(), tenant_policy, values=values).name
+        operator.update(name, ttl=600)
+        assert red.update(name).token
+        operator.update(name, **given)
+        refused(403, red.update, name)
+        refused(403, red.create, name, tenant_policy, values=values)
+
+
+def test_teams_can_use_one_name_and_the_operator_tells_them_apart(fleet):
+    policy, operator, name = fleet.named(), fleet.one.client, unique()
+    red, blue = (fleet.team(team, policy).create(name, policy) for team in KEYS)
+    assert red.uid in refused(409, operator.revoke, name)
+    own = operator.create(name, policy)
+    assert operator.show(name).uid == operator.revoke(name).uid == own.uid
+    assert operator.revoke(red.uid).labels == {"team": "red"}
+    assert operator.show(name).uid == blue.uid
 
 
 def test_only_a_forced_label_chooses_a_secret(fleet, api, tenant_policy):
@@ -231,6 +269,9 @@ def test_a_suspension_ends_streams_and_outlasts_a_retried_create(fleet, origins,
     assert held.open(fleet.two.inside(grant), pki).carries()
     operator.suspend(labels={"team": "red"})
     held.assert_ends()
+    assert fleet.two.inside(grant).connect(held.origin.authority)[1].reason == "suspended"
+    assert fleet.two.event(reason="suspended")["uid"] == grant.uid
+    assert "team=red  every name  operator" in fleet.one.cli("holds").stdout
     assert red.create(grant.name, policy).suspended
     red.suspend(grant.name)
     refused(403, red.resume, grant.name)
@@ -329,7 +370,7 @@ def test_the_log_says_who_did_what(fleet, api, tenant_policy):
     traffic = one.event(uid=grant.uid)
     assert (traffic["policy_name"], traffic["replica"]) == (tenant_policy, first["replica"])
     assert datetime.fromisoformat(traffic["started"]) <= datetime.fromisoformat(traffic["time"])
-    assert set(ControlReason) <= set(PAGES["teams"].spans)
+    assert set(ControlReason) <= set(PAGES["events"].spans)
 
 
 def test_a_change_of_ca_is_logged(fleet):
@@ -375,7 +416,7 @@ def test_the_runbook(fleet, api, tenant_policy, tmp_path):
     one.event(sandbox="blue-4")
 
     shell(two, documented("gatekeeper sandbox suspend"))
-    assert [key_sent(one, each, api) for each in (red, blue)] == [407, KEYS["blue"]]
+    assert [key_sent(one, each, api) for each in (red, blue)] == ["suspended", KEYS["blue"]]
 
     users = shell(one, documented("gatekeeper log audit.jsonl --secret"))
     assert "red-17" in users and "blue-4" in users and "control" not in users

@@ -10,6 +10,8 @@ import json
 import os
 import time
 from base64 import urlsafe_b64encode
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -19,14 +21,30 @@ from gatekeeper.broker.fetched import Lease
 from gatekeeper.broker.sources import Unavailable
 
 _RETRY_SECONDS = 1
+_DAY = 86400
+# A chain outlives its sandbox, since the next one may be handed the same first token.
+_IDLE_SECONDS = 180 * _DAY
+_HANDED_OVER = "handed-over-"
+
+
+@lru_cache(1)
+def _delete_idle(folder: Path, day: int) -> None:
+    """Deletes the chains of handed-over tokens that nobody uses. The cache makes it daily."""
+    for lock in folder.glob(f"{_HANDED_OVER}*.lock"):
+        with suppress(OSError):
+            if lock.stat().st_mtime < day * _DAY - _IDLE_SECONDS:
+                lock.with_suffix("").unlink(missing_ok=True)
+                lock.unlink()
 
 
 class RefreshTokenChain:
     """It is locked while it is entered, as a token that is spent twice can cost the whole grant."""
 
-    def __init__(self, state: Path, first: str) -> None:
+    def __init__(self, state: Path, first: str, handed_over: bool = False) -> None:
         name, key = (hmac.digest(first.encode(), use, "sha256") for use in (b"name", b"key"))
-        self.path = state / "refresh-tokens" / name[:16].hex()
+        self.path = (
+            state / "refresh-tokens" / f"{_HANDED_OVER if handed_over else ''}{name[:16].hex()}"
+        )
         self._cipher = Fernet(urlsafe_b64encode(key))
         self.token = first
         self.leases: dict[str, Lease] = {}  # These are access tokens, by their source's text.
@@ -37,6 +55,8 @@ class RefreshTokenChain:
             self._lock = os.open(self.path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX)
+                os.utime(self._lock)
+                _delete_idle(self.path.parent, int(time.time() // _DAY))
                 self._load()
             except BaseException:
                 os.close(self._lock)

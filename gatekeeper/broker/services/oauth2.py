@@ -14,7 +14,7 @@ from gatekeeper.broker.services.chain import RefreshTokenChain
 from gatekeeper.broker.services.session import route_through
 from gatekeeper.broker.services.tokens import lease_in, refusal
 from gatekeeper.broker.sources import Source, Unavailable
-from gatekeeper.policy.sources import OAuth2
+from gatekeeper.policy.sources import OAuth2, takes_handed_over
 
 # Giving up on a slow answer would lose the refresh token in it.
 _ROTATION_SECONDS = 60.0
@@ -42,7 +42,8 @@ class AccessToken(FetchedSource[OAuth2]):
     def fetch(self, inputs: Inputs) -> Lease:
         if "refresh_token" not in inputs:
             return self._ask(inputs, None)
-        with RefreshTokenChain(self.services.state, inputs["refresh_token"]) as chain:
+        first, handed_over = inputs["refresh_token"], takes_handed_over(self.spec)
+        with RefreshTokenChain(self.services.state, first, handed_over) as chain:
             lease = chain.leases.get(str(self.spec))
             if lease and lease.start > self.dropped_at and time() < lease.renewal:
                 return lease  # Another process has fetched it already.

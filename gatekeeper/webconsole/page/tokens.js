@@ -19,10 +19,11 @@ function askToRevoke(token) {
 
 function row(token) {
   const { scope } = token;
+  const params = Object.entries(scope.params).flatMap(([key, patterns]) => patterns.map((each) => `${key}=${each}`));
   return el(
     "tr",
     el("td.request", name(token.name)),
-    el("td", chips(scope.policies)),
+    el("td", chips(scope.policies), chips(params)),
     el("td", Object.keys(scope.labels).length ? labels(scope.labels) : "every sandbox", chips(scope.sources)),
     el("td", Object.keys(OPTIONS).filter((option) => scope[option]).map((option) => OPTIONS[option]).join(", ")),
     el("td.soft", token.expires ? date(token.expires) : "never"),
@@ -44,8 +45,14 @@ function readScope(fields) {
     if (!key || pairs.has(key)) throw new Error(`Write each label once, as NAME=VALUE, not ${word}`);
     pairs.set(key, value);
   }
+  const params = Object.create(null);
+  for (const word of words("params")) {
+    const [, key, pattern] = word.match(/^([^=]+)=(.+)$/) ?? [];
+    if (!key) throw new Error(`Write each param as NAME=PATTERN, not ${word}`);
+    (params[key] ??= []).push(pattern);
+  }
   const options = Object.keys(OPTIONS).map((option) => [option, fields[option].checked]);
-  return { policies: words("policies"), labels: Object.fromEntries(pairs), ...Object.fromEntries(options) };
+  return { policies: words("policies"), labels: Object.fromEntries(pairs), params, ...Object.fromEntries(options) };
 }
 
 byId("new-token").onsubmit = async (event) => {

@@ -12,7 +12,10 @@ down_revision = "1"
 
 def upgrade() -> None:
     op.add_column("sandboxes", Column("suspended_by", Text))
+    op.add_column("sandboxes", Column("given_name", Text))
+    op.create_index("ix_sandboxes_given_name", "sandboxes", ["given_name"])
     op.add_column("replicas", Column("schema_version", Integer))
+    op.add_column("replicas", Column("grace", Double))
     op.create_table(
         "tokens",
         Column("name", Text, primary_key=True),

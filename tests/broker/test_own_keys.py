@@ -1,0 +1,45 @@
+"""No other name for one of the gate's keys or tokens makes it a secret."""
+
+import os
+
+import pytest
+
+from gatekeeper.broker.services.chain import RefreshTokenChain, _delete_idle
+from gatekeeper.broker.sources import Unavailable, plain
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("key", ["store.key", "ca-key.pem"])
+def test_a_file_that_later_becomes_a_link_to_a_key(tmp_path, link, key):
+    (state := tmp_path / "state").mkdir()
+    (mounted := tmp_path / "mounted").write_text("made-up key")
+    (state / key).symlink_to(mounted)
+    (file := tmp_path / "secret").write_text("ordinary")
+    source = plain(f"file:{file}", [state])
+    assert source.current() == b"ordinary"
+    file.unlink()
+    link(mounted, file)
+    with pytest.raises(Unavailable, match="its own keys"):
+        source.current()
+
+
+def test_a_copy_of_the_operators_token(tmp_path, monkeypatch):
+    token = "operator-made-up-0123456789"
+    for name in "GATEKEEPER_CONTROL_TOKEN", "COPY":
+        monkeypatch.setenv(name, token)
+    (tmp_path / "env").write_text(f"GATEKEEPER_CONTROL_TOKEN={token}\n")
+    for origin in "env:COPY", f"file:{tmp_path}/env":
+        with pytest.raises(Unavailable, match="control API's token"):
+            plain(origin).current()
+
+
+def test_only_idle_chains_of_handed_over_refresh_tokens_are_deleted(tmp_path):
+    chains = [RefreshTokenChain(tmp_path, name, name != "own") for name in ("own", "idle", "used")]
+    for chain in chains:
+        with chain:
+            chain.advance("next")
+        os.utime(chain.path.with_suffix(".lock"), (0, 0))
+    _delete_idle.cache_clear()
+    with chains[2]:
+        assert [chain.path.exists() for chain in chains] == [True, False, True]
+    assert len(list(chains[0].path.parent.iterdir())) == 4
