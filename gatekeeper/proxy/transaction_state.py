@@ -1,31 +1,39 @@
 """The states of an HTTP transaction.
 
-    ┌─> JUDGING ─> HOLDING_BODY ─> PARSING_BODY        if the verdict needs the body;
-    │      │            │               │              only a large one is parsed in a thread
-    │      │<───────────┴───────────────┘
+    ┌─> JUDGING
+    │      ├──> HOLDING_BODY                           if the verdict or a person needs the body
+    │      ├──> PARSING_BODY                           if that body is large or compressed
     │      ├──> AWAITING_APPROVAL                      if only a person can allow it
     │      │ The request is allowed.
     │      ├──> REQUEST_HOOKS ─────────────────────┐   once, if addons cover the host
     └──────│───────┘ The result is judged afresh.  │
-           ├──> AWAITING_SECRET                    │   if a value has to be fetched
+           ├──> AWAITING_SECRET                    │   for each value that has to be fetched
            ├──> CONNECTING <────┐                  │   if the pool has no connection
            v                    │ one retry        │
     AWAITING_RESPONSE ──────────┘                  │   The request leaves on entry.
-           │ The final head arrives.               │
+           │ The final head is passed on.          │
            ├──> RESPONSE_HOOKS                     │   if addons cover the host
            v                                       │
     SENDING_RESPONSE <───── An addon answers. ─────┘   A WebSocket stays here until it closes.
            │ The response is complete.
            ├──> FINISHING_UPLOAD                       if a 2xx came before the request's end
            v
-          DONE                                         The audit event is written on entry.
+          DONE                                         The final audit event is written on entry.
 
 A branch with no arrow out of it rejoins the main line below. The request's body flows on, beside
-the response, in every state from AWAITING_RESPONSE to FINISHING_UPLOAD.
+the response, in every state from AWAITING_RESPONSE to FINISHING_UPLOAD. A response that may issue
+tokens can stay in AWAITING_RESPONSE beyond its head, until the tokens in its body are sealed.
+A stream that is held only for a person leaves HOLDING_BODY unread if it is too large or too slow.
 
 `stop` leads from any state to DONE, for a refusal, a failure, a deadline or a client that has left.
 Before SENDING_RESPONSE the client gets the refusal as its response. From then on, the response is
-aborted in a way that the client cannot take for its end.
+aborted in a way that the client cannot take for its end, or a WebSocket gets a close frame.
+
+Two endings are put off:
+
+- git reads a refusal only once it has sent its whole pack. So a refused push stays in HOLDING_BODY,
+  or returns there from AWAITING_APPROVAL, and its pack is discarded.
+- FINISHING_UPLOAD goes on for a while after a client that has sent everything has left.
 """
 
 from enum import Enum, auto
@@ -41,7 +49,7 @@ class TransactionState(Enum):
     REQUEST_HOOKS = auto()  # It waits for the addons, and for a body that they read.
     AWAITING_SECRET = auto()  # It waits for a secret's source.
     CONNECTING = auto()  # It waits for the look-up, the dial and the TLS handshake.
-    AWAITING_RESPONSE = auto()  # It waits for the origin's final head, and passes on interim ones.
+    AWAITING_RESPONSE = auto()  # It waits for the final head, or for a body that is to be sealed.
     RESPONSE_HOOKS = auto()  # It waits for the addons, and for a body that they read.
     SENDING_RESPONSE = auto()  # It waits for the rest of the response's body.
     FINISHING_UPLOAD = auto()  # It waits for the origin to take the rest of the request's body.

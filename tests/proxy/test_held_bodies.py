@@ -17,6 +17,7 @@ from gatekeeper.identity import Sandbox
 from gatekeeper.limits import MIB, Limits
 from gatekeeper.policy import loads
 from gatekeeper.proxy.gate import Gate
+from gatekeeper.proxy.large_body import LARGE_BODY_BYTES
 from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.proxy.transaction import HttpTransaction
 from gatekeeper.reasons import Reason
@@ -40,13 +41,13 @@ class Worker:
         self.reasons = []
         self.sandbox = Sandbox("job", loads(POLICY), b"key")
         recorder = SimpleNamespace(healthy=True, record=lambda e: self.reasons.append(e.reason))
-        self.gate = Gate(Limits(), recorder, None, None, None, None)
+        self.gate = Gate(Limits(held_body_bytes=16 * MIB), recorder, None, None, None, None)
 
     def take(self, *_):
         return Side()
 
-    def post(self, name):
-        call = {"name": name, "arguments": {"text": "a" * MIB}}
+    def post(self, name, size=MIB):
+        call = {"name": name, "arguments": {"text": "a" * size}}
         body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call})
         fields = [(b"Host", b"api.test"), (b"Content-Type", b"application/json")]
         request = RequestHead(b"POST", b"/mcp", "2", pack(fields), None)
@@ -113,5 +114,37 @@ def test_bodies_whose_responses_go_on(kept):
             transaction.response_head(ResponseHead(200, b"OK", "2", NO_FIELDS))
         assert worker.gate.activities == set(transactions)
         assert kept() < MIB
+
+    asyncio.run(scenario(Worker()))
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_large_body_leaves_in_pieces_while_the_origin_has_room(stopped):
+    async def let_the_loop_run():
+        for _ in range(200):
+            await asyncio.sleep(0)
+
+    async def scenario(worker):
+        def send_body(data, last, trailers):
+            pieces.append((len(data), last))
+            if len(pieces) == 2:
+                transaction.origin_congested(True)
+
+        pieces, origin = [], Side()
+        origin.send_body, worker.take = send_body, lambda *_: origin
+        transaction = worker.post("read", LARGE_BODY_BYTES)
+        await worker.settle()
+        await let_the_loop_run()
+        assert len(pieces) == 2
+        if stopped:
+            transaction.stop(Refusal(Reason.REVOKED))
+        transaction.origin_congested(False)
+        await let_the_loop_run()
+        if stopped:
+            assert len(pieces) == 2
+        else:
+            sizes, ends = zip(*pieces, strict=True)
+            assert sum(sizes) == transaction.exchange.sent and max(sizes) < MIB
+            assert ends.index(True) == len(ends) - 1
 
     asyncio.run(scenario(Worker()))

@@ -21,7 +21,8 @@ from gatekeeper.proxy.http1.syntax import (
 )
 from gatekeeper.proxy.interfaces import Upstream
 from gatekeeper.proxy.session import Session
-from gatekeeper.proxy.transaction import HttpTransaction, wants_the_rest
+from gatekeeper.proxy.transaction import HttpTransaction
+from gatekeeper.proxy.transaction_response import wants_the_rest
 from gatekeeper.reasons import Reason
 
 # The body of a refused request is skipped up to this size. A longer one ends the connection.

@@ -19,7 +19,8 @@ from gatekeeper.proxy.http2.pool import MultiplexedPool
 from gatekeeper.proxy.mitm.http2 import H2Connection
 from gatekeeper.proxy.pool import UpstreamPool
 from gatekeeper.proxy.session import Session
-from gatekeeper.proxy.transaction import HttpTransaction, send_refusal
+from gatekeeper.proxy.transaction import HttpTransaction
+from gatekeeper.proxy.transaction_base import send_refusal
 from gatekeeper.reasons import Reason
 
 _WINDOW = 4 * MIB
