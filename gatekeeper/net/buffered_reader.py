@@ -3,7 +3,8 @@
 import asyncio
 
 from gatekeeper.net.shares import Account
-from gatekeeper.net.stream import Input, Receiver, Stream
+from gatekeeper.net.stream import Receiver, Stream
+from gatekeeper.net.stream_state import Input
 
 _PAUSE_AT = 64 * 1024
 

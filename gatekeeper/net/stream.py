@@ -1,8 +1,5 @@
 """A TCP connection, with or without TLS, whose receiver can be swapped.
 
-TLS is pumped through memory buffers rather than by the event loop's own transport, so that
-pausing acts on the socket, half-close works, and no buffered byte is lost when a peer closes.
-
 Where sandboxes share a gate, all that a stream's input causes is a step of its account, so it may
 have to wait for its turn.
 """
@@ -11,17 +8,14 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import suppress
-from enum import Enum, auto
 from time import perf_counter
 from typing import Protocol, cast
 
 from gatekeeper.net.shares import Account
 from gatekeeper.net.sockets import reset_on_close, unsent_in_kernel
+from gatekeeper.net.stream_state import Input, StreamState
+from gatekeeper.net.tls_session import RECORD_BYTES, SLICE_BYTES, TlsSession, TlsState
 
-_RECORD = 16 * 1024
-# OpenSSL's buffers never shrink, so bulk data passes through them in slices.
-_SLICE = 4 * _RECORD
 _HIGH_WATER = 128 * 1024
 _LINGER_SECONDS = 2.0
 _IDLE_BYTES = 24 * 1024  # An idle connection with TLS was measured to take this much memory.
@@ -66,53 +60,26 @@ def _flush_all() -> None:
         _unflushed.clear()
 
 
-class StreamState(Enum):
-    """Our own side of a connection.
-
-    OPEN ──close──> CLOSING ──> CLOSED      CLOSING lasts until what is queued has been sent.
-      │                v
-      └───abort───> ABORTED                 The peer sees a reset.
-
-    A connection that is lost, or is detached, goes from OPEN straight to CLOSED.
-    """
-
-    OPEN = auto()
-    CLOSING = auto()
-    ABORTED = auto()
-    CLOSED = auto()
-
-
-class Input(Enum):
-    """The peer's side of a connection. It leaves OPEN once, for one of the other three."""
-
-    OPEN = auto()
-    ENDED = auto()
-    TRUNCATED = auto()  # TCP has ended, but TLS has sent no close_notify.
-    FAILED = auto()  # TLS has failed, so any further bytes are ignored.
-
-
 # The data path compares with these, since a global is found faster than an enum's member.
-_OPEN, _INPUT_OPEN = StreamState.OPEN, Input.OPEN
+_OPEN, _INPUT_OPEN, _TLS_OPEN = StreamState.OPEN, Input.OPEN, TlsState.OPEN
 
 
 class Stream(asyncio.Protocol):
     __slots__ = (
-        *("_close_timeout", "_handshake", "_incoming", "_loop", "_out", "_out_size", "_outgoing"),
+        *("_close_timeout", "_handshake", "_loop", "_out", "_out_size"),
         *("_paused", "_resets_unless_closed", "_state", "_timer", "_transport", "full", "input"),
-        *("_deferred", "_due_end", "_largest_read", "_largest_write", "_unread", "_waiting"),
+        *("_deferred", "_due_end", "_largest_write", "_unread", "_waiting"),
         *("account", "on_lost", "on_made", "receiver", "tls", "tls_error"),
     )
 
     _transport: asyncio.Transport
-    _incoming: ssl.MemoryBIO
-    _outgoing: ssl.MemoryBIO
 
     def __init__(self, receiver: Receiver, close_timeout: float, account: Account) -> None:
         """`close_timeout` is how long a closing stream waits for a peer that does not read."""
         self.receiver: Receiver | None = receiver
         self.account = account
         self.input = _INPUT_OPEN
-        self.tls: ssl.SSLObject | None = None
+        self.tls: TlsSession | None = None
         self.tls_error: ssl.SSLError | None = None  # It ended TLS after the handshake.
         self.full = False
         self.on_made: Callable[[], None] | None = None
@@ -125,7 +92,7 @@ class Stream(asyncio.Protocol):
         self._out: list[bytes] = []
         self._out_size = 0
         self._paused = self._resets_unless_closed = False
-        self._largest_read = self._largest_write = 0  # OpenSSL's buffers have grown to these.
+        self._largest_write = 0  # The buffers for writing have grown to this size.
         # While `_waiting` for the account's turn, the other three are due in this order.
         self._waiting = False
         self._deferred: Callable[[], None] | None = None
@@ -158,7 +125,7 @@ class Stream(asyncio.Protocol):
         elif (
             self._waiting
             or (account.scheduler.busy and account.must_wait())
-            or (len(data) > _RECORD and len(data) > account.piece_size())
+            or (len(data) > RECORD_BYTES and len(data) > account.piece_size())
         ):
             self._keep_for_later(data)
         else:
@@ -171,12 +138,17 @@ class Stream(asyncio.Protocol):
         if receiver is None or self.input is not _INPUT_OPEN:
             return
         try:
-            if self.tls is None:
+            if (tls := self.tls) is None:
                 receiver.received(data)
-            elif self._handshake is None:
-                self._decrypt(self.tls, receiver, data)
-            else:
-                self._continue_handshake(self.tls, receiver, data)
+                return
+            if self._handshake is not None:
+                if not self._continue_handshake(tls, data):
+                    return
+                data = b""  # What came behind the handshake is already in the session's buffer.
+            if data := tls.decrypt(data, self.full):
+                receiver.received(data)
+            if tls.state is not _TLS_OPEN:
+                self._tls_ended(tls)
         except Exception as error:
             receiver.crashed(error)
 
@@ -242,7 +214,7 @@ class Stream(asyncio.Protocol):
 
     def _wait_for_turn(self) -> None:
         # Pausing costs two system calls, so a little input is kept without it.
-        if len(self._unread) >= _RECORD and not self._transport.is_closing():
+        if len(self._unread) >= RECORD_BYTES and not self._transport.is_closing():
             self._transport.pause_reading()
         if not self._waiting:
             self._waiting = True
@@ -274,7 +246,8 @@ class Stream(asyncio.Protocol):
         self.account = account
 
     def memory(self) -> int:
-        size = _IDLE_BYTES + self._largest_read + self._largest_write + len(self._unread)
+        size = _IDLE_BYTES + self._largest_write + len(self._unread)
+        size += self.tls.largest_read if self.tls else 0
         return size + self.unsent() + (self.receiver.buffered() if self.receiver else 0)
 
     def evict(self, error: Exception) -> None:
@@ -292,8 +265,7 @@ class Stream(asyncio.Protocol):
     ) -> asyncio.Future[None]:
         """Begins TLS as a client of `server_name`, or as a server that has already read `hello`."""
         self.flush()
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self.tls = context.wrap_bio(self._incoming, self._outgoing, not server_name, server_name)
+        self.tls = TlsSession(self._transport, context, server_name)
         handshake = self._handshake = self._loop.create_future()
         if self.input is not _INPUT_OPEN or self.closed:
             self._fail_handshake(ConnectionResetError())
@@ -301,22 +273,18 @@ class Stream(asyncio.Protocol):
             self._receive(hello)
         return handshake
 
-    def _continue_handshake(self, tls: ssl.SSLObject, receiver: Receiver, data: bytes) -> None:
-        self._incoming.write(data)
+    def _continue_handshake(self, tls: TlsSession, data: bytes) -> bool:
+        """Returns True once TLS is established."""
         try:
-            tls.do_handshake()
-        except ssl.SSLWantReadError:
-            return
+            if not tls.continue_handshake(data):
+                return False
         except ssl.SSLError as error:
             self._fail_handshake(error)
-            return
-        finally:
-            if self._outgoing.pending:
-                self._transport.write(self._outgoing.read())
+            return False
         handshake, self._handshake = self._handshake, None
         if handshake and not handshake.done():
             handshake.set_result(None)
-        self._decrypt(tls, receiver, b"")
+        return True
 
     def _fail_handshake(self, error: OSError) -> None:
         if self._handshake and not self._handshake.done():
@@ -324,36 +292,11 @@ class Stream(asyncio.Protocol):
                 self.input = Input.FAILED
             self._handshake.set_exception(error)
 
-    def _decrypt(self, tls: ssl.SSLObject, receiver: Receiver, data: bytes) -> None:
-        incoming, read = self._incoming, tls.read
-        pieces = []
-        finished = broken = False
-        if (size := len(data)) > self._largest_read:
-            self._largest_read = min(size, _SLICE)
-        for part in (data,) if size <= _SLICE else _slices(data):
-            incoming.write(part)
-            try:
-                while incoming.pending:
-                    if not (piece := read(_RECORD)):
-                        raise ssl.SSLZeroReturnError
-                    pieces.append(piece)
-            except ssl.SSLWantReadError:
-                pass
-            except ssl.SSLError as error:
-                finished, broken = True, not isinstance(error, ssl.SSLZeroReturnError)
-                self.tls_error = error.with_traceback(None) if broken else None
-                break
-        if self._outgoing.pending and not finished:
-            # TLS has an answer of its own, as to a request to renegotiate. A peer that asks for
-            # such answers without reading them is cut off.
-            broken = self.full
-            self._transport.write(self._outgoing.read())
-        if pieces:
-            receiver.received(b"".join(pieces))
-        if broken:
-            self.input = Input.FAILED
+    def _tls_ended(self, tls: TlsSession) -> None:
+        if tls.state is TlsState.FAILED:
+            self.input, self.tls_error = Input.FAILED, tls.error
             self._transport.abort()
-        elif finished:
+        else:
             self._unread = b""
             self._end(clean=True)
 
@@ -367,7 +310,7 @@ class Stream(asyncio.Protocol):
             _unflushed.append(self)
         self._out.append(data)
         self._out_size += len(data)
-        if self._out_size >= _RECORD:
+        if self._out_size >= RECORD_BYTES:
             self.flush()
 
     def flush(self) -> None:
@@ -379,21 +322,11 @@ class Stream(asyncio.Protocol):
         if self._state is not _OPEN or not data or transport.is_closing():
             return
         if size > self._largest_write:
-            self._largest_write = min(size, _SLICE)
-        try:
-            if tls is None:
-                transport.write(data)
-            elif size <= _SLICE:
-                tls.write(data)
-                transport.write(self._outgoing.read())
-            else:
-                records = []
-                for part in _slices(data):
-                    tls.write(part)
-                    records.append(self._outgoing.read())
-                transport.writelines(records)
-        except ssl.SSLError:
-            transport.abort()
+            self._largest_write = min(size, SLICE_BYTES)
+        if tls is None:
+            transport.write(data)
+        else:
+            tls.send(data)
 
     def pause(self, paused: bool) -> None:
         if paused != self._paused and not self.closed:
@@ -430,9 +363,7 @@ class Stream(asyncio.Protocol):
         if transport.is_closing():
             return
         if close_notify and self.tls is not None and self._handshake is None:
-            with suppress(ssl.SSLError):
-                self.tls.unwrap()
-            transport.write(self._outgoing.read())
+            self.tls.send_close_notify()
         if linger and self.input is _INPUT_OPEN:
             transport.write_eof()
         else:
@@ -503,11 +434,6 @@ class Stream(asyncio.Protocol):
         self._state = StreamState.CLOSED
         self._transport.abort()
         return sock
-
-
-def _slices(data: bytes) -> list[memoryview]:
-    view = memoryview(data)
-    return [view[start : start + _SLICE] for start in range(0, len(data), _SLICE)]
 
 
 def _notify(receiver: Receiver, call: Callable[[], None]) -> None:

@@ -1,0 +1,110 @@
+"""The TLS of one `stream.Stream`.
+
+It is pumped through memory buffers rather than by the event loop's own transport, so that pausing
+acts on the socket, half-close works, and no buffered byte is lost when a peer closes.
+"""
+
+import asyncio
+import ssl
+from contextlib import suppress
+from enum import Enum, auto
+
+RECORD_BYTES = 16 * 1024
+# OpenSSL's buffers never shrink, so bulk data passes through them in slices.
+SLICE_BYTES = 4 * RECORD_BYTES
+
+
+class TlsState(Enum):
+    """What `decrypt` has found.
+
+    OPEN ──> CLOSED or FAILED
+    """
+
+    OPEN = auto()
+    CLOSED = auto()  # The peer has sent close_notify.
+    FAILED = auto()
+
+
+class TlsSession:
+    """Is given the bytes that the transport has read, and writes to the transport itself."""
+
+    __slots__ = ("_incoming", "_outgoing", "_ssl", "_transport", "error", "largest_read", "state")
+
+    def __init__(
+        self, transport: asyncio.Transport, context: ssl.SSLContext, server_name: str | None
+    ) -> None:
+        """Without a `server_name`, this end is the server."""
+        self._transport = transport
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self._ssl = context.wrap_bio(self._incoming, self._outgoing, not server_name, server_name)
+        self.state = TlsState.OPEN
+        self.error: ssl.SSLError | None = None  # It may say why the state is FAILED.
+        self.largest_read = 0  # OpenSSL's buffer for input has grown to this size.
+
+    def selected_alpn_protocol(self) -> str | None:
+        return self._ssl.selected_alpn_protocol()
+
+    def continue_handshake(self, data: bytes) -> bool:
+        """Returns True once the handshake is complete. Raises SSLError if it fails."""
+        self._incoming.write(data)
+        try:
+            self._ssl.do_handshake()
+        except ssl.SSLWantReadError:
+            return False
+        finally:
+            if self._outgoing.pending:
+                self._transport.write(self._outgoing.read())
+        return True
+
+    def decrypt(self, data: bytes, congested: bool) -> bytes:
+        """Returns the plain text of the records that are complete, even if `state` then changes."""
+        incoming, read = self._incoming, self._ssl.read
+        pieces = []
+        if (size := len(data)) > self.largest_read:
+            self.largest_read = min(size, SLICE_BYTES)
+        for part in (data,) if size <= SLICE_BYTES else _slices(data):
+            incoming.write(part)
+            try:
+                while incoming.pending:
+                    if not (piece := read(RECORD_BYTES)):
+                        raise ssl.SSLZeroReturnError
+                    pieces.append(piece)
+            except ssl.SSLWantReadError:
+                pass
+            except ssl.SSLZeroReturnError:
+                self.state = TlsState.CLOSED
+                return b"".join(pieces)
+            except ssl.SSLError as error:
+                self.state, self.error = TlsState.FAILED, error.with_traceback(None)
+                return b"".join(pieces)
+        if self._outgoing.pending:
+            # TLS has an answer of its own, as to a request to renegotiate. A peer that asks for
+            # such answers without reading them is cut off.
+            if congested:
+                self.state = TlsState.FAILED
+            self._transport.write(self._outgoing.read())
+        return b"".join(pieces)
+
+    def send(self, data: bytes) -> None:
+        try:
+            if len(data) <= SLICE_BYTES:
+                self._ssl.write(data)
+                self._transport.write(self._outgoing.read())
+            else:
+                records = []
+                for part in _slices(data):
+                    self._ssl.write(part)
+                    records.append(self._outgoing.read())
+                self._transport.writelines(records)
+        except ssl.SSLError:
+            self._transport.abort()
+
+    def send_close_notify(self) -> None:
+        with suppress(ssl.SSLError):
+            self._ssl.unwrap()
+        self._transport.write(self._outgoing.read())
+
+
+def _slices(data: bytes) -> list[memoryview]:
+    view = memoryview(data)
+    return [view[start : start + SLICE_BYTES] for start in range(0, len(data), SLICE_BYTES)]
