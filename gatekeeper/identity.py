@@ -34,7 +34,7 @@ class Sandbox:
         # The control API handed these over for this sandbox alone. The key is the secret's name.
         self.values: Mapping[str, bytes] = {}
         self.suspended = False
-        self.asks_all = False  # This stands for --ask.
+        self.asks_all = False  # It is set by --ask.
         # Every `run` has the same uid, so its sealed values are bound to its folder as well.
         self._key, self._project = key, project
         self.adopt(policy)

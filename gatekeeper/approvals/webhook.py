@@ -12,7 +12,7 @@ from gatekeeper.approvals.entries import Entry
 from gatekeeper.audit.privacy import PathFilter
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.sources import Unavailable
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 
 _BACKLOG = 200
 _SECONDS = 5

@@ -17,7 +17,7 @@ import msgspec
 
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.notices import LOG_CLOSED
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.policy.errors import printable
 
 LONGEST_LINE = 1024 * 1024

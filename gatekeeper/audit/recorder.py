@@ -11,8 +11,8 @@ from gatekeeper.audit.log_writer import LogWriter
 from gatekeeper.audit.metrics import Metrics, MetricsSnapshot
 from gatekeeper.audit.privacy import PathFilter
 from gatekeeper.audit.shares import LogShares
-from gatekeeper.console import say
 from gatekeeper.limits import Limits
+from gatekeeper.operator_output import say
 
 if TYPE_CHECKING:
     from gatekeeper.audit.otlp import OtlpSender

@@ -6,8 +6,8 @@ import typer
 
 from gatekeeper.cli.live_options import LiveOptions, Pid, as_text, describe_gate, fail
 from gatekeeper.cli.options import StateDir, bad_input
-from gatekeeper.console import say
 from gatekeeper.live_client import LiveError
+from gatekeeper.operator_output import say
 
 app = typer.Typer()
 

@@ -9,8 +9,8 @@ import typer
 
 from gatekeeper.cli.live_options import LiveOptions, fail
 from gatekeeper.cli.options import bad_input, grouped
-from gatekeeper.console import say
 from gatekeeper.live_client import LiveError, find_gates
+from gatekeeper.operator_output import say
 from gatekeeper.state import state_dir
 
 app = typer.Typer()

@@ -8,7 +8,7 @@ import typer
 
 from gatekeeper.cli.gate_options import address
 from gatekeeper.cli.options import Texts, bad_input, option, refusing
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 
 app = typer.Typer()
 

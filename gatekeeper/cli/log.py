@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gatekeeper.cli.options import Format, Output, StateDir, Texts, bad_input, pairs, refusing
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 
 if TYPE_CHECKING:
     from gatekeeper.audit.event import Event

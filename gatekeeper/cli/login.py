@@ -8,7 +8,7 @@ import typer
 
 from gatekeeper.cli.gate_options import GateOptions
 from gatekeeper.cli.options import bad_input, grouped, refusing
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.policy.errors import PolicyError
 
 app = typer.Typer()

@@ -8,7 +8,7 @@ from importlib import import_module
 import typer
 
 from gatekeeper.cli.parsing import Commands
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 
 # Each is a module of this package whose `app` holds the command.
 COMMANDS = (

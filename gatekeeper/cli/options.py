@@ -13,7 +13,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 
 
 class Exit(IntEnum):

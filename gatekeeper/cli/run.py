@@ -12,7 +12,7 @@ import typer
 from gatekeeper.cli.gate_options import GateOptions
 from gatekeeper.cli.options import Format, Texts, bad_input, grouped, option, refusing
 from gatekeeper.cli.policy_options import PolicyOptions
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.policy.errors import Invalid, PolicyError, printable
 from gatekeeper.policy.presets import PROFILES, preset_path
 from gatekeeper.policy.run_section import RunSection, parse_published

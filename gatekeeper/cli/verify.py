@@ -7,7 +7,7 @@ import typer
 
 from gatekeeper.cli.options import FORMAT, Texts, option, refuse_unused, refusing
 from gatekeeper.cli.policy_options import Params, PolicyFile, PolicyOptions
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.verify.options import HELP, TIMEOUT, VerifyOptions
 
 app = typer.Typer()

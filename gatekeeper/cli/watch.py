@@ -16,8 +16,8 @@ import typer
 
 from gatekeeper.cli.live_options import LiveOptions, as_text, describe_entry, describe_gate, fail
 from gatekeeper.cli.options import grouped
-from gatekeeper.console import say
 from gatekeeper.live_client import LiveError, LiveGate, find_gates
+from gatekeeper.operator_output import say
 from gatekeeper.state import state_dir
 
 app = typer.Typer()

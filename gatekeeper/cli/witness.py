@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from gatekeeper.cli.options import Format, Output, StateDir, Texts, pairs, refusing
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 
 app = typer.Typer()
 

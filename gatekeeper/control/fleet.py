@@ -237,7 +237,7 @@ class Fleet:
         self._end_expired()
         if time.monotonic() > self._checked_idle + IDLE_SECONDS:
             self._unload_idle()
-        # After a stall, the news of the store still waits on the channel. So this judges the
+        # After a stall, the store's changes are still unread on the channel. So this judges the
         # previous tick, since which the channel has been read.
         gate, previous, self._ticked = self._gate, self._ticked, time.monotonic()
         if previous - self.read_at > self._grace and gate.admission.unavailable is None:

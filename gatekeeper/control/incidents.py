@@ -22,7 +22,7 @@ from gatekeeper.control.tables import refreshes
 from gatekeeper.policy.errors import did_you_mean
 
 
-class Outcome(NamedTuple):
+class IncidentOutcome(NamedTuple):
     revision: int
     records: list[SandboxRecord]
     holds_lifted: int = 0
@@ -45,15 +45,17 @@ class Incidents:
     def __init__(self, store: Store, catalog: Catalog) -> None:
         self._store, self._catalog = store, catalog
 
-    def revoke(self, caller: Caller, labels: Mapping[str, str]) -> Outcome:
+    def revoke(self, caller: Caller, labels: Mapping[str, str]) -> IncidentOutcome:
         labels = _selector(caller, None, labels)
         with self._store.change(adds_data=False) as change:
             records = change.labelled(labels)
             change.revoke(*records)
             holds.hold_names(change, records, labels, caller.role)
-        return Outcome(change.revision, records)
+        return IncidentOutcome(change.revision, records)
 
-    def suspend(self, caller: Caller, name: str | None, labels: Mapping[str, str]) -> Outcome:
+    def suspend(
+        self, caller: Caller, name: str | None, labels: Mapping[str, str]
+    ) -> IncidentOutcome:
         labels = _selector(caller, name, labels)
         with self._store.change(adds_data=False) as change:
             change.require_upgraded_replicas()
@@ -62,9 +64,11 @@ class Incidents:
             change.suspend([r for r in records if r.suspended_by is not Role.OPERATOR], caller.role)
             if name is None:
                 holds.hold_every_name(change, labels, caller.role)
-        return Outcome(change.revision, records)
+        return IncidentOutcome(change.revision, records)
 
-    def resume(self, caller: Caller, name: str | None, labels: Mapping[str, str]) -> Outcome:
+    def resume(
+        self, caller: Caller, name: str | None, labels: Mapping[str, str]
+    ) -> IncidentOutcome:
         labels = _selector(caller, name, labels)
         with self._store.change(adds_data=False) as change:
             records = [r for r in _chosen(change, caller, name, labels) if r.suspended_by]
@@ -73,7 +77,7 @@ class Incidents:
                 raise Forbidden("the operator suspended these sandboxes, and has to resume them")
             change.suspend(records, None)
             lifted = holds.lift(change, labels, caller.role) if name is None else 0
-        return Outcome(change.revision, records, lifted)
+        return IncidentOutcome(change.revision, records, lifted)
 
     def holds(self, caller: Caller) -> list[Hold]:
         with self._store.database.connect() as connection:

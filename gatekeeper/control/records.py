@@ -32,11 +32,11 @@ class Forbidden(Rejected):
     status = 403
 
 
-class NotFound(Rejected):
+class NoSuchRecord(Rejected):
     status = 404
 
 
-class NoSuchSandbox(NotFound):
+class NoSuchSandbox(NoSuchRecord):
     revision = 0  # If set, the store had no such sandbox at this revision.
 
 

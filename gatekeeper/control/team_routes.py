@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 
 from gatekeeper.control.audit import CallInfo, ControlReason, changes_in
 from gatekeeper.control.grants import describe
-from gatekeeper.control.incidents import Outcome
+from gatekeeper.control.incidents import IncidentOutcome
 from gatekeeper.control.messages import Affected, CreateToken, Hold, NewToken, Token
 from gatekeeper.control.routing import (
     Labels,
@@ -67,7 +67,7 @@ def incident_routes(services: Services) -> APIRouter:
     router, incidents, log = new_router(), services.incidents, services.log
 
     async def conclude(
-        reason: ControlReason, call: CallInfo, labels: Mapping[str, str], outcome: Outcome
+        reason: ControlReason, call: CallInfo, labels: Mapping[str, str], outcome: IncidentOutcome
     ) -> Response:
         if labels:
             changes = {"labels": labels, "sandboxes": len(outcome.records)}

@@ -14,7 +14,7 @@ from gatekeeper.control import checks
 from gatekeeper.control.callers import OPERATOR, PREVIOUS_OPERATOR, Caller
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.messages import CreateToken, NewToken, Token, TokenScope
-from gatekeeper.control.records import Conflict, NotFound, Rejected, token_hash
+from gatekeeper.control.records import Conflict, NoSuchRecord, Rejected, token_hash
 from gatekeeper.control.store import Store
 from gatekeeper.control.tables import tokens
 
@@ -99,5 +99,5 @@ class TokenRegistry:
         statement = delete(tokens).where(tokens.c.name == checks.name(name)).returning(tokens)
         with self._store.change(adds_data=False) as change:
             if (row := change.connection.execute(statement).first()) is None:
-                raise NotFound(f"there is no live token {name}")
+                raise NoSuchRecord(f"there is no live token {name}")
         return _token(row)

@@ -172,7 +172,8 @@ class Scheduler:
             if not self._waiting:
                 self.busy = False
             elif shared and spent > LONE_TURN:
-                # A step cannot be interrupted. After a long one, the quiet get as long to finish.
+                # A step cannot be interrupted, so a long one is followed by a pause of the same
+                # length, in which the accounts that use little can finish their work.
                 loop.call_later(min(spent, _LONGEST_REST), self._begin_round)
             else:
                 try:

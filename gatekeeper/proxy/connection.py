@@ -25,7 +25,7 @@ TLS_HANDSHAKE = 22  # This is the first byte of a ClientHello's record.
 
 Handler = Callable[["ClientConnection"], Awaitable[None]]
 RefusalWriter = Callable[[Refusal], bytes]
-Login = tuple[str, str]
+ProxyLogin = tuple[str, str]
 
 
 class Phase(Enum):
@@ -41,10 +41,11 @@ class Phase(Enum):
            v                                          │
         SNIFFING ──> HTTP ──> (HTTP/1 session)        │
            ├──> neither HTTP nor TLS ─────────────────┤
-           v                                          v
-        TLS_HANDSHAKE ──> the name is judged ──> DIALLING ──> (relay)
-           v
-        (HTTP/1 or HTTP/2 session)
+           v                                          │
+        TLS_HANDSHAKE ──> the name is judged ─────────┤
+           v                                          ├──> AWAITING_APPROVAL
+        (HTTP/1 or HTTP/2 session)                    v<──────────┘
+                                                   DIALLING ──> (relay)
 
     An ssh:// or postgres:// rule leads to LOGIN in place of DIALLING, and then to its session.
 
@@ -98,7 +99,8 @@ class ClientConnection(Activity):
         self.phase = Phase.ACCEPTED
         self.pool, self.gate, self.directory = pool, pool.gate, directory
         self.reader = BufferedReader(self.gate.limits.idle_timeout, self.gate.accepting)
-        self.outer_streams: tuple[Stream, ...] = ()  # On a TLS port, these carry the reader's.
+        # On a TLS port, the reader's stream runs inside these.
+        self.outer_streams: tuple[Stream, ...] = ()
         self.write_refusal = write_refusal  # Each handler sets it for the protocol that it speaks.
         self._due_refusal: Refusal | None = None
         self._task: asyncio.Task[None] | None = None
@@ -169,7 +171,7 @@ class ClientConnection(Activity):
         self.sandbox = self.client_info.sandbox = self.directory.by_address(address)
         self._choose_account()
 
-    def identify(self, login: Login | None) -> bool:
+    def identify(self, login: ProxyLogin | None) -> bool:
         """A token takes precedence over the address, even if the token is wrong."""
         if login is not None and self.directory.has_tokens:
             self.sandbox = self.client_info.sandbox = self.directory.by_token(*login)

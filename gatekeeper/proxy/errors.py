@@ -4,8 +4,8 @@ import errno
 import math
 import traceback
 
-from gatekeeper.console import say
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.operator_output import say
 from gatekeeper.quota import Exceeded
 from gatekeeper.reasons import Reason
 

@@ -8,7 +8,7 @@ from gatekeeper.exchange.client_info import ClientInfo, authority
 from gatekeeper.exchange.events import connection_event
 from gatekeeper.exchange.message import RequestHead, unpack
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.proxy.connection import ClientConnection, Login, Phase
+from gatekeeper.proxy.connection import ClientConnection, Phase, ProxyLogin
 from gatekeeper.proxy.http1.parser import MessageParser
 from gatekeeper.proxy.http1.server import Http1Server
 from gatekeeper.proxy.http1.syntax import Malformed, refusal_of, write_refusal
@@ -97,7 +97,7 @@ def _may_retry_login(request: RequestHead) -> bool:
 
 
 def _take_back(
-    connection: ClientConnection, login: Login | None, request: RequestHead, rest: bytes
+    connection: ClientConnection, login: ProxyLogin | None, request: RequestHead, rest: bytes
 ) -> bool:
     """Restarts a connection of plain requests that goes on with CONNECT, or with another login."""
     same_sandbox = not connection.directory.has_tokens or _login(request) in (login, None)
@@ -112,7 +112,7 @@ def _take_back(
     return True
 
 
-def _login(request: RequestHead) -> Login | None:
+def _login(request: RequestHead) -> ProxyLogin | None:
     """A login that cannot be read is returned as an empty one, which matches no sandbox."""
     for name, value in unpack(request.fields):
         if name.lower() == b"proxy-authorization":

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from enum import Enum, auto
 
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.sandbox.monitor import MountMonitor
 from gatekeeper.sandbox.process import SandboxProcess
 from gatekeeper.sandbox.terminal import Terminal

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.policy import Policy, PolicyError, Problem, Rule, loads
 from gatekeeper.policy.loading.conflicts import conflicts
 from gatekeeper.policy.loading.loader import Read, read_file

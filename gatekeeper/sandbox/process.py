@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.sandbox import freeze, inside, network
 from gatekeeper.sandbox.host import NO_UNIX_SOCKETS, SetupError, find_program
 from gatekeeper.sandbox.mounts import Mounts

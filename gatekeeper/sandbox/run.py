@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.policy.errors import printable
 from gatekeeper.sandbox.guards import Guards
 from gatekeeper.sandbox.host import SetupError

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import uvloop
 
-from gatekeeper.console import say
 from gatekeeper.limits import MIB
+from gatekeeper.operator_output import say
 from gatekeeper.proxy.errors import report
 from gatekeeper.server import stderr
 from gatekeeper.server.channel import Channel, Handler, send_last

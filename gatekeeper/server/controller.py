@@ -12,7 +12,6 @@ import uvicorn
 from gatekeeper.approvals.messages import Submission, Withdrawal
 from gatekeeper.audit.event import Event
 from gatekeeper.audit.recorder import Recorder
-from gatekeeper.console import say
 from gatekeeper.control.api import application
 from gatekeeper.control.approvals import StoredQueue
 from gatekeeper.control.audit import ControlLog, ControlReason
@@ -44,6 +43,7 @@ from gatekeeper.live.api import LiveApi
 from gatekeeper.net.ca import fingerprint
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
+from gatekeeper.operator_output import say
 from gatekeeper.proxy.errors import report
 from gatekeeper.server.channel import Channel
 from gatekeeper.server.children import connect_to_supervisor

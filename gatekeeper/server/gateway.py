@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from gatekeeper.console import say
 from gatekeeper.control.catalog import Catalog
 from gatekeeper.control.deltas import ReplicaState
 from gatekeeper.control.meters import QuotaTable
 from gatekeeper.control.records import CEILING, PolicySet, StateDelta
 from gatekeeper.environment import ExportError, GateAddress
 from gatekeeper.net.tls import OwnCertificate
+from gatekeeper.operator_output import say
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.proxy.accept import preload
 from gatekeeper.server.children import ChildSpec

@@ -8,10 +8,10 @@ from socket import socket
 
 from gatekeeper.audit.shares import LogShares
 from gatekeeper.audit.status import GetSnapshots
-from gatekeeper.console import say
 from gatekeeper.control.fleet import Fleet
 from gatekeeper.control.records import PolicySet, StateDelta
 from gatekeeper.identity import Directory, Sandbox
+from gatekeeper.operator_output import say
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.errors import report
 from gatekeeper.proxy.gate import Gate

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from gatekeeper.approvals.queue import ApprovalQueue
 from gatekeeper.audit.event import Event
 from gatekeeper.broker.service_client import ServiceClient
-from gatekeeper.console import say
 from gatekeeper.live.api import LiveApi
 from gatekeeper.live.local import LocalGate, LocalRoutes
 from gatekeeper.live.local_socket import bind_socket, serving
 from gatekeeper.live.workers import EventSink, RecordEvent, Workers
+from gatekeeper.operator_output import say
 from gatekeeper.server.channel import Channel
 from gatekeeper.server.messages import Events, Subscribe, ToWorkers
 from gatekeeper.server.settings import Settings

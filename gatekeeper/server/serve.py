@@ -13,9 +13,9 @@ import uvloop
 
 from gatekeeper.approvals.messages import Outcome, Submission, Withdrawal
 from gatekeeper.approvals.queue import ApprovalQueue
-from gatekeeper.console import say
 from gatekeeper.live.local import LocalGate
 from gatekeeper.net import ca
+from gatekeeper.operator_output import say
 from gatekeeper.policy import Policy, format_authority
 from gatekeeper.proxy.accept import preload
 from gatekeeper.server.listeners import Listeners, address_of, bind, is_loopback

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from gatekeeper.audit.aggregate import MetricsAggregator
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.server.channel import Encoded, Handler
 from gatekeeper.server.children import Child, ChildSpec
 from gatekeeper.server.messages import Events, GetMetrics, MetricsReport, Subscribe

@@ -14,7 +14,6 @@ from gatekeeper.audit.metrics import MetricsSnapshot
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.store import SecretStore
-from gatekeeper.console import say
 from gatekeeper.dns.server import DnsServer
 from gatekeeper.identity import LOCAL, Directory, OneSandbox, Sandbox
 from gatekeeper.live.connections import open_connections
@@ -24,6 +23,7 @@ from gatekeeper.net.dialler import Dialler
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
 from gatekeeper.net.tls import Leaves, OriginTls
+from gatekeeper.operator_output import say
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.accept import accept
 from gatekeeper.proxy.errors import report

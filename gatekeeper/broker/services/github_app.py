@@ -14,7 +14,7 @@ import jwt
 from gatekeeper.broker.fetched import FetchedSource, Inputs, Lease, field_of, json_object
 from gatekeeper.broker.service_client import RateLimited, ServiceClient, ServiceResponse
 from gatekeeper.broker.sources import Source, Unavailable
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.policy.sources import GitHubApp
 
 # GitHub takes a JWT that lasts ten minutes at most, and advises dating it back for clock drift.

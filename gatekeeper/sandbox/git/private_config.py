@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from gatekeeper.console import say
+from gatekeeper.operator_output import say
 from gatekeeper.policy.errors import printable
 from gatekeeper.sandbox.git import harmless
 from gatekeeper.sandbox.git.config_edits import (
