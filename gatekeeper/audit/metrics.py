@@ -10,6 +10,7 @@ import msgspec
 from gatekeeper.audit.event import Event
 
 BUCKETS_MS = (1.0, 5.0, 10.0, 25.0, 50.0, 1e2, 2.5e2, 5e2, 1e3, 2.5e3, 5e3, 1e4, 3e4, 6e4, 3e5, 9e5)
+_BATCH = 128
 SECRET_NAMES = 500  # Further names share one label.
 
 # A series is a metric's short name, followed by the values of its labels.
@@ -48,6 +49,7 @@ class Metrics:
         self._policy: str | None = None
         self._reload_ok = True
         self._tallies: defaultdict[tuple[str, str, str], _Tally] = defaultdict(_Tally)
+        self._uncounted: list[Event] = []
         self._secret_names: set[str] = set()
         # These start at zero, so that an alert on their increase sees the first one.
         self._counters: defaultdict[Series, float] = defaultdict(float)
@@ -62,6 +64,17 @@ class Metrics:
             self._counters[series] = 0
 
     def count(self, event: Event) -> None:
+        """Events are added up in batches, which costs far fewer misses of the CPU's caches."""
+        self._uncounted.append(event)
+        if len(self._uncounted) >= _BATCH:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        events, self._uncounted = self._uncounted, []
+        for event in events:
+            self._add(event)
+
+    def _add(self, event: Event) -> None:
         if not event.count:
             return  # An open exchange is counted when it ends.
         tally = self._tallies[event.protocol, event.verdict, event.reason]
@@ -95,6 +108,7 @@ class Metrics:
         self._policy = digest
 
     def snapshot(self, audit_healthy: bool) -> MetricsSnapshot:
+        self._catch_up()
         counters = self._counters.copy()
         for (protocol, verdict, reason), tally in self._tallies.items():
             counters["decisions", protocol, verdict, reason] += tally.events

@@ -89,10 +89,11 @@ class Follower:
 
     def __init__(self, folder: Path, authority: Authority, warn: Callable[[str], None]) -> None:
         self._folder, self._authority, self._warn = folder, authority, warn
+        self._files = [folder / name for name in FILES]
         self._stamps: object = None
 
     def current(self) -> Authority:
-        stamps = [stamp(self._folder / name) for name in FILES]
+        stamps = [stamp(file) for file in self._files]
         if stamps != self._stamps:
             self._stamps = stamps
             try:

@@ -17,6 +17,7 @@ MAX_READINGS = 64
 MAX_READING_CHARS = 64 * 1024
 MAX_READING_SEGMENTS = 2048
 MAX_PATTERN_SEGMENTS = 64
+_MOST_POSITIONS = 64  # Patterns with ** can have exponentially many.
 _LONGEST_OFFER = 2048
 _MOST_READINGS_OFFERED = 16
 
@@ -232,10 +233,22 @@ class PathState:
         return self.globs.get(segment) or self.globs.setdefault(segment, PathState())
 
 
+class _Position:
+    """The states to which a path's first segments lead, and the steps known from there."""
+
+    __slots__ = ("after", "after_any", "keys", "states")
+
+    def __init__(self, states: frozenset[PathState]) -> None:
+        self.states = states
+        self.keys = frozenset([key for state in states for key in state.keys])
+        self.after: dict[str, _Position] = {}  # It has only segments that a pattern names.
+        self.after_any: _Position | None = None  # It is set if no state tells segments apart.
+
+
 class PathIndex:
     """Many patterns as one automaton, so a match is one pass over the path."""
 
-    __slots__ = ("loose", "start")
+    __slots__ = ("_first", "_positions", "loose", "start")
 
     def __init__(self, patterns: Iterable[tuple[int, Iterable[str]]], loose: bool = False) -> None:
         root = PathState()
@@ -248,6 +261,8 @@ class PathIndex:
                     state.keys.append(key)
         self.loose = loose
         self.start = {root, root.deep} if root.deep else {root}
+        self._first = _Position(frozenset(self.start))
+        self._positions: dict[frozenset[PathState], _Position] = {}
 
     @staticmethod
     def step(states: Iterable[PathState], segment: str) -> set[PathState]:
@@ -267,16 +282,32 @@ class PathIndex:
                             after.add(child.deep)
         return after
 
+    def _advance(self, at: _Position, segment: str) -> _Position:
+        states = frozenset(self.step(at.states, segment))
+        after = self._positions.get(states)
+        if after is None:
+            after = _Position(states)
+            if len(self._positions) >= _MOST_POSITIONS:
+                return after
+            self._positions[states] = after
+        tells_apart = False
+        for state in at.states:
+            if segment in state.literals:
+                at.after[segment] = after
+            if state.literals or state.globs:
+                tells_apart = True
+        if not tells_apart:
+            at.after_any = after
+        return after
+
     def match(self, reading: Reading) -> frozenset[int]:
         """Returns the keys of the patterns that match one reading."""
-        states = before = self.start
+        at = before = self._first
         for segment in map(fold, reading) if self.loose else reading:
-            if not states:
-                return frozenset()
-            before, states = states, self.step(states, segment)
+            before, at = at, at.after_any or at.after.get(segment) or self._advance(at, segment)
         if self.loose and not reading[-1] and len(reading) > 1:
-            states |= before
-        return frozenset([key for state in states for key in state.keys])
+            return at.keys | before.keys
+        return at.keys
 
     def match_all(self, found: list[Reading]) -> frozenset[int]:
         if len(found) == 1:

@@ -157,15 +157,24 @@ def test_an_offered_fix_lets_its_path_pass_and_opens_no_subtree(path):
 
 @given(
     st.lists(naive.patterns, min_size=1, max_size=6),
-    st.lists(st.sampled_from(naive.SEGMENTS), min_size=1, max_size=5),
+    st.lists(st.lists(st.sampled_from(naive.SEGMENTS), min_size=1, max_size=5), max_size=6),
     st.sampled_from(["", "/"]),
     st.booleans(),
 )
-def test_the_index_agrees_with_trying_each_pattern(patterns, segments, slash, loose):
-    path = "/" + "/".join(segments) + slash
+def test_the_index_agrees_with_trying_each_pattern(patterns, paths, slash, loose):
     index = PathIndex(enumerate([pattern] for pattern in patterns), loose)
-    expected = {n for n, pattern in enumerate(patterns) if naive.path_matches(pattern, path, loose)}
-    assert index.match_any(readings(path)) == expected
+    for segments in paths * 2:  # It remembers steps from one path to the next.
+        path = "/" + "/".join(segments) + slash
+        expected = {n for n, each in enumerate(patterns) if naive.path_matches(each, path, loose)}
+        assert index.match_any(readings(path)) == expected
+
+
+def test_the_index_is_right_when_it_has_no_room_to_remember_more():
+    index = PathIndex((n, [f"/**/s{n}/**"]) for n in range(10))
+    for number in range(1, 1024):
+        named = {n for n in range(10) if number >> n & 1}
+        assert index.match([f"s{n}" for n in named]) == named
+    assert len(index._positions) == 64
 
 
 @pytest.mark.parametrize("piece", ["a/%252e%252e/..;b/%2f\\//%2e/", "/", "a/", "%2f", "%2541/"])
