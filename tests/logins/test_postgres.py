@@ -10,6 +10,8 @@ import pytest
 
 from gatekeeper.exchange.protocols.postgres import Startup, message
 from gatekeeper.live_client import find_gates
+from gatekeeper.quota import Quota, Rate
+from tests.fleet.gateway import Gateway
 from tests.logins.servers import TlsPostgres, forwarded
 from tests.support.origins import LOOPBACK
 from tests.support.programs import require
@@ -200,6 +202,47 @@ def test_an_open_session_is_on_record_and_a_reload_ends_it(gate, server, login):
         assert gate.event(protocol="postgres")["reason"] == "revoked"
         with pytest.raises(psycopg.OperationalError):
             connection.execute("SELECT 1")
+
+
+ASLEEP = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+
+
+def test_a_reload_cancels_the_query_of_a_session_that_it_ends(gate, server, login):
+    with closing(psycopg.connect(**login)) as connection, server.direct() as direct:
+        connection.pgconn.send_query(b"SELECT pg_sleep(600)")
+        wait_for(lambda: direct.execute(ASLEEP).fetchone())
+        gate.load(allow=["api.test"])
+        wait_for(lambda: not direct.execute(ASLEEP).fetchone())
+
+
+@pytest.mark.slow
+def test_a_gateway_counts_sessions_and_revoking_cancels_a_query(server, resolver, pki, tmp_path):
+    host = f"postgres://db.test:{server.port}"
+    with (
+        closing(Gateway(tmp_path, resolver=resolver, pki=pki)) as gateway,
+        server.direct() as direct,
+    ):
+        gateway.secrets.append(server.password)
+        secrets = {"PGPASSWORD": {"from": "api", "hosts": [host]}}
+        gateway.write_named("p", allow=[{"host": host, "private": LOOPBACK}], secrets=secrets)
+        terms = {"values": {"PGPASSWORD": server.password}, "quota": Quota(requests=Rate(1, 3600))}
+        grant = gateway.start().create("p", **terms)
+        hello = Startup("gate", "app", {}, b"").encode()
+        hello += message(b"p", grant.env["PGPASSWORD"].encode() + b"\0")
+        inside, authority = gateway.inside(grant), f"db.test:{server.port}"
+        first = inside.tunnel(authority).send(hello + message(b"Q", b"SELECT pg_sleep(600)\0"))
+        wait_for(lambda: direct.execute(ASLEEP).fetchone())
+        assert b"quota_exceeded" in inside.tunnel(authority).send(hello).read_to_end()
+        gateway.client.revoke(grant.name)
+        wait_for(lambda: not direct.execute(ASLEEP).fetchone())
+        assert gateway.event(reason="revoked", user="gate")["secrets_sent"] == ["PGPASSWORD"]
+        first.close()
+
+
+def test_the_login_leaves_the_password_nowhere_that_a_superuser_can_query(server, login):
+    with psycopg.connect(**login) as connection:
+        for view in "pg_stat_activity", "pg_settings", "pg_authid":
+            assert server.password not in repr(connection.execute(f"TABLE {view}").fetchall())
 
 
 def test_a_person_approves_a_session_and_with_it_its_cancels(gate, server, login):

@@ -1,9 +1,11 @@
 """A session from its verdict to its end, and a request to cancel one's query."""
 
+import asyncio
 from contextlib import suppress
 
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.attempts import secrets_in
+from gatekeeper.exchange.login import LoginVerdict
 from gatekeeper.exchange.protocols.postgres import (
     Authentication,
     Cancel,
@@ -18,7 +20,9 @@ from gatekeeper.policy import Request, Site
 from gatekeeper.policy.logins import LOGIN, login_path
 from gatekeeper.proxy.activities import RESTART
 from gatekeeper.proxy.connection import ClientConnection
+from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.login import Login, LoginState
+from gatekeeper.proxy.pool import dial
 from gatekeeper.proxy.postgres.client import LoginRejected, authenticate, read_message, start_tls
 from gatekeeper.proxy.upload_tail import ClosingUploadTail
 from gatekeeper.reasons import Reason
@@ -62,6 +66,7 @@ class Session(_PostgresLogin):
             secret = self.sandbox.policy.secrets[secret.name]
         password = await self.value_of(secret) if secret else self._password
         origin = await self.connect()
+        self._dialled_under = self.verdict
         if secret:
             self.sending_secrets()
         origin.stream.write(startup.encode())
@@ -107,6 +112,8 @@ class Session(_PostgresLogin):
         origin = self.origin.stream
         if refusal:
             origin.abort()
+            if self.cancel_key:
+                self.gate.spawn(_cancel_query(self.gate, self._dialled_under, self.cancel_key))
         elif not origin.closed and origin.undelivered():
             ClosingUploadTail(self.gate, origin, _EndedSession(self), None)
         else:
@@ -114,6 +121,24 @@ class Session(_PostgresLogin):
 
     def describe(self, event: Event) -> None:
         event.user, event.database = self._startup.user, self._startup.database
+
+
+async def _cancel_query(gate: Gate, verdict: LoginVerdict, key: bytes) -> None:
+    """A server notices a closed connection only when it next writes, so a query would run on.
+
+    The sandbox may be gone, so this is the gate's own request, under the session's old verdict.
+    """
+    with suppress(Refusal, OSError, EOFError):
+        async with asyncio.timeout(gate.limits.connect_timeout):
+            sock, _ = await dial(gate, gate.accepting, verdict.site, verdict.decision)
+            origin = BufferedReader(gate.limits.connect_timeout, gate.accepting)
+            await asyncio.get_running_loop().create_connection(lambda: origin.stream, sock=sock)
+            try:
+                await start_tls(origin, gate.origin_tls.postgres, verdict.site.host)
+                origin.stream.write(Cancel(key).encode())
+                await origin.read(1)
+            finally:
+                origin.stream.abort()
 
 
 class _EndedSession:
