@@ -7,6 +7,7 @@ sandbox has a key of its own, and nothing is stored, so any gate with the state 
 """
 
 import re
+import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
@@ -28,6 +29,8 @@ _PREFIX = re.compile(rb"(?:[a-z]{2,8}\d{0,2}[-_.]){1,3}(?=.{22})").match
 _CHECK_CHARACTERS = 4
 _BINDING_BYTES = 12
 _LABEL_AT = 1 + _BINDING_BYTES
+_IS_COOKIE, _IS_PACKED = 0x80, 0x40  # These share a byte with the standing.
+_PACK_ABOVE = 2800  # Clients drop a cookie of over 4,096 bytes, which base64 would make of more.
 
 
 class Standing(IntEnum):
@@ -44,6 +47,7 @@ class Seal(NamedTuple):
     secret: Secret
     standing: Standing
     label: bytes  # This is a cookie's name, or the client ID for which a token was issued.
+    is_cookie: bool = False
 
 
 def checksum(text: str) -> str:
@@ -87,12 +91,12 @@ class Sealer:
         """Neither the value nor the label may hold a NUL."""
         shape = _JWT(value) or _PREFIX(value)
         visible = shape[0] if shape and MARK not in shape[0] else b""
-        plain = b"%c%b%b\0%b" % (
-            seal.standing,
-            binding(seal.secret),
-            seal.label,
-            value[len(visible) :],
-        )
+        hidden, flags = value[len(visible) :], _IS_COOKIE if seal.is_cookie else 0
+        if seal.is_cookie and len(hidden) > _PACK_ABOVE:
+            # Without matching of repeats, the length cannot confirm a guess at a part of it.
+            packer = zlib.compressobj(wbits=-15, strategy=zlib.Z_HUFFMAN_ONLY)
+            hidden, flags = packer.compress(hidden) + packer.flush(), flags | _IS_PACKED
+        plain = b"%c%b%b\0%b" % (flags | seal.standing, binding(seal.secret), seal.label, hidden)
         # With the tag's 16 bytes this makes whole groups of base64, as a JWT's signature needs.
         plain += bytes(-(len(plain) + 16) % 3)
         return _text(visible, self._cipher.encrypt(plain, [visible + MARK]))
@@ -103,8 +107,10 @@ class Sealer:
         if plain is None or (secret := self._by_binding.get(plain[1:_LABEL_AT])) is None:
             return None
         label, _, hidden = plain[_LABEL_AT:].partition(b"\0")
-        visible = text.partition(MARK)[0]
-        return Seal(secret, Standing(plain[0]), label), visible + hidden.rstrip(b"\0")
+        hidden = zlib.decompress(hidden, -15) if plain[0] & _IS_PACKED else hidden.rstrip(b"\0")
+        standing = Standing(plain[0] & ~(_IS_COOKIE | _IS_PACKED))
+        seal = Seal(secret, standing, label, bool(plain[0] & _IS_COOKIE))
+        return seal, text.partition(MARK)[0] + hidden
 
     def is_authentic(self, text: bytes) -> bool:
         """Says whether it was sealed for this sandbox, and has not been altered."""

@@ -12,8 +12,9 @@ Start with `exchange`, which holds these steps for one request, and then read `r
             `protocols` what the request does, and the policy whether that is allowed.
 3. Build    `upstream` makes the request for the origin. `offers` narrows its compression, `mirror`
             readdresses it, and `sigv4` signs it again.
-4. Scrub    `response` picks a scrubber from `scrub` or `codings`.
-            `issued` seals new credentials, with `cookies`, `token_requests` and `token_responses`.
+4. Scrub    `response` picks a scrubber from `scrub`, `codings` or `stored_codings`.
+            `issued` seals new credentials, with `cookies`, `token_requests`, `upload_logins` and
+            `token_responses`.
 5. Record   `events` describes the exchange. `attempts` names the secrets of a refused request.
 
 `connection` judges a connection before any request, and `login` a git command over SSH or a

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from urllib.parse import unquote_to_bytes
 
 from gatekeeper.broker.sealing import MARK
-from gatekeeper.exchange.message import Fields, pack, split, unpack
+from gatekeeper.exchange.message import Fields, find_control, pack, split, unpack
 from gatekeeper.policy import Secret
 
 sets_cookie = re.compile(rb"\n[sS][eE][tT]-[cC][oO][oO][kK][iI][eE]:").search
@@ -44,6 +45,12 @@ def is_for_login(secret: Secret) -> bool:
     return in_body or bool(secret.paths and not any("*" in path for path in secret.paths))
 
 
+def as_scripts_read(value: bytes) -> bytes:
+    """A script decodes a cookie before it copies it, which it cannot do to a sealed one."""
+    decoded = unquote_to_bytes(value.strip(b'"'))
+    return value if find_control(decoded) else decoded
+
+
 def open_cookies(
     fields: Fields, opened: Mapping[tuple[bytes, bytes], bytes], keep_unsealed: bool
 ) -> Fields:
@@ -56,7 +63,9 @@ def open_cookies(
             kept.append(b"%b=%b" % (name, real) if name else real)
         elif keep_unsealed and MARK not in value:
             kept.append(pair)
-    copies = {text: real for (name, text), real in opened.items() if is_csrf_name(name)}
+    copies = {
+        text: as_scripts_read(real) for (name, text), real in opened.items() if is_csrf_name(name)
+    }
     others = [
         (name, copies.get(value, value) if is_csrf_name(name) else value)
         for name, value in headers

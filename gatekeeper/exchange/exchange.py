@@ -17,13 +17,14 @@ from gatekeeper.exchange.codings import WebSocketFrames
 from gatekeeper.exchange.cookies import sets_cookie
 from gatekeeper.exchange.events import conclude, monotonic, request_event
 from gatekeeper.exchange.headers import ParsedResponseHeaders
-from gatekeeper.exchange.issued import IssuedValues, expected_tokens
+from gatekeeper.exchange.issued import IssuedValues, expected_tokens, search_upload
 from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import BodyUse, RequestVerdict
 from gatekeeper.exchange.response import BodyScrubber, body_scrubber
 from gatekeeper.exchange.scrub import Matcher, SecretMatcher, mask
 from gatekeeper.exchange.token_responses import TokenResponse
+from gatekeeper.exchange.upload_logins import UploadSearch
 from gatekeeper.exchange.upstream import (
     Certificate,
     FetchedSecrets,
@@ -48,7 +49,7 @@ class Exchange:
         *("_head_scrubbed", "_limits", "_matcher", "_observe", "_response_headers", "_started"),
         *("_secrets_in_body", "client_info", "original", "received", "request", "sandbox"),
         *("request_trailers", "scrubber", "sent", "stage", "status", "swapper", "verdict"),
-        *("_issued", "certificate", "token_response"),
+        *("_issued", "certificate", "token_response", "upload_search"),
     )
 
     _response_headers: ParsedResponseHeaders
@@ -72,6 +73,7 @@ class Exchange:
         self.scrubber: BodyScrubber | None = None  # If set, the response's body goes through it.
         self.token_response: TokenResponse | None = None  # If set, `seal_tokens` comes first.
         self.swapper: Swapper | None = None  # If set, the client's frames go through it.
+        self.upload_search: UploadSearch | None = None  # If set, the body's rest goes through it.
         # The driver keeps these three up to date, for the audit event.
         self.status: int | None = None
         self.sent = self.received = 0
@@ -140,6 +142,12 @@ class Exchange:
             return Swapper(swaps, self._limits.prompt_bytes, self.verdict.judge_message)
         return Swapper(swaps, self._limits.held_body_bytes) if swaps else None
 
+    def forget_body(self, pieces: list[bytes]) -> None:
+        """Takes what has been sent of a body that the driver will not keep for `read_response`."""
+        verdict = self.verdict
+        if verdict.site.secrets and self.request.length != 0 and not verdict.prompt_reader:
+            self.upload_search = search_upload(verdict, pieces)
+
     def mark_sent(self) -> None:
         self.stage = RequestStage.SENT
 
@@ -175,7 +183,7 @@ class Exchange:
         """
         verdict = self.verdict
         site = verdict.site
-        if site.secrets and (site.issues or sets_cookie(response.fields)):
+        if site.secrets and (site.issues or response.status > 300 or sets_cookie(response.fields)):
             response.fields = self._seal_fields(response.fields, sent_body)
         matcher = self._matcher
         if matcher and verdict.signing and response.status >= 400:
@@ -191,7 +199,7 @@ class Exchange:
             self.scrubber = body_scrubber(matcher, response, headers, self._limits)
         elif response.status == 101 and self._judges_messages:
             self.scrubber = WebSocketFrames(SecretMatcher(()))  # It only follows the frames.
-        if site.secrets and (expected := expected_tokens(verdict, response, headers)):
+        if site.secrets and (expected := expected_tokens(verdict, sent_body, response, headers)):
             seal = self._issued_values(sent_body).seal_token
             self.token_response = TokenResponse(response, bool(headers.codings), *expected, seal)
             self.scrubber = self.scrubber or self._scrubber_for(response)
@@ -216,7 +224,7 @@ class Exchange:
 
     def _issued_values(self, sent_body: list[bytes] | None) -> IssuedValues:
         if self._issued is None:
-            self._issued = IssuedValues(self.verdict, sent_body, self._matcher)
+            self._issued = IssuedValues(self.verdict, sent_body, self.upload_search, self._matcher)
         return self._issued
 
     def _seal_fields(self, fields: Fields, sent_body: list[bytes] | None) -> Fields:

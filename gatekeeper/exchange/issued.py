@@ -1,19 +1,32 @@
 """Decides what a response from a secret's host issues, and for whom. It then seals that."""
 
+import re
 from functools import cached_property
+from urllib.parse import unquote_to_bytes
 
 from gatekeeper.broker.sealing import MARK, Seal, Standing
-from gatekeeper.exchange.cookies import is_csrf_name, seal_cookies
+from gatekeeper.exchange.cookies import as_scripts_read, is_csrf_name, seal_cookies
 from gatekeeper.exchange.credentials import unescape
 from gatekeeper.exchange.headers import ParsedResponseHeaders
-from gatekeeper.exchange.message import Fields, ResponseHead, find_control, pack, unpack
+from gatekeeper.exchange.message import (
+    Fields,
+    ResponseHead,
+    find_control,
+    line_finder,
+    pack,
+    split,
+    unpack,
+)
 from gatekeeper.exchange.request import RequestVerdict
+from gatekeeper.exchange.response import why_not_inflatable
 from gatekeeper.exchange.scrub import Matcher, SecretMatcher, Span, Values
 from gatekeeper.exchange.token_requests import (
     REGISTRY_KEYS,
     is_token_path,
     login_values,
     named_values,
+    names_a_grant,
+    token_readings,
 )
 from gatekeeper.exchange.token_responses import (
     MAX_POSSIBLE_BYTES,
@@ -21,6 +34,7 @@ from gatekeeper.exchange.token_responses import (
     Expectation,
     cannot_seal,
 )
+from gatekeeper.exchange.upload_logins import UploadSearch
 from gatekeeper.limits import KIB, MIB
 from gatekeeper.policy import Site
 
@@ -30,14 +44,23 @@ _MAX_SEARCHED_BYTES = 64 * KIB
 # Some issuers wrap their answer, or add a second token for the user.
 _NESTED_FIELDS = tuple(depth + name for depth in ("", "*.", "*.*.") for name in OAUTH_FIELDS)
 _POSSIBLE = Expectation.POSSIBLE, OAUTH_FIELDS
+_REDIRECT_LINE = re.compile(rb"(?i)\nlocation:[^\r]*")
+_TOKEN_IN_URL = re.compile(rb"(?<=[?#&])(%b)=([^&#\s]+)" % "|".join(OAUTH_FIELDS).encode())
+_find_type = line_finder([b"content-type"])
 
 
-def worth_scrubbing(label: bytes, value: bytes) -> bool:
-    return len(value) >= _SHORTEST_SCRUBBED and not is_csrf_name(label)
+def to_scrub(seal: Seal, value: bytes) -> Values:
+    """Returns the texts that would give a sealed value away."""
+    if len(value) < _SHORTEST_SCRUBBED or (seal.is_cookie and is_csrf_name(seal.label)):
+        return ()
+    return tuple({value.strip(b'"'), as_scripts_read(value)}) if seal.is_cookie else (value,)
 
 
 def expected_tokens(
-    verdict: RequestVerdict, response: ResponseHead, headers: ParsedResponseHeaders
+    verdict: RequestVerdict,
+    sent_body: list[bytes] | None,
+    response: ResponseHead,
+    headers: ParsedResponseHeaders,
 ) -> tuple[Expectation, tuple[str, ...]] | None:
     """Returns the fields to seal, or None for a response that cannot be a token response."""
     if not 200 <= response.status < 400 or response.length == 0:
@@ -46,14 +69,36 @@ def expected_tokens(
     declared = declared_fields(verdict, "json") if verdict.site.issues else ()
     at_endpoint = is_token_path(verdict.path) and (is_post or _asks_registry(verdict))
     if at_endpoint or (declared and _may_be_json(headers)):
+        _require_readable(response, headers)
         if response.status == 206:
             raise cannot_seal("it is only a part of the body")
         usual = (*_NESTED_FIELDS, "token") if at_endpoint else OAUTH_FIELDS
         return Expectation.CERTAIN, (*usual, *declared)
     # A model's answer is never a token response, and most requests at a secret's host ask for one.
-    if not is_post or length > MAX_POSSIBLE_BYTES or verdict.prompt_reader:
+    if length > MAX_POSSIBLE_BYTES or verdict.prompt_reader:
         return None
-    return _POSSIBLE if headers.is_json_or_form else None
+    if not (is_post and headers.is_json_or_form):
+        target = verdict.request.target
+        if not (
+            (sent_body or b"grant_type" in target) and _answers_grant(target, sent_body, headers)
+        ):
+            return None
+    _require_readable(response, headers)
+    return _POSSIBLE
+
+
+def _answers_grant(target: bytes, body: list[bytes] | None, headers: ParsedResponseHeaders) -> bool:
+    """An issuer may have any path, and give its answer any type but that of a stream."""
+    kind = b"".join(headers.values(b"content-type")[:1]).lower()
+    if b"event-stream" in kind or sum(map(len, body or ())) > _MAX_SEARCHED_BYTES:
+        return False
+    texts = (target, b"".join(body or ()))
+    return any(b"grant_type" in text and names_a_grant(text) for text in texts)
+
+
+def _require_readable(response: ResponseHead, headers: ParsedResponseHeaders) -> None:
+    if headers.codings and (obstacle := why_not_inflatable(response, headers)):
+        raise cannot_seal(obstacle)
 
 
 def declared_fields(verdict: RequestVerdict, kind: str) -> tuple[str, ...]:
@@ -75,23 +120,27 @@ def _query(verdict: RequestVerdict) -> bytes:
 def _asks_registry(verdict: RequestVerdict) -> bool:
     """Tells a GET for a token from one for a file of that name, such as in a repository."""
     keys = {name for name, _ in named_values(_query(verdict))}
-    is_near_root = verdict.path.strip("/").count("/") <= 1
-    return is_near_root or not keys.isdisjoint((*REGISTRY_KEYS, b"grant_type"))
+    is_usual = any(len(each) <= 2 or each[-2] == "v2" for each in token_readings(verdict.path))
+    return is_usual or not keys.isdisjoint((*REGISTRY_KEYS, b"grant_type"))
 
 
 class IssuedValues:
     """The cookies and tokens of one response."""
 
     def __init__(
-        self, verdict: RequestVerdict, body: list[bytes] | None, sent: Matcher | None
+        self,
+        verdict: RequestVerdict,
+        body: list[bytes] | None,
+        upload: UploadSearch | None,
+        sent: Matcher | None,
     ) -> None:
-        """`body` is the request's as it was sent, or None if it was too large to keep.
+        """`body` is the request's as it was sent. If that was not kept, `upload` has searched it.
 
         `sent` finds the real values that the gate put into that request.
         """
         self.names: list[str] = []  # These go into the audit event.
         self.to_scrub: list[bytes] = []
-        self._verdict, self._sent = verdict, sent
+        self._verdict, self._upload, self._sent = verdict, upload, sent
         self._pieces = [] if verdict.request.length == 0 else body
         self._seal: Seal | None = None
 
@@ -110,7 +159,12 @@ class IssuedValues:
         return JoinedMatcher(values, other)
 
     def seal_fields(self, fields: Fields) -> Fields:
-        """Seals the cookies and the declared headers of a head, or of trailers."""
+        """Seals the cookies, a redirect's tokens and the declared headers of a head or trailers."""
+        self._seal = None  # More of the request may have left since an interim response.
+        if b"_token=" in fields:
+            fields = _REDIRECT_LINE.sub(
+                lambda line: _TOKEN_IN_URL.sub(self._in_url, line[0]), fields
+            )
         fields = seal_cookies(fields, lambda name, value: self._sealed("cookie", name, value))
         if names := declared_fields(self._verdict, "header"):
             fields = pack(
@@ -120,13 +174,31 @@ class IssuedValues:
             )
         return fields
 
+    def _in_url(self, found: re.Match[bytes]) -> bytes:
+        """An origin may repeat a URL that the sandbox gave it, with a stranger's token in it."""
+        value, verdict = unquote_to_bytes(found[2]), self._verdict
+        if not (verdict.credentials and verdict.credentials.own_secrets()):
+            return found[0]  # No secret was traded for it.
+        if self._sent and self._sent.find(value):
+            return found[0]  # It is masked. Sealed, it would escape its secret's limits.
+        if find_control(value):
+            raise cannot_seal("a token in it has a line break or a control byte")
+        asked = unescape(verdict.request.target + b" " + (self._body or b""))
+        is_grant = b"response_type=" in asked and value not in asked
+        return b"%b=%b" % (found[1], self._sealed(found[1].decode(), b"", value, not is_grant))
+
     def seal_token(self, field: str, value: bytes) -> bytes:
         client = dict(named_values(self._body or b"")).get(b"client_id", b"")
         is_needed = field == "refresh_token" and not find_control(client)
         return self._sealed(field, client[:256] if is_needed else b"", value)
 
-    def _sealed(self, field: str, label: bytes, value: bytes) -> bytes:
-        seal = self._seal = self._seal or self._whose()
+    def _sealed(self, field: str, label: bytes, value: bytes, foreign: bool = False) -> bytes:
+        self._seal = self._seal or self._whose()
+        seal = self._seal._replace(label=label, is_cookie=field == "cookie")
+        if foreign:
+            seal = seal._replace(standing=Standing.FOREIGN)
+        elif seal.is_cookie and seal.standing is not Standing.OWN:
+            seal = self._seal_as_sent(label, value) or seal
         if field != "cookie" and seal.standing is Standing.ANONYMOUS:
             keys = {name for name, _ in named_values(_query(self._verdict))}
             if self._body != b"" or not keys <= REGISTRY_KEYS:
@@ -134,9 +206,17 @@ class IssuedValues:
         # The origin chooses the keys around a field, so only the last goes into the log.
         if (name := field.rpartition(".")[2]) not in self.names:
             self.names.append(name)
-        if worth_scrubbing(label, value) and len(self.to_scrub) < _MAX_SCRUBBED:
-            self.to_scrub.append(value.strip(b'"'))
-        return self._verdict.sandbox.keyring.sealer.seal(seal._replace(label=label), value)
+        if len(self.to_scrub) < _MAX_SCRUBBED:
+            self.to_scrub += to_scrub(seal, value)
+        return self._verdict.sandbox.keyring.sealer.seal(seal, value)
+
+    def _seal_as_sent(self, name: bytes, value: bytes) -> Seal | None:
+        """A cookie that is set to the value that it had is no new login, and keeps its standing."""
+        verdict = self._verdict
+        assert verdict.credentials is not None
+        sent = (text for each, text, seal in verdict.credentials.cookies if seal and each == name)
+        opened = verdict.sandbox.keyring.sealer.open(next(sent, b""))
+        return opened[0] if opened and opened[1] == value else None
 
     def _whose(self) -> Seal:
         """Sealing must not turn a login to a stranger's account into one that the gate accepts."""
@@ -152,8 +232,12 @@ class IssuedValues:
         verdict, body, sent = self._verdict, self._body, self._sent
         if verdict.prompt_reader:
             return False
-        if body is None or (body and verdict.headers.tokens(b"content-encoding")):
+        if body != b"" and verdict.headers.tokens(b"content-encoding"):
             return True
+        if body is None:
+            upload = search_upload(verdict, self._pieces) if self._pieces else self._upload
+            if upload is None or upload.found:
+                return True
 
         keyring = verdict.sandbox.keyring
 
@@ -163,7 +247,12 @@ class IssuedValues:
             )
             return stands_in or bool(sent and (sent.find(text) or sent.find(unescape(text))))
 
-        return not all(map(is_ours, login_values(_query(verdict)) + login_values(body)))
+        return not all(map(is_ours, login_values(_query(verdict)) + login_values(body or b"")))
+
+
+def search_upload(verdict: RequestVerdict, pieces: list[bytes]) -> UploadSearch:
+    lines = _find_type(verdict.request.fields)
+    return UploadSearch(b" ".join(split(line)[1] for line in lines), pieces)
 
 
 class JoinedMatcher(SecretMatcher):

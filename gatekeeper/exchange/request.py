@@ -17,7 +17,7 @@ from enum import Enum, auto
 from urllib.parse import quote_from_bytes
 
 from gatekeeper.exchange import caches, heads, mirror, sigv4
-from gatekeeper.exchange.bodies import FormField, form_fields
+from gatekeeper.exchange.bodies import FormField, form_fields, is_kind
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.credentials import is_name_alone, method_overrides, pairs, watched_keys
 from gatekeeper.exchange.headers import ParsedRequestHeaders
@@ -28,7 +28,7 @@ from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.exchange.request_credentials import RequestCredentials, out_of_scope
 from gatekeeper.exchange.token_requests import is_token_path
 from gatekeeper.identity import Sandbox
-from gatekeeper.limits import Limits
+from gatekeeper.limits import KIB, Limits
 from gatekeeper.policy import Decision, Policy, Secret, Site
 from gatekeeper.policy.actions import likely_protocol
 from gatekeeper.policy.asking import UNCOVERED
@@ -38,6 +38,7 @@ from gatekeeper.reasons import Reason
 
 _FORM_TYPES = (b"application/x-www-form-urlencoded", b"multipart/")
 _MAX_METHODS = 8
+_MAX_CSRF_FORM = 64 * KIB
 _UPLOAD_HINT = (
     " A form could override its method. For large uploads, allow this path in a rule without"
     " `methods`, and let no deny or secret limit its methods."
@@ -214,6 +215,14 @@ class RequestVerdict:
     def _asks_for_token(self) -> bool:
         return bool(self.site.secrets) and self.methods[0] == "POST" and is_token_path(self.path)
 
+    def _may_copy_csrf_cookie(self) -> bool:
+        credentials, request = self.credentials, self.request
+        if not (credentials and credentials.cookies and credentials.csrf_cookies):
+            return False
+        is_small = 0 < (request.length or 0) <= min(_MAX_CSRF_FORM, self._limits.held_body_bytes)
+        is_plain = not self.headers.tokens(b"content-encoding")
+        return is_small and is_plain and is_kind(heads.content_type(request), "form")
+
     def needs_body_fields(self) -> bool:
         """Says whether a form's or a JSON body's fields could change the verdict."""
         content_type = heads.content_type(self.request).lower()
@@ -281,7 +290,8 @@ class RequestVerdict:
 
     def _plan_body(self) -> None:
         may_have_fields = self.sandbox.keyring.in_body or self.decision.method_bound
-        if (may_have_fields and self.needs_body_fields()) or self._asks_for_token():
+        reads_fields = may_have_fields and self.needs_body_fields()
+        if reads_fields or self._asks_for_token() or self._may_copy_csrf_cookie():
             self.body_uses += (BodyUse.FIELDS,)
         if self.signing and self.signing.payload is None:
             self.body_uses += (BodyUse.HASH,)

@@ -5,12 +5,19 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from functools import partial
 from typing import Self
+from urllib.parse import quote_from_bytes
 
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sealing import MARK, Seal, Standing, binding
 from gatekeeper.exchange import credentials, multipart, sigv4
 from gatekeeper.exchange.bodies import FormField, Span, is_kind, is_ours, json_fields
-from gatekeeper.exchange.cookies import cookies_in, is_for_login, open_cookies
+from gatekeeper.exchange.cookies import (
+    as_scripts_read,
+    cookies_in,
+    is_csrf_name,
+    is_for_login,
+    open_cookies,
+)
 from gatekeeper.exchange.credentials import (
     MAX_SEALED,
     Credential,
@@ -67,6 +74,7 @@ class RequestCredentials:
         self._headers: list[tuple[bytes, bytes, Credential]] = []  # Each has its line and name.
         self.in_target: tuple[tuple[Span, Credential], ...] = ()
         self._body: tuple[tuple[Span, Credential], ...] = ()
+        self._csrf_copies: tuple[tuple[Span, bytes], ...] = ()  # These stand in a form.
         self._multipart_type = b""  # It is set if the body is multipart.
         self._edits: dict[bool, Edits] = {}  # The key says whether cookies are kept.
         # These secrets will go on the wire.
@@ -120,11 +128,16 @@ class RequestCredentials:
         if opened is None and self._keyring.sealer.is_authentic(value):
             return None  # Its secret has changed, which must not lock the client out.
         # Under another name, the origin might store the real value and show it later.
-        if opened is None or opened[0].label != name:
+        if opened is None or not opened[0].is_cookie or opened[0].label != name:
             raise Refusal(Reason.SEAL_INVALID, "it is a cookie")
         secret = opened[0].secret
         in_scope = secret.name in self._in_scope or is_for_login(secret)
         return opened[0] if in_scope and secret in self._site.secrets else None
+
+    @property
+    def csrf_cookies(self) -> set[bytes]:
+        """Returns the sealed values that a script may also have copied into a form."""
+        return {value for name, value, seal in self.cookies if seal and is_csrf_name(name)}
 
     def own_secrets(self) -> dict[str, Secret]:
         """Returns each secret that the request presents, itself or in a sealed value."""
@@ -167,7 +180,8 @@ class RequestCredentials:
         for seal in self.sealed.values():
             if binding(seal.secret) not in secrets:
                 raise out_of_scope(seal.secret)
-        for seal in filter(None, (seal for _, _, seal in self.cookies)):
+        seals = (*self.sealed.values(), *(seal for _, _, seal in self.cookies))
+        for seal in (seal for seal in seals if seal and seal.is_cookie):
             now = secrets.get(binding(seal.secret))
             if now is None or not (now.name in in_scope or is_for_login(now)):
                 raise out_of_scope(seal.secret)
@@ -215,6 +229,14 @@ class RequestCredentials:
             (span if is_field(kind, value) else None, read(kind, name, value))
             for kind, name, value, span in fields
         )
+        if (csrf := self.csrf_cookies) and is_kind(content_type, "form"):
+            taken = {span for span, _ in changed._body}
+            copies = ((span, value) for key, value, span in form if is_csrf_name(key))
+            changed._csrf_copies = tuple(
+                (span, value)
+                for span, value in copies
+                if value in csrf and span and span not in taken
+            )
         return changed
 
     def _take_all(
@@ -254,6 +276,11 @@ class RequestCredentials:
         for text, seal in found.sealed:
             if seal and seal.secret not in site.secrets:
                 raise out_of_scope(seal.secret)
+            if seal and seal.is_cookie:  # It has the same limits here as in a Cookie header.
+                if not (seal.secret.name in self._in_scope or is_for_login(seal.secret)):
+                    raise out_of_scope(seal.secret)
+                if seal.standing is not Standing.OWN:
+                    self.foreign = f"{found.kind} {found.name}"
             if seal:
                 self.sealed[text], self.has_sealed = seal, True
             elif site.guarded:
@@ -305,7 +332,11 @@ class RequestCredentials:
         if kind := self._multipart_type:
             swaps = ((span, found.swap(values, multipart=True)) for span, found in self._body)
             return splice(body, [e for swap in swaps for e in multipart.edits(body, kind, *swap)])
-        return splice(body, [(span, _for_body(found, values)) for span, found in self._body])
+        edits = [(span, _for_body(found, values)) for span, found in self._body]
+        for span, text in self._csrf_copies:
+            if real := values.get(text.decode()):
+                edits.append((span, quote_from_bytes(as_scripts_read(real), "").encode()))
+        return splice(body, edits)
 
 
 def _for_body(found: Credential, values: SecretValues) -> bytes:

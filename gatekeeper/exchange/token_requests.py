@@ -6,6 +6,7 @@ from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.broker.sealing import MARK
 from gatekeeper.exchange.bodies import FormField, Span, json_fields
 from gatekeeper.exchange.credentials import plain_key, unescape
+from gatekeeper.policy.paths import Reading, readings
 
 # A grant rests on one of these (RFC 6749, 7523, 8628 and 8693).
 _GRANT_FIELDS = frozenset(
@@ -23,23 +24,34 @@ REGISTRY_KEYS = frozenset((b"service", b"scope", b"account", b"client_id", b"off
 _TOKEN_NAMES = frozenset(
     "token access_token accesstoken access-token token.oauth2 auth refresh revoke".split()
 )
-_ENDINGS = tuple("nNhHeE2/")
+_ENDINGS = tuple("nNhHeE2/.")
+_may_hide_its_end = re.compile(r"[%;\\]").search
 _FIELD = re.compile(
     rb'"([\w.-]{1,64})"\s{0,64}:\s{0,64}"([^"]*+)'  # JSON
-    rb'|name="([^"]{1,64})"\r\n(?:[^\r]{1,256}\r\n){0,4}\r\n([^\r]*+)'  # A multipart form
+    rb'|name="?([^"\r]{1,64})"?\r\n(?:[^\r]{1,256}\r\n){0,4}\r\n([^\r]*+)'  # A multipart form
     rb"|(?:\A|[&;?])([\w.%+\[\]-]{1,128}+)=([^&;]*+)"  # A form or a query
 ).finditer
-_is_login_name = re.compile(
-    rb"(pass(word|wd|code)?|pwd|secret|assertion|(refresh|subject|access|auth)_?token|api_?key)\Z"
-    rb"|\A(code|device_code|ticket|token|samlresponse)\Z"
-).search
+LOGIN_NAMES = rb"code|device_code|ticket|token|samlresponse"
+LOGIN_ENDINGS = (
+    rb"pass(word|wd|code)?|pwd|secret|assertion|(refresh|subject|access|auth)_?token|api_?key"
+)
+_is_login_name = re.compile(rb"(\A(%b)|%b)\Z" % (LOGIN_NAMES, LOGIN_ENDINGS)).search
+_ESCAPED_LETTER = re.compile(rb"\\u00([4-7][0-9a-fA-F])")
+names_a_grant = re.compile(rb'(?:\A|[?&])grant_type=|"grant_type"\s*:\s*"').search
 
 
 def is_token_path(path: str) -> bool:
     """Issuers give the last segment of their token endpoint one of a few names."""
-    if not path.endswith(_ENDINGS):  # This rules out most paths at half the cost.
-        return False
-    return path.rstrip("/").rpartition("/")[2].lower() in _TOKEN_NAMES
+    # The first two tests rule out most paths at a fraction of the cost.
+    return bool((path.endswith(_ENDINGS) or _may_hide_its_end(path)) and token_readings(path))
+
+
+def token_readings(path: str) -> list[Reading]:
+    """Returns the ways in which an origin could read the path as a token endpoint's."""
+    if (found := readings(path)) is None:
+        return [["token"]]
+    trimmed = ([segment.lower() for segment in each if segment] for each in found)
+    return [each for each in trimmed if each and each[-1] in _TOKEN_NAMES]
 
 
 def grant_fields(
@@ -72,6 +84,7 @@ def named_values(text: bytes) -> list[tuple[bytes, bytes]]:
 
 def login_values(text: bytes) -> list[bytes]:
     """Returns the values that could log in to an account."""
+    text = _ESCAPED_LETTER.sub(lambda found: b"%c" % int(found[1], 16), text.replace(b"\0", b""))
     fields = named_values(text)
     grants = {value for name, value in fields if name == b"grant_type"}
     if grants and _CLIENT_GRANT not in grants:

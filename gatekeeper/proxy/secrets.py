@@ -8,7 +8,7 @@ from gatekeeper.broker.certificates import certificate_in
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.exchange.caches import secret_matcher
-from gatekeeper.exchange.issued import worth_scrubbing
+from gatekeeper.exchange.issued import JoinedMatcher, to_scrub
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.exchange.scrub import Matcher, RotatingMatcher
@@ -36,21 +36,24 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
 
     # The response must show none of this host's secrets, whichever the request has used.
     known = store.known(sandbox, at_host, fetch=True)
+    cookies: tuple[bytes, ...] = ()
     if verdict.credentials.has_sealed:
         for text, seal in verdict.credentials.to_open(verdict.keeps_cookies).items():
             if (opened := sandbox.keyring.sealer.open(text)) is None:
                 raise Refusal(Reason.SECRET_OUT_OF_SCOPE, rule=seal.secret.where)
             values[text.decode()] = opened[1]
-            # A model's answer does not repeat the cookies of the network in front of it.
-            may_show = text in verdict.credentials.sealed or not verdict.prompt_reader
-            if may_show and worth_scrubbing(seal.label, opened[1]):
-                known += (opened[1].strip(b'"'),)
+            if text in verdict.credentials.sealed:
+                known += to_scrub(*opened)
+            elif not verdict.prompt_reader:  # A model's answer does not repeat a cookie.
+                cookies += to_scrub(*opened)
     matcher: Matcher | None
     if verdict.site.secrets_rotate:
         sent = partial(store.sent, sandbox, at_host)
         matcher = RotatingMatcher(known, sent, partial(secret_matcher, sandbox))
     else:
         matcher = secret_matcher(sandbox, known) if known else None
+    if cookies:  # Many change with each response, so their matcher is not kept.
+        matcher = JoinedMatcher(cookies, matcher)
     if verdict.signing:
         login = login_in(values[verdict.signing.secret.name])
         return FetchedSecrets(values, matcher, SigningKey(*login, datetime.now(UTC)), certificate)

@@ -3,9 +3,11 @@
 import gzip
 import json
 import zlib
-from base64 import urlsafe_b64decode
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from random import Random
 from urllib.parse import parse_qs
 
+import brotli
 import pytest
 from typer.testing import CliRunner
 
@@ -318,3 +320,138 @@ def test_explain_says_what_is_sealed(tmp_path):
     words = ["policy", "explain", str(policy), "POST", "https://api.test/token"]
     printed = CliRunner().invoke(application(["policy"]), words).output
     assert "cookies, OAuth tokens, json:key" in printed
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["/%74oken", "/toke%6e", "/token;a", "/token/.", "/a/b/../../token", "/api/docker/a/v2/token"],
+)
+def test_no_spelling_of_a_token_endpoint_shows_its_token(api, path):
+    reply = Reply(json.dumps({"token": ACCESS}).encode(), JSON)
+    assert api.send("GET", path, key(api), reply=reply).event["sealed"] == ("token",)
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "text/html", "application/vnd.api+json"])
+@pytest.mark.parametrize(
+    ("method", "target", "body"),
+    [
+        ("POST", "/v1/exchange", b"grant_type=client_credentials"),
+        ("PUT", "/v1/oauth/exchange", b'{"grant_type": "client_credentials"}'),
+        ("GET", "/v1/oauth/exchange?grant_type=client_credentials", None),
+    ],
+)
+def test_the_answer_to_a_grant_is_sealed_at_any_path(api, kind, method, target, body):
+    result = api.send(method, target, key(api), body, reply=Reply(TOKENS, {"Content-Type": kind}))
+    assert result.event["sealed"] == ("access_token", "refresh_token")
+
+
+def test_a_token_response_in_a_coding_that_was_not_offered_is_refused(api):
+    headers = JSON | {"Content-Encoding": "br", "ETag": '"1"'}
+    result = api.send("POST", "/session", key(api), reply=Reply(brotli.compress(TOKENS), headers))
+    assert result.reply.reason == "token_not_sealed"
+
+
+def redirect(api, target, location):
+    reply = Reply(f"See {location}".encode(), {"Location": location}, 302)
+    return api.send("GET", target, key(api), reply=reply).reply["location"]
+
+
+@pytest.mark.parametrize("start", ["https://app.test/#", "http://localhost:8/?a=b&"])
+def test_a_token_in_a_redirect_is_sealed(api, start):
+    to = redirect(api, "/authorize?response_type=token", f"{start}access_token={ACCESS}&state=s")
+    token = to.removeprefix(f"{start}access_token=").removesuffix("&state=s")
+    assert api.send(headers=bearer(token)).upstream["authorization"] == f"Bearer {ACCESS}"
+
+
+@pytest.mark.parametrize("target", ["/saved", "/go?response_type=a&to=%23access_token%3Dtheirs"])
+def test_a_redirect_does_not_make_a_strangers_token_ours(api, target):
+    token = redirect(api, target, "/#access_token=theirs").partition("=")[2]
+    api.send(headers=bearer(token)).assert_refused("foreign_credential")
+
+
+def test_a_redirect_that_repeats_the_secret_is_masked(api):
+    to = redirect(api, "/?response_type=token", f"/?access_token={SECRETS['API_KEY']}")
+    assert set(to.partition("=")[2]) == {"*"}
+
+
+def test_a_client_id_cannot_turn_off_scrubbing(api):
+    reply = api.send(
+        "POST", "/token", FORM | key(api), b"client_id=csrf", reply=Reply(TOKENS, JSON)
+    )
+    token, echo = json.loads(reply.reply.body)["refresh_token"], Reply(REFRESH.encode())
+    assert set(api.send(headers=bearer(token), reply=echo).reply.body) == {*b"*"}
+    api.send(headers={"Cookie": f"csrf={token}"}, reply=echo).assert_refused("seal_invalid")
+
+
+def test_a_cookie_gains_nothing_as_a_bearer_token(drive):
+    api = drive(allow=["api.test"], secrets={"API_KEY": secret(paths=["/app/**"])})
+    own = bearer(get_cookie(api, target="/app/login").partition("=")[2])
+    assert api.send("GET", "/app/a", own).upstream["authorization"] == f"Bearer {SESSION}"
+    api.send("GET", "/other", own).assert_refused("secret_out_of_scope")
+    anonymous = bearer(get_cookie(api, target="/app/link", headers={}).partition("=")[2])
+    api.send("GET", "/app/a", anonymous).assert_refused("foreign_credential")
+
+
+def cookie_for(api, line, **request):
+    reply = Reply(headers={"Set-Cookie": line})
+    return api.send(**{"headers": key(api)} | request, reply=reply).reply["set-cookie"]
+
+
+def test_a_cookie_is_scrubbed_as_its_origin_decodes_it(api):
+    headers = {"Cookie": cookie_for(api, f"sid=s%3A{SESSION}")}
+    assert set(api.send(headers=headers, reply=Reply(f"s:{SESSION}".encode())).reply.body) == {
+        *b"*"
+    }
+
+
+def test_a_copy_of_a_csrf_cookie_arrives_as_a_script_would_send_it(api):
+    cookie = cookie_for(api, "XSRF-TOKEN=a+b%3D")
+    sealed = cookie.partition("=")[2]
+    headers = FORM | {"Cookie": cookie, "X-XSRF-TOKEN": sealed}
+    body = f"csrfmiddlewaretoken={sealed}&note={sealed}".encode()
+    upstream = api.send("POST", "/edit", headers, body).upstream
+    assert (upstream["cookie"], upstream["x-xsrf-token"]) == ("XSRF-TOKEN=a+b%3D", "a+b=")
+    assert upstream.body == f"csrfmiddlewaretoken=a%2Bb%3D&note={sealed}".encode()
+
+
+def test_a_large_cookie_still_fits_a_clients_limit(api):
+    real = "sid=" + urlsafe_b64encode(Random(0).randbytes(2850)).decode()
+    cookie = cookie_for(api, real)
+    assert len(cookie) <= 4096
+    assert api.send(headers={"Cookie": cookie}).upstream["cookie"] == real
+
+
+def test_a_session_that_is_only_extended_survives_a_field_named_code(api):
+    cookie = get_cookie(api)
+    assert get_cookie(api, "POST", "/run", {"Cookie": cookie}, b'{"code": "1 + 1"}') == cookie
+
+
+def multipart(name, value):
+    return b'--b\r\nContent-Disposition: form-data; name="%b"\r\n\r\n%b\r\n' % (name, value)
+
+
+FILLER = b"a" * 70_000
+MULTIPART = "multipart/form-data; boundary=b"
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "is_login"),
+    [
+        ("application/octet-stream", FILLER + b'&password=a "code": "a"', False),
+        ("application/x-www-form-urlencoded", Random(0).randbytes(2**20), False),
+        ("application/json", b'{"text": "%b \\"code\\": \\"a\\" &pwd=a"}' % FILLER, False),
+        (MULTIPART, multipart(b"file", FILLER + b'{"password": "a"}'), False),
+        (MULTIPART, multipart(b"file", FILLER) + multipart(b"user[password]", b"a"), True),
+        (MULTIPART, multipart(b"password", b"a").replace(b'"', b""), True),
+        ("application/x-www-form-urlencoded", FILLER + b"=&user%5Bpassword%5D=a", True),
+        ("application/x-www-form-urlencoded", FILLER + b"=&p%61ssword=a", True),
+        ("text/plain", b'{"a": "%b", "code": "a"}' % FILLER, True),
+        ("application/json", b'{"a": "%b", "p\\u0061ssword": "a"}' % FILLER, True),
+        ("application/json", b'{"p\\u0061ssword": "a"}', True),
+        ("application/json", '{"password": "a"}'.encode("utf-16"), True),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_cookie_after_an_upload_works_unless_that_could_log_in(api, kind, body, is_login):
+    cookie = get_cookie(api, "POST", "/files", key(api) | {"Content-Type": kind}, body)
+    assert (api.send(headers={"Cookie": cookie}).upstream["cookie"] is None) == is_login

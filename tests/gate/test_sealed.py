@@ -50,3 +50,16 @@ def test_a_sealed_token_outlives_the_gate_and_no_addon_sees_the_real_one(
     reply = gate.start().open(api).request("POST", "/token", token, b"")
     assert bytes.fromhex(reply["x-seen"]).count(b"gksealed") == 2
     assert api.requests[-1]["authorization"] == f"Bearer {issued()}"
+
+
+@pytest.mark.parametrize("size", [100, 300_000])
+@pytest.mark.parametrize(("field", "works"), [(b"name", True), (b"password", False)])
+def test_a_cookie_after_a_streamed_upload(gate, origins, connect, size, field, works):
+    api = origins.h2(lambda request: Reply(headers={"Set-Cookie": f"sid={issued()}"}))
+    gate.load(allow=[api.rule()], secrets={"API_KEY": api.secret()})
+    client = connect(api)
+    body = [b'{"file": "%b", "%b' % (b"a" * size, field[:2]), b'%b": "a"}' % field[2:]]
+    headers = JSON | {"X-Api-Key": gate.placeholder(), "Expect": "100-continue"}
+    cookie = client.request("POST", "/files", headers, body)["set-cookie"]
+    client.request("GET", "/", {"Cookie": cookie})
+    assert api.requests[-1]["cookie"] == (f"sid={issued()}" if works else None)
