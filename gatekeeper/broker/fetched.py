@@ -84,6 +84,9 @@ class FetchedSource[S: Spec](Source):
         self._renewal = self._expiry = 0.0
         self.dropped_at = time()
 
+    def rejected(self) -> None:
+        """An origin has answered 401. Most sources ignore that, since a sandbox can provoke it."""
+
     def check(self) -> None:
         for source in self._inputs.values():
             source.check()

@@ -151,6 +151,12 @@ class SecretStore:
             if _text_without_repos(source.spec) in named:
                 source.drop()
 
+    def rejected(self, secrets: Iterable[Secret]) -> None:
+        """Is told that an origin has answered these secrets with a 401."""
+        for secret in secrets:
+            if isinstance(source := self._shared.get(secret.source), FetchedSource):
+                source.rejected()
+
     def drop_stored_values(self) -> None:
         """Drops the values that are kept elsewhere, and may have been rotated there."""
         for source in self._fetched():

@@ -136,10 +136,13 @@ class HttpTransaction(ResponseSteps):
         if self._queue is not None:
             self._queue.append(data)
             self._queued_bytes += len(data)
+        elif exchange.upload_search:
+            exchange.upload_search.feed(data)
         if origin is None:
             self._pause_body(self._queued_bytes >= _QUEUE_BYTES)
             return
-        if self._queued_bytes > _QUEUE_BYTES:
+        if self._queued_bytes > _QUEUE_BYTES and self._queue is not None:
+            exchange.forget_body(self._queue)
             self._queue = None
         if swapper := exchange.swapper:
             used = len(swapper.used)

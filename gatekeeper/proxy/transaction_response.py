@@ -23,8 +23,13 @@ class ResponseSteps(TransactionBase):
     # The response, as it comes from the origin.
 
     def response_head(self, response: ResponseHead) -> None:
-        sent_body, self._queue = self._queue if self._origin_body_ended else None, None
+        sent_body, self._queue = self._queue, None
+        if sent_body is not None and not (self._origin_body_ended and response.status >= 200):
+            self.exchange.forget_body(sent_body)
+            sent_body = None
         self.deadline = RESTART
+        if response.status == 401 and (credentials := self.exchange.verdict.credentials):
+            self._gate.secret_store.rejected(credentials.used.values())
         self.exchange.read_response(response, sent_body)
         if response.status < 200 and response.status != 101:
             self._interim_count += 1

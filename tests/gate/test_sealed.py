@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gatekeeper.broker.saved_login import SavedLogin
 from tests.support.canary import issued
 from tests.support.wire import Reply
 
@@ -63,3 +64,19 @@ def test_a_cookie_after_a_streamed_upload(gate, origins, connect, size, field, w
     cookie = client.request("POST", "/files", headers, body)["set-cookie"]
     client.request("GET", "/", {"Cookie": cookie})
     assert api.requests[-1]["cookie"] == (f"sid={issued()}" if works else None)
+
+
+def test_an_origins_401_renews_a_login_but_not_again_at_once(gate, origins):
+    def issue(request):
+        tokens = {"access_token": issued(len(issuer.requests)), "expires_in": 3600}
+        return Reply(json.dumps(tokens).encode(), JSON)
+
+    issuer = origins.http(issue, name="127.0.0.1")
+    api = origins.https(lambda request: Reply(status=401))
+    url = f"{issuer.url}/token"
+    SavedLogin(gate.state_dir, url).save(issued(99), "client", {})
+    gate.load(allow=[api.rule()], secrets={"LOGIN": api.secret() | {"from": {"login": url}}})
+    for _ in range(3):
+        gate.open(api).request("GET", "/", {"X-Api-Key": gate.placeholder("LOGIN")})
+    first, second, third = (request["x-api-key"] for request in api.requests)
+    assert first != second == third

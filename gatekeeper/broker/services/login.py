@@ -18,6 +18,8 @@ from gatekeeper.state import stamp
 
 # Giving up on a slow answer would lose the refresh token in it.
 _ROTATION_SECONDS = 60.0
+# A sandbox can provoke a 401, and must not be able to flood the issuer that way.
+_REJECTION_PAUSE = 300.0
 _HEADERS = {"Content-Type": "application/json", "User-Agent": "gatekeeper"}
 
 
@@ -28,6 +30,7 @@ class LoginToken(FetchedSource[Login]):
         super().__init__(spec, inputs, services)
         self._saved = SavedLogin(services.state, spec.url)
         self._stamp = stamp(self._saved.path)
+        self._rejected, self._rejected_at = b"", 0.0
 
     def current(self) -> bytes:
         """Signing in again, or forgetting the login, takes effect at the next request."""
@@ -37,6 +40,12 @@ class LoginToken(FetchedSource[Login]):
             self._stamp, self._renewal, self._expiry = now, 0.0, 0.0
         return super().current()
 
+    def rejected(self) -> None:
+        """An agent renews its login on a 401, which the gate has to do for it."""
+        if self.seen and self._task is None and time() > self._rejected_at + _REJECTION_PAUSE:
+            self._rejected, self._rejected_at = self.seen[0], time()
+            self._renewal = self._expiry = 0.0
+
     def check(self) -> None:
         self._saved.read()
 
@@ -45,10 +54,12 @@ class LoginToken(FetchedSource[Login]):
         with self._saved.tokens(record) as chain:
             if not chain.path.exists():
                 raise Unavailable(NOT_SIGNED_IN)
-            if (lease := chain.leases.get(self.spec.url)) and time() < lease.renewal:
+            lease = chain.leases.get(self.spec.url)
+            if lease and time() < lease.renewal and lease.value != self._rejected:
                 return lease  # Another run has renewed it already.
             chain.save()  # No token is spent unless its successor can be saved.
             lease = chain.leases[self.spec.url] = self._renew(record.client_id, chain)
+            self._rejected = b""
             with suppress(Unavailable):
                 chain.save()
             return lease
