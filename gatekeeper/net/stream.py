@@ -223,6 +223,8 @@ class Stream(asyncio.Protocol):
     def _take_turn(self) -> None:
         step, self._deferred = self._deferred, None
         if self.receiver is None:
+            # This pays for the read that will follow, so that one turn resumes only a few streams.
+            self.account.spend(len(self._unread) * _SECONDS_PER_BYTE)
             self._unread = b""
         elif step:
             _notify(self.receiver, step)
