@@ -10,7 +10,7 @@ from gatekeeper.exchange.cookies import open_cookies, seal_cookies
 from gatekeeper.exchange.message import ResponseHead, find_control, pack, unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.token_requests import login_values
-from gatekeeper.exchange.token_responses import OAUTH_FIELDS, Expectation, TokenResponse
+from gatekeeper.exchange.token_responses import OAUTH_FIELDS, TokenExpectation, TokenResponse
 
 SEALER = SANDBOX.keyring.sealer
 SEAL = Seal(SANDBOX.policy.secrets["KEY"], Standing.OWN, b"")
@@ -36,7 +36,7 @@ def values_and_cookies(data):
 
 def token_responses(data):
     """Whatever a JSON parser finds in a token's field is sealed."""
-    for expectation in Expectation:
+    for expectation in TokenExpectation:
         for is_compressed in (False, True):
             head = ResponseHead(200, b"OK", "1.1", pack([]), len(data))
             held = TokenResponse(head, is_compressed, expectation, OAUTH_FIELDS, lambda *_: b"x")
@@ -48,7 +48,7 @@ def token_responses(data):
             with suppress(ValueError, RecursionError):
                 document = json.loads(gzip.decompress(body) if is_compressed else body)
                 token = document.get("access_token") if isinstance(document, dict) else None
-                is_plain = expectation is Expectation.CERTAIN or b'"access_token"' in data
+                is_plain = expectation is TokenExpectation.CERTAIN or b'"access_token"' in data
                 assert not (is_plain and isinstance(token, str)) or token in ("", "x")
 
 

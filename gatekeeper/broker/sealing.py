@@ -51,7 +51,7 @@ class Seal(NamedTuple):
 
 
 def checksum(text: str) -> str:
-    """Lets `verify`, which must stand alone, tell the gate's stand-ins from real keys."""
+    """Lets `verify`, which must stand alone, tell the gate's sealed values from real keys."""
     return sha256(text[-18:].encode()).hexdigest()[:_CHECK_CHARACTERS]
 
 

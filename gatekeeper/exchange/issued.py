@@ -31,7 +31,7 @@ from gatekeeper.exchange.token_requests import (
 from gatekeeper.exchange.token_responses import (
     MAX_POSSIBLE_BYTES,
     OAUTH_FIELDS,
-    Expectation,
+    TokenExpectation,
     cannot_seal,
 )
 from gatekeeper.exchange.upload_logins import UploadSearch
@@ -43,7 +43,7 @@ _MAX_SCRUBBED = 16
 _MAX_SEARCHED_BYTES = 64 * KIB
 # Some issuers wrap their answer, or add a second token for the user.
 _NESTED_FIELDS = tuple(depth + name for depth in ("", "*.", "*.*.") for name in OAUTH_FIELDS)
-_POSSIBLE = Expectation.POSSIBLE, OAUTH_FIELDS
+_POSSIBLE = TokenExpectation.POSSIBLE, OAUTH_FIELDS
 _REDIRECT_LINE = re.compile(rb"(?i)\nlocation:[^\r]*")
 _TOKEN_IN_URL = re.compile(rb"(?<=[?#&])(%b)=([^&#\s]+)" % "|".join(OAUTH_FIELDS).encode())
 _find_type = line_finder([b"content-type"])
@@ -61,7 +61,7 @@ def expected_tokens(
     sent_body: list[bytes] | None,
     response: ResponseHead,
     headers: ParsedResponseHeaders,
-) -> tuple[Expectation, tuple[str, ...]] | None:
+) -> tuple[TokenExpectation, tuple[str, ...]] | None:
     """Returns the fields to seal, or None for a response that cannot be a token response."""
     if not 200 <= response.status < 400 or response.length == 0:
         return None
@@ -73,7 +73,7 @@ def expected_tokens(
         if response.status == 206:
             raise cannot_seal("it is only a part of the body")
         usual = (*_NESTED_FIELDS, "token") if at_endpoint else OAUTH_FIELDS
-        return Expectation.CERTAIN, (*usual, *declared)
+        return TokenExpectation.CERTAIN, (*usual, *declared)
     # A model's answer is never a token response, and most requests at a secret's host ask for one.
     if length > MAX_POSSIBLE_BYTES or verdict.prompt_reader:
         return None

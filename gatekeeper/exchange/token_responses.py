@@ -30,12 +30,12 @@ _first_json_value = json.JSONDecoder().raw_decode
 _OF_THE_OLD_BODY = (b"content-length", b"content-md5", b"content-digest", b"repr-digest", b"digest")
 
 
-class Expectation(Enum):
+class TokenExpectation(Enum):
     POSSIBLE = auto()  # Only the body can tell, and one that is large or streams is let go.
     CERTAIN = auto()  # All of the body has to be read.
 
 
-_CERTAIN = Expectation.CERTAIN  # A global is found much faster than an enum's member.
+_CERTAIN = TokenExpectation.CERTAIN  # A global is found much faster than an enum's member.
 
 
 def cannot_seal(cause: str) -> Refusal:
@@ -49,7 +49,7 @@ class TokenResponse:
         self,
         head: ResponseHead,
         is_compressed: bool,
-        expectation: Expectation,
+        expectation: TokenExpectation,
         fields: Collection[str],
         seal: Callable[[str, bytes], bytes],
     ) -> None:

@@ -124,7 +124,7 @@ class OAuth2(Spec):
 
 
 @dataclass(frozen=True)
-class Login(Spec):
+class SubscriptionLogin(Spec):
     """A subscription's login, which `gatekeeper login` has saved in the state folder."""
 
     kind = "login"

@@ -9,7 +9,7 @@ from pathlib import Path
 from gatekeeper.broker.saved_login import SavedLogin
 from gatekeeper.broker.sources import plain
 from gatekeeper.policy import Policy, Secret
-from gatekeeper.policy.sources import HANDED_OVER, Login
+from gatekeeper.policy.sources import HANDED_OVER, SubscriptionLogin
 from gatekeeper.sandbox.secret_values import FetchedValues, sources_to_fetch
 
 
@@ -23,7 +23,7 @@ def absent_secrets(policy: Policy, state: Path, fetched: FetchedValues | None = 
 
 
 def _lacks_input(secret: Secret, state: Path) -> bool:
-    if isinstance(secret.spec, Login):
+    if isinstance(secret.spec, SubscriptionLogin):
         return not SavedLogin(state, secret.spec.url).path.exists()
     inputs = secret.spec.inputs.values() if secret.spec else [secret.source]
     texts = (each for each in inputs if isinstance(each, str) and each != HANDED_OVER)

@@ -13,7 +13,7 @@ from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.services.chain import RefreshTokenChain
 from gatekeeper.broker.services.tokens import lease_in, refusal
 from gatekeeper.broker.sources import Source, Unavailable
-from gatekeeper.policy.sources import Login
+from gatekeeper.policy.sources import SubscriptionLogin
 from gatekeeper.state import stamp
 
 # Giving up on a slow answer would lose the refresh token in it.
@@ -23,10 +23,12 @@ _REJECTION_PAUSE = 300.0
 _HEADERS = {"Content-Type": "application/json", "User-Agent": "gatekeeper"}
 
 
-class LoginToken(FetchedSource[Login]):
+class LoginToken(FetchedSource[SubscriptionLogin]):
     has_side_effects = new_on_each_fetch = True
 
-    def __init__(self, spec: Login, inputs: Mapping[str, Source], services: ServiceClient) -> None:
+    def __init__(
+        self, spec: SubscriptionLogin, inputs: Mapping[str, Source], services: ServiceClient
+    ) -> None:
         super().__init__(spec, inputs, services)
         self._saved = SavedLogin(services.state, spec.url)
         self._stamp = stamp(self._saved.path)

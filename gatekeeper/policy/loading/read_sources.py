@@ -20,10 +20,10 @@ from gatekeeper.policy.sources import (
     Command,
     GitHubApp,
     Google,
-    Login,
     OAuth2,
     Origin,
     Spec,
+    SubscriptionLogin,
     VaultPath,
     takes_handed_over,
 )
@@ -243,8 +243,8 @@ def _oauth2(entry: MappingReader) -> OAuth2:
     )
 
 
-def _login(entry: MappingReader) -> Login:
-    return Login(entry.text("login", _token_url))
+def _login(entry: MappingReader) -> SubscriptionLogin:
+    return SubscriptionLogin(entry.text("login", _token_url))
 
 
 def _google(entry: MappingReader) -> Google:

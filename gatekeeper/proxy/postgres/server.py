@@ -14,7 +14,7 @@ from gatekeeper.net.tls import POSTGRES
 from gatekeeper.policy import Site
 from gatekeeper.proxy.connection import TLS_HANDSHAKE, ClientConnection, accept_tls, write_nothing
 from gatekeeper.proxy.postgres.client import read_message
-from gatekeeper.proxy.postgres.session import Cancellation, Session
+from gatekeeper.proxy.postgres.session import Cancellation, PostgresSession
 from gatekeeper.reasons import Reason
 
 
@@ -30,7 +30,7 @@ async def serve(connection: ClientConnection, site: Site) -> None:
     kind, body = await read_message(reader, Reason.BAD_REQUEST)
     if kind != b"p" or body.find(b"\0") != len(body) - 1:
         raise Refusal(Reason.BAD_REQUEST, "the client has sent no password")
-    Session(connection, site, opening, body[:-1]).begin()
+    PostgresSession(connection, site, opening, body[:-1]).begin()
 
 
 async def _read_opening(connection: ClientConnection, site: Site) -> Startup | Cancel:

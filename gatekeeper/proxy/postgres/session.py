@@ -43,7 +43,7 @@ class _PostgresLogin(Login):
         return origin
 
 
-class Session(_PostgresLogin):
+class PostgresSession(_PostgresLogin):
     def __init__(
         self, connection: ClientConnection, site: Site, startup: Startup, password: bytes
     ) -> None:
@@ -81,7 +81,8 @@ class Session(_PostgresLogin):
         self.opened()
         origin.hand_over(_Download(self, self.client.stream))
         self.client.hand_over(_Upload(self, origin.stream))
-        if self.client.stream.full:  # The greeting has filled it, before any leg could be told.
+        # The greeting may have filled the client's buffer before there was a receiver to tell.
+        if self.client.stream.full:
             origin.stream.pause(True)
 
     async def _read_greeting(self, origin: BufferedReader) -> bytes:
@@ -144,7 +145,7 @@ async def _cancel_query(gate: Gate, verdict: LoginVerdict, key: bytes) -> None:
 class _EndedSession:
     """It is still judged for as long as the origin has not read all that the client sent."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: PostgresSession) -> None:
         self._session, self.client_info = session, session.client_info
 
     def review(self, address: str | None) -> None:
@@ -169,7 +170,7 @@ class Cancellation(_PostgresLogin):
     def _approval_of_session(self) -> Approval | None:
         """Whoever approved a session has approved the cancelling of its queries."""
         wanted = (self.sandbox, self.place, self._cancel.key)
-        sessions = (each for each in self.gate.activities if isinstance(each, Session))
+        sessions = (each for each in self.gate.activities if isinstance(each, PostgresSession))
         own = (each for each in sessions if (each.sandbox, each.place, each.cancel_key) == wanted)
         return next((each.approval for each in own), None)
 
@@ -185,7 +186,7 @@ class Cancellation(_PostgresLogin):
 class _Leg:
     """Receives from one side of a session. The end of either side ends both."""
 
-    def __init__(self, session: Session, sink: Stream) -> None:
+    def __init__(self, session: PostgresSession, sink: Stream) -> None:
         self._session, self._sink = session, sink
 
     def ended(self, clean: bool) -> None:
@@ -223,7 +224,7 @@ class _Download(_Leg):
 class _WaitingClient(_Leg):
     """Notices if the client leaves during the login, and keeps a query that it sends early."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: PostgresSession) -> None:
         super().__init__(session, session.client.stream)
 
     def received(self, data: bytes) -> None:

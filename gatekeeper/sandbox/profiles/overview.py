@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from gatekeeper.policy import Policy
-from gatekeeper.policy.sources import Login
+from gatekeeper.policy.sources import SubscriptionLogin
 from gatekeeper.sandbox.profiles.finding import ProfileFinding
 
 _MOST_HOSTS = 6
@@ -27,7 +27,11 @@ def overview(
     if brokered := [name for name in whole.secrets if name not in absent]:
         yield f"brokered, so the sandbox has only a placeholder: {', '.join(brokered)}"
     if base.secrets and base.secrets.keys() <= {*absent}:
-        keys = [name for name, secret in base.secrets.items() if not isinstance(secret.spec, Login)]
+        keys = [
+            name
+            for name, secret in base.secrets.items()
+            if not isinstance(secret.spec, SubscriptionLogin)
+        ]
         ways = [f"export {' or '.join(keys)}"] if keys else []
         if len(keys) < len(base.secrets):
             ways.append(f"use `gatekeeper login {base.run.agent or 'PROFILE'}`")

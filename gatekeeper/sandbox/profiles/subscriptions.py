@@ -10,7 +10,7 @@ from gatekeeper.broker.saved_login import SavedLogin
 from gatekeeper.broker.sealing import MARK
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.policy import Policy, Secret
-from gatekeeper.policy.sources import Login
+from gatekeeper.policy.sources import SubscriptionLogin
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.profiles.agents import Documents
 
@@ -31,8 +31,8 @@ class Subscription:
     callback_port: int | None = None  # The browser returns to this port of localhost.
 
 
-def login_secret(policy: Policy) -> tuple[Secret, Login] | None:
-    found = ((s, s.spec) for s in policy.secrets.values() if isinstance(s.spec, Login))
+def login_secret(policy: Policy) -> tuple[Secret, SubscriptionLogin] | None:
+    found = ((s, s.spec) for s in policy.secrets.values() if isinstance(s.spec, SubscriptionLogin))
     return next(found, None)
 
 
