@@ -5,6 +5,7 @@ against them, and `site` turns the result into a Decision with a fix, and a mess
 A *site* is one scheme, host and port. `contacts` judges what a model's provider would send on the
 sandbox's behalf.
 `asking` says which refused requests a person could approve.
+`reserved` has the console's address.
 `ceiling` puts one policy under another, and `labels` fills in `${label.NAME}`.
 
 A `variant` is a policy that shares most of its rules, index and `digest` with another.

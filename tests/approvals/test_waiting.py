@@ -13,6 +13,7 @@ from tests.support.approver import Approver
 from tests.support.canary import SECRETS
 from tests.support.gate import GATEKEEPER
 from tests.support.waiting import DEADLINE, wait_for
+from tests.support.wire import Reply
 
 
 @pytest.fixture
@@ -291,3 +292,12 @@ def test_watch_finds_a_gate_that_starts_later(start_gate, api):
             assert any(f"POST {api.url}/pulls" in line for line in watch.stdout)
         finally:
             watch.kill()
+
+
+def test_a_session_that_a_secret_opened_is_shown_as_that_secret(start_gate, origins):
+    site = origins.https(lambda _: Reply(headers={"Set-Cookie": "sid=" + "0123456789abcdef" * 2}))
+    rules = {"allow": [site.rule(methods=["GET"])], "ask": [site.rule()]}
+    gate = start_gate({**rules, "secrets": {"API_KEY": site.secret()}})
+    login = sent(gate, site, "GET", headers={"X-Api-Key": gate.placeholder()}, body=b"")
+    sent(gate, site, headers={"Cookie": login.read_response()["set-cookie"]})
+    assert Approver.of(gate).entry()["secrets"] == ["API_KEY"]

@@ -104,7 +104,7 @@ def test_a_withdrawal_on_one_replica_ends_an_exchange_on_another(replicas, api):
     grant = one.create(one.named(ask=[api.rule()], also=[two]))
     wire, person = two.inside(grant).open(api), Approver.at(one.control, TOKEN)
     wire.send(
-        f"POST / HTTP/1.1\r\nHost: {api.authority}\r\nContent-Length: 99999999\r\n\r\n".encode()
+        f"GET / HTTP/1.1\r\nHost: {api.authority}\r\nContent-Length: 99999999\r\n\r\n".encode()
     )
     person.answer(entry := person.entry(sandbox=grant.name), scope="host")
     wait_for(lambda: not api.untouched)

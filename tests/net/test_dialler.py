@@ -96,7 +96,10 @@ def test_a_denied_range_applies_to_what_a_name_resolves_to():
 
 @pytest.mark.parametrize(
     ("bound", "address"),
-    [("127.0.0.1", "127.0.0.1"), ("0.0.0.0", "127.0.0.9"), ("::", "::1"), ("::", "10.0.0.7")],
+    [
+        *(("127.0.0.1", "127.0.0.1"), ("0.0.0.0", "127.0.0.9"), ("::", "::1"), ("::", "10.0.0.7")),
+        *(("127.0.0.1", "::ffff:127.0.0.1"), ("0.0.0.0", "::ffff:10.0.0.7")),
+    ],
 )
 def test_nothing_grants_the_gates_own_listener(bound, address, monkeypatch):
     monkeypatch.setattr(dialler, "is_local", lambda address: address == "10.0.0.7")

@@ -87,16 +87,19 @@ def test_a_wide_rule_added_live_clears_its_entries_and_lends_no_token_to_a_push(
     developer.stand_in("claude")
     script = """
         git commit -q --allow-empty -m Mine
+        echo started
         until curl -fs https://docs.example/; do sleep 0.3; done
-        git push origin HEAD:main; echo "push ended with $?."
+        git push origin HEAD:main || echo "The push failed."
         sleep 60
     """
     run = developer.terminal("run", "claude", script)
+    run.shows("started")
     waiting_entry(developer, host="docs.example")
     for host in "github.com", "docs.example":
         developer.gatekeeper("allow", host)
-    run.shows("push ended with")
+    run.shows("The push failed.")
     assert b"Mine" not in developer.forge.git("-C", "r.git", "log", "main")
+    wait_for(lambda: "secret_out_of_scope" in [each["reason"] for each in developer.events()])
     assert "No request" in developer.gatekeeper("approvals", "list").stdout
 
 
