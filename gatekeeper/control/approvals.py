@@ -89,7 +89,9 @@ class StoredQueue(ApprovalQueue):
         return result if trial == before else await self._write(uid, change)
 
     async def spread(self, answered: Entry) -> None:
-        await self._replica.wait_in_force(self._written)
+        # A denial may withdraw an approval, which a replica that is cut off would still honour.
+        replica, allowed = self._replica, answered.answer and answered.answer.allowed
+        await (replica.wait_in_force if allowed else replica.wait_ended)(self._written)
         if self._waking:
             await asyncio.wait(self._waking)
 
