@@ -27,7 +27,10 @@ class Activities(list):
 
 def fleet_of(count, repo):
     gate = SimpleNamespace(
-        activities=Activities(), admission=SimpleNamespace(), secret_store=SecretStore()
+        activities=Activities(),
+        admission=SimpleNamespace(),
+        secret_store=SecretStore(),
+        asks_all=False,
     )
     template = PolicyTemplate("p", {"p": b"params: [repo]\nallow: ['${repo}.test']"}, ("repo",))
 

@@ -14,6 +14,7 @@ from tests.support.wire import head
 REAL = SECRETS["API_KEY"].encode()
 PLACEHOLDER = b"<placeholder>"
 VARYING = ("time", "id", "client", "duration_ms", "policy", "rule", "detail")
+VARYING += ("chain", "follows", "opens_file", "signature")  # Each log has a hash chain of its own.
 VARYING += ("chain", "follows", "opens_file", "signature")
 ORIGIN_FAULTS = ("cut", "until close", "response")
 CLIENT_STOPS = ("half close", "cut upload")
