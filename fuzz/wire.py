@@ -149,14 +149,20 @@ async def visit(data, directory, express):
     gate = Gate(Limits(), recorder, SECRET_STORE, dialler, leaves(), origin_tls, express)
     stream = accept(UpstreamPool(gate), directory, False)
     stream.connection_made(line := Line(stream))
+
+    async def next_turn():
+        await asyncio.sleep(0)
+        while gate.scheduler.busy:  # It rests after a slow step, as on a busy machine.
+            await asyncio.sleep(0)
+
     for piece in pieces(data):
         if not line.is_closing():
             stream.data_received(piece)
-            await asyncio.sleep(0)
+            await next_turn()
     if not line.is_closing():
         stream.eof_received()
     for turn in range(12):
-        await asyncio.sleep(0)
+        await next_turn()
         if turn == 6:
             line.close()
     assert dialler.asked <= ALLOWED
