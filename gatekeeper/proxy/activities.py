@@ -103,7 +103,16 @@ class Activities(set[Activity]):
     def end(self, sandboxes: Iterable[Sandbox], reason: Reason) -> None:
         """Ends all that is open for these sandboxes."""
         caches.clear()
-        self._each_of(sandboxes, lambda activity: activity.stop(Refusal(reason)))
+        ended = set(sandboxes)
+
+        def stop(activity: Activity) -> None:
+            activity.stop(Refusal(reason))
+
+        # Sessions go first, and end their transactions. A session whose transaction had just
+        # ended would pass for an idle one, and add an event of its own.
+        unaudited = [each for each in self if not isinstance(each, AuditedActivity)]
+        self._each([each for each in unaudited if each.sandbox in ended], stop)
+        self._each_of(ended, stop)
 
     def drain(self) -> None:
         self._each(list(self), lambda activity: activity.drain())
