@@ -20,7 +20,8 @@ from benchmarks.report import DOCS, replace_between, table
 from benchmarks.sweep_rig import ROWS, Rig
 
 PAGE = DOCS / "contributing/sweep.md"
-PARTS = "commands", "traffic", "features", "sources", "gateway", "confined"  # in the table's order
+# These are in the table's order.
+PARTS = "commands logs traffic features logins sources gateway teams confined profiles".split()
 FACTOR = 10
 TOO_STEEP = 20  # twice linear: caches and a busy machine account for less
 SECONDS, MOST_REPEATS = 0.3, 300
@@ -49,11 +50,19 @@ def measure(rig, row):
     return [row.title, f"{row.size:,}", number(usual), number(large), f"{growth:.1f}×"], growth
 
 
+def write(lines):
+    """Replaces the figures of the rows that were measured, and keeps those of the others."""
+    written = [line.strip("|").split("|") for line in PAGE.read_text().splitlines()]
+    written = [[cell.strip() for cell in cells] for cells in written]
+    known = {cells[0]: cells for cells in written + lines}
+    kept = [known[row.title] for row in ROWS if row.title in known]
+    replace_between(PAGE, "sweep", table([lines[0], *kept]))
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
-    choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("--only", default="", metavar="REGEX", help="rows whose title matches")
-    choice.add_argument("--write", action="store_true", help=f"put the table in {PAGE.name}")
+    parser.add_argument("--only", default="", metavar="REGEX", help="rows whose title matches")
+    parser.add_argument("--write", action="store_true", help=f"put the figures in {PAGE.name}")
     options = parser.parse_args()
     for part in PARTS:
         import_module(f"benchmarks.sweep_{part}")  # which adds its rows
@@ -72,8 +81,8 @@ def main():
             lines.append(cells)
             print(*cells, sep="  ", file=sys.stderr)
     print(table(lines), *steep, *missing, sep="\n")
-    if options.write and not missing:
-        replace_between(PAGE, "sweep", table(lines))
+    if options.write:
+        write(lines)
     return 1 if steep else 3 if missing else 0
 
 

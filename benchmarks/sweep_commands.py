@@ -20,6 +20,11 @@ def _policy(n, edition=0):
     return f"version: 1\nallow:\n{allow}deny: [bad.team2.test]\ntests:\n{tests}"
 
 
+def _with_params(n, edition=0):
+    rule = "  - {host: api.service%d.test, paths: ['/repos/${repo}/**', '/v%d/${team}/*']}\n"
+    return "params: [repo, team]\nallow:\n" + "".join(rule % (k, edition) for k in range(n))
+
+
 START = datetime(2030, 1, 2, tzinfo=UTC)
 
 
@@ -51,6 +56,9 @@ def _attempts(n):
 FILES = {
     "policy.yaml": lambda n: _policy(n).encode(),
     "wider.yaml": lambda n: _policy(n, edition=1).encode(),
+    "params.yaml": lambda n: _with_params(n).encode(),
+    "params-wider.yaml": lambda n: _with_params(n, edition=1).encode(),
+    "params-longer.yaml": lambda n: _with_params(n + 1).encode(),
     "audit.jsonl": lambda n: b"".join(_log(n)),
     "replica.jsonl.gz": lambda n: gzip.compress(b"".join(_log(n)), 1),
     "attempts.jsonl": lambda n: b"".join(_attempts(n)),
@@ -71,6 +79,8 @@ def run(rig, n, line, shows, codes=(0,)):
 
 
 RULES, EVENTS = (", N rules", 200), (", N events", 20_000)
+CHANGED_PARAMS = ", N rules with params, all widened", 200
+SAME_PARAMS = ", N rules with params, one removed", 200
 TWO_LOGS = ", a plain and a gzipped log of N events", 20_000
 ATTEMPTS = ", N flagged events, each of a new sandbox and host", 20_000
 for title, (sized, size), line, shows, *codes in [
@@ -83,6 +93,8 @@ for title, (sized, size), line, shows, *codes in [
     ("policy explain", RULES, "policy.yaml https://api.service7.test/v2/a", "policy.yaml:"),
     ("policy diff", RULES, "policy.yaml wider.yaml", "service7.test", 1),
     ("policy diff --within", RULES, "policy.yaml wider.yaml", "service7.test", 1),
+    ("policy diff", CHANGED_PARAMS, "params.yaml params-wider.yaml", "service7.test", 1),
+    ("policy diff", SAME_PARAMS, "params-longer.yaml params.yaml", "service"),
     ("policy diff --replay", EVENTS, "audit.jsonl small.yaml small-wider.yaml", "events", 1),
     ("policy export --widen", RULES, "--to e2b policy.yaml", "service7.test", 1),
     ("policy learn", EVENTS, "audit.jsonl", "service7.test"),

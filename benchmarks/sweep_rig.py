@@ -117,6 +117,12 @@ class Rig:
     def gateway(self, *flags):
         return self.meter(self.once(_gateway, *flags))
 
+    def own(self, kind, *arguments, **env):
+        """A Gate or a Gateway that ends with the row, for a job that leaves state behind."""
+        options = {"resolver": self.resolver, "pki": self.pki, "env": KEYS | NO_METADATA | env}
+        gate = kind(self.new_folder(), *arguments, **options)
+        return self.meter(self.stack.enter_context(closing(gate)).start())
+
     @contextmanager
     def uncounted(self):
         """For what a job has to set up each time."""
