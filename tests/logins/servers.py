@@ -13,6 +13,7 @@ from pathlib import Path
 import psycopg
 
 from tests.fleet.postgres import Postgres
+from tests.support import canary
 from tests.support.programs import require
 from tests.support.waiting import wait_for
 
@@ -38,6 +39,8 @@ class Sshd:
         self.root.mkdir()
         self.key, host_key = new_key(folder / "key"), new_key(folder / "host")
         self.host_key = host_key.with_suffix(".pub").read_text()
+        self._key_lines = private_lines(self.key)
+        canary.logins.update(self._key_lines)
         shell = folder / "shell"
         shell.write_text(
             f'echo "$SSH_ORIGINAL_COMMAND" >> {folder}/commands\n'
@@ -85,6 +88,7 @@ class Sshd:
         return self.git("-C", name, "for-each-ref", "--format=%(refname)").split()
 
     def close(self):
+        canary.logins.difference_update(self._key_lines)
         self.process.terminate()
         self.process.wait()
 
@@ -95,6 +99,7 @@ class TlsPostgres(Postgres):
     def __init__(self, certificate):
         self._certificate = certificate
         super().__init__()
+        canary.logins.add(self.password)
         with self.direct() as connection:
             connection.execute("CREATE DATABASE app")
             connection.execute("CREATE DATABASE other")
@@ -112,6 +117,10 @@ class TlsPostgres(Postgres):
             "hostssl all plain all password\nhostssl all all all scram-sha-256\n"
         )
         super().start()
+
+    def close(self):
+        canary.logins.discard(self.password)
+        super().close()
 
     def direct(self):
         return psycopg.connect(self.url("postgres"), autocommit=True)

@@ -84,6 +84,12 @@ def test_other_ways_to_log_in(login, changes):
         assert connection.execute("SHOW application_name").fetchone() == ("kept",)
 
 
+def test_the_sweep_would_find_the_password_in_what_psql_prints(sweep, server, login):
+    psql(login, "-c", f"SELECT '{server.password}'")
+    with pytest.raises(AssertionError, match="the output of"):
+        sweep()
+
+
 def test_copy_is_whole_in_both_directions(login):
     rows = b"".join(b"%b\n" % os.urandom(2000).hex().encode() for _ in range(3000))
     with psycopg.connect(**login) as connection, connection.cursor() as cursor:

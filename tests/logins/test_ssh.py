@@ -73,8 +73,6 @@ class Work:
 
     def finish(self, process):
         said = "".join(process.communicate(timeout=DEADLINE))
-        for line in private_lines(self.sshd.key):
-            assert line not in said
         return process.returncode, said
 
     def git(self, *words):

@@ -25,6 +25,8 @@ received = []
 gates = set()
 # The folders in which real clients have run since the last sweep.
 homes = set()
+# The keys and passwords of the SSH and PostgreSQL servers that are running.
+logins = set()
 
 
 def issued(number=0, prefix=""):

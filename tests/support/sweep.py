@@ -47,11 +47,12 @@ class Sweep:
     def __call__(self):
         said, files, self._said, self._files = self._said, self._files, [], []
         said += [(process, file.read_bytes()) for process, file in files if file.is_file()]
+        secrets = self._secrets | canary.logins
         for process, output in said:
             if "witness" not in process.args:  # it is there to hand out the decoy
-                canary.assert_clean(output, f"the output of {process.args}", self._secrets)
+                canary.assert_clean(output, f"the output of {process.args}", secrets)
         canary.sweep_received()
-        canary.sweep_homes(self._secrets)
+        canary.sweep_homes(secrets)
         for gate in list(canary.gates):
             gate.sweep()
 
