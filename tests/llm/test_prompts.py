@@ -8,6 +8,8 @@ from gatekeeper.exchange.credentials import watched_keys
 from gatekeeper.exchange.protocols.llm import document
 from gatekeeper.exchange.protocols.llm.document import without_surrogates
 from gatekeeper.exchange.protocols.llm.prompt import read_prompt
+from gatekeeper.exchange.protocols.llm.request import has_prompt_fields
+from gatekeeper.exchange.protocols.llm.vocabulary import name_of
 from gatekeeper.exchange.protocols.strict import Unreadable
 from tests.llm.prompts import (
     URL,
@@ -251,3 +253,10 @@ def test_a_surrogate_is_replaced_wherever_the_slices_meet(monkeypatch):
     monkeypatch.setattr("gatekeeper.exchange.protocols.llm.document._SLICE", 8)
     for before in (b"x" * size for size in range(20)):
         assert without_surrogates(before + rb"\ud83d" * 3) == before + rb"\uf83d" * 3
+
+
+def test_a_very_long_key_of_a_query_is_refused_and_not_cached():
+    assert not has_prompt_fields(b"alt=sse")
+    before = name_of.cache_info().misses
+    assert has_prompt_fields(b"a" * 60_000 + b"=1")
+    assert name_of.cache_info().misses == before

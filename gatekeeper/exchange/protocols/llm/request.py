@@ -9,7 +9,7 @@ from gatekeeper.exchange import multipart
 from gatekeeper.exchange.credentials import pairs
 from gatekeeper.exchange.protocols.llm import vocabulary as keys
 from gatekeeper.exchange.protocols.llm.prompt import read_prompt
-from gatekeeper.exchange.protocols.strict import Head, Unreadable
+from gatekeeper.exchange.protocols.strict import MAX_NAME, Head, Unreadable
 from gatekeeper.limits import Limits
 from gatekeeper.policy.actions import Actions
 from gatekeeper.policy.llm import Endpoint, endpoint_at
@@ -90,6 +90,8 @@ def has_prompt_fields(query: bytes) -> bool:
 
 def _is_acting(key: bytes) -> bool:
     """Whether the key of a query or a form, such as `mask[image_url]`, leads to a URL or a tool."""
+    if len(key) > MAX_NAME:
+        return True  # It is refused unread, since `name_of` would keep it in memory.
     names = map(keys.name_of, _WORDS(key.decode(errors="replace")))
     return any(keys.is_url_key(name) or name in _ACTING for name in names)
 
