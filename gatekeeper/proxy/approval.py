@@ -1,7 +1,7 @@
 """Waits for a person's approval of a request or a connection, and then judges it again."""
 
-import asyncio
 import os
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.limits import KIB
 from gatekeeper.policy import Site
 from gatekeeper.proxy.gate import Gate
+from gatekeeper.proxy.offload import run_in_thread
 
 _HASH_ON_LOOP_BYTES = 512 * KIB
 
@@ -21,7 +22,7 @@ async def approve_request(gate: Gate, exchange: Exchange, body: bytes | None) ->
     """Returns once the verdict has its approval, or no longer needs one. Raises a Refusal."""
     verdict, original = exchange.verdict, exchange.original
     if body and len(body) > _HASH_ON_LOOP_BYTES:
-        body_hash = await asyncio.to_thread(hash_body, body)
+        body_hash = await run_in_thread(exchange.sandbox, partial(hash_body, body))
     else:
         body_hash = hash_body(body)
     if verdict.uncovered is None:

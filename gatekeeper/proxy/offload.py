@@ -15,7 +15,7 @@ _THREAD = ThreadPoolExecutor(1, "parser")
 _locks: WeakKeyDictionary[Sandbox, asyncio.Lock] = WeakKeyDictionary()
 
 
-async def run_in_thread(sandbox: Sandbox, work: Callable[[], None]) -> None:
+async def run_in_thread[T](sandbox: Sandbox, work: Callable[[], T]) -> T:
     """A sandbox has one job in the thread at a time, even if its caller is cancelled.
 
     So sandboxes take turns, and abandoned jobs cannot pile up there with their bodies.
@@ -37,18 +37,19 @@ async def run_in_thread(sandbox: Sandbox, work: Callable[[], None]) -> None:
     # If the caller is gone, asyncio would otherwise report an exception that nobody retrieved.
     job.add_done_callback(lambda _: job.cancelled() or job.exception())
     await asyncio.wait([job])
-    if job.result():
-        raise job.result().pop()  # Popping it avoids a reference cycle through this frame.
+    results, refusals = job.result()
+    if refusals:
+        raise refusals.pop()  # Popping it avoids a reference cycle through this frame.
+    return results.pop()
 
 
-def _catch_refusal(work: Callable[[], None], seconds: list[float]) -> list[Refusal]:
+def _catch_refusal[T](work: Callable[[], T], seconds: list[float]) -> tuple[list[T], list[Refusal]]:
     began = thread_time()
     try:
-        work()
+        return [work()], []
     except Refusal as refusal:
         # The traceback is a reference cycle, which would keep the body until it is collected.
         refusal.__context__ = None
-        return [refusal.with_traceback(None)]
+        return [], [refusal.with_traceback(None)]
     finally:
         seconds.append(thread_time() - began)
-    return []

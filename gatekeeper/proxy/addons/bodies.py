@@ -1,7 +1,7 @@
 """Bodies that addons read whole, and their share of the memory budget."""
 
-import asyncio
 import time
+from functools import partial
 
 from mitmproxy import http
 
@@ -12,6 +12,7 @@ from gatekeeper.proxy.addons.body_queue import BodyQueue
 from gatekeeper.proxy.addons.hooks import BodyPlan, FlowHooks
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.interfaces import AddonTarget
+from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.reasons import Reason
 
 
@@ -31,8 +32,9 @@ class BufferedBodies:
             coding = message.headers.get("content-encoding", "").lower()
         if body and coding not in codings.PLAIN:
             limit = self._gate.limits.addon_body_bytes
+            measure = partial(codings.decoded_size, body, coding, limit)
             try:
-                size = await asyncio.to_thread(codings.decoded_size, body, coding, limit)
+                size = await run_in_thread(self._transaction.exchange.sandbox, measure)
             except codings.UndecodableBody as error:
                 raise Refusal(Reason.ADDON_CANNOT_READ, f"{plan.readers[0]}: {error}") from None
             self.check_size(size, plan)

@@ -72,9 +72,8 @@ async def _scram(origin: BufferedReader, password: bytes, sandbox: Sandbox) -> N
         if not _CHALLENGE(challenge := await _expect(origin, Authentication.SASL_CONTINUE)):
             raise Refusal(Reason.LOGIN_FAILED, "its challenge is malformed, or too costly")
         client.set_server_first(challenge.decode())
-        proof: list[str] = []
-        await run_in_thread(sandbox, lambda: proof.append(client.get_client_final()))
-        origin.stream.write(message(b"p", proof[0].encode()))
+        proof = await run_in_thread(sandbox, client.get_client_final)
+        origin.stream.write(message(b"p", proof.encode()))
         client.set_server_final((await _expect(origin, Authentication.SASL_FINAL)).decode())
     except (ScramException, UnicodeError):
         cause = "SCRAM failed: the server does not know the password, or it is not plain UTF-8"

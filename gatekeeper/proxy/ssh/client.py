@@ -1,18 +1,21 @@
 """Logs in at the origin with the operator's keys."""
 
-import asyncio
 import getpass
+import hashlib
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, cast
 
 import asyncssh
 
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.identity import Sandbox
 from gatekeeper.policy import Secret, Site
 from gatekeeper.policy.sources import SSH_AGENT
 from gatekeeper.proxy.login import unavailable
+from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.proxy.ssh.known_hosts import read_known_hosts, untrusted_key
 from gatekeeper.proxy.ssh.transport import StreamTransport
 from gatekeeper.reasons import Reason
@@ -29,6 +32,8 @@ _OPTIONS: dict[str, Any] = {
     "encryption_algs": "^aes128-gcm@openssh.com",  # This cipher costs the least CPU.
     "login_timeout": 0,  # The gate's connect_timeout applies.
 }
+_REMEMBERED_KEYS = 4096
+_valid_keys: set[bytes] = set()  # These are digests, so that no key outlives its policy.
 
 try:
     getpass.getuser()
@@ -36,10 +41,24 @@ except (KeyError, OSError):  # asyncssh insists on a name, which a container's u
     os.environ["LOGNAME"] = "gatekeeper"
 
 
-async def keys_in(secret: Secret, value: bytes, cleanup: ExitStack) -> list[asyncssh.SSHKeyPair]:
+def import_key(value: bytes) -> asyncssh.SSHKey:
+    """A key is validated only once, because that takes a tenth of a second for RSA."""
+    digest = hashlib.sha256(value).digest()
+    key = asyncssh.import_private_key(
+        value + b"\n", unsafe_skip_rsa_key_validation=digest in _valid_keys
+    )
+    if len(_valid_keys) >= _REMEMBERED_KEYS:
+        _valid_keys.clear()
+    _valid_keys.add(digest)
+    return key
+
+
+async def keys_in(
+    sandbox: Sandbox, secret: Secret, value: bytes, cleanup: ExitStack
+) -> list[asyncssh.SSHKeyPair]:
     if secret.source != SSH_AGENT:
         try:
-            key = await asyncio.to_thread(asyncssh.import_private_key, value + b"\n")
+            key = await run_in_thread(sandbox, partial(import_key, value))
         except (ValueError, asyncssh.KeyEncryptionError):
             cause = "it is no private key, or has a passphrase; for that, use `from: ssh-agent`"
             raise unavailable(secret, cause) from None
@@ -72,13 +91,14 @@ class _Client(asyncssh.SSHClient):
 
 
 async def log_in(
+    sandbox: Sandbox,
     transport: StreamTransport,
     site: Site,
     user: str,
     keys: list[asyncssh.SSHKeyPair],
     on_verified: Callable[[], None],
 ) -> asyncssh.SSHClientConnection:
-    known, client = await asyncio.to_thread(read_known_hosts), _Client(on_verified)
+    known, client = await run_in_thread(sandbox, read_known_hosts), _Client(on_verified)
     try:
         return await asyncssh.connect(
             site.host,

@@ -111,12 +111,14 @@ class SshCommand(Login):
         with ExitStack() as agents:
             keys = []
             for secret in secrets:
-                keys += await keys_in(secret, await self.value_of(secret), agents)
+                keys += await keys_in(self.sandbox, secret, await self.value_of(secret), agents)
             reader = await self.dial()
             transport = StreamTransport(reader, self.crashed)
             self._origin_side.callback(transport.close)
             self._origin_side.callback(_drop_unread, reader.stream)
-            connection = await log_in(transport, site, self._user, keys, self.sending_secrets)
+            connection = await log_in(
+                self.sandbox, transport, site, self._user, keys, self.sending_secrets
+            )
         self._origin_side.callback(connection.close)
         return connection, transport
 

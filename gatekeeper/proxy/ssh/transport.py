@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 from gatekeeper.exchange.refusal import Refusal
@@ -39,6 +40,10 @@ class StreamTransport:
         self, factory: Callable[[], asyncio.Protocol], host: str, port: int
     ) -> tuple[None, asyncio.Protocol]:
         self._protocol = factory()
+        # asyncssh parses 50 packets at a time, and leaves the rest to a callback of its own. That
+        # has no public hook, and would let many small packets take the loop outside the account.
+        if resume := getattr(self._protocol, "_resume_recv", None):
+            cast(Any, self._protocol)._resume_recv = partial(self._stream.account.run, resume)
         self._protocol.connection_made(cast(asyncio.Transport, self))
         self._reader.hand_over(self)
         return None, self._protocol
