@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from gatekeeper.policy.addresses import NON_PUBLIC
 from gatekeeper.policy.asking import if_approved
 from gatekeeper.policy.errors import Problem, did_you_mean
-from gatekeeper.policy.loading.conflicts import overlaps
+from gatekeeper.policy.loading.conflicts import hidden_preset_denies, overlaps
 from gatekeeper.policy.model import Rule
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
@@ -83,12 +83,19 @@ def _warning(code: str, where: str, cause: str, fix: str) -> Finding:
     return Finding("warning", code, Problem(where, cause, fix))
 
 
+def _in_preset(rule: Rule) -> bool:
+    return rule.where.startswith("preset:")
+
+
 def _ineffective_limits(policy: Policy) -> Iterator[Finding]:
     for limit in ineffective_limits(policy):
         # If two presets overlap at one mirror, the user cannot change either, so it only warns.
-        presets = all(each.where.startswith("preset:") for each in (limit.rule, *limit.others))
-        problem = Problem(limit.rule.where, limit.cause, "Narrow that rule, or remove this one.")
+        presets = all(map(_in_preset, (limit.rule, *limit.others)))
+        other_way = "leave the preset out" if _in_preset(limit.rule) else "remove this one"
+        problem = Problem(limit.rule.where, limit.cause, f"Narrow that rule, or {other_way}.")
         yield Finding("error" if limit.whole and not presets else "warning", "void-limit", problem)
+    for problem in hidden_preset_denies(if_approved(policy).allow, policy.deny):
+        yield Finding("error", "void-limit", problem)
 
 
 def _wide_hosts(policy: Policy) -> Iterator[Finding]:
@@ -192,6 +199,6 @@ def _model_apis(policy: Policy) -> Iterator[Finding]:
         if unstated := [rule for rule in rules if rule.foreign_credentials is None]:
             cause = f"{host} has no secret, so anyone's key can upload to their account there"
             yield _warning("no-secret", unstated[0].where, cause, fix)
-        elif all(rule.where.startswith("preset:") for rule in rules):
+        elif all(map(_in_preset, rules)):
             cause = f"{host} has no secret, so every key is refused there"
             yield _warning("no-secret", rules[0].where, cause, fix)

@@ -76,3 +76,26 @@ def test_a_registry_preset_opens_only_downloads_from_its_own_part_of_the_host(na
 def test_an_upload_is_not_held_to_look_for_a_method_override(name, url):
     decision = load(preset_path(name)).decide(parse_request(f"POST {url}"))
     assert (decision.allowed, decision.method_bound) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("rule", "fails"),
+    [
+        ("allow: {host: hf.co, tls: passthrough}", True),
+        ("allow: {host: '*', tls: passthrough}", True),
+        ("allow: tcp://hf.co:443", True),
+        ("ask: tcp://hf.co:443", True),
+        ("allow: tcp://hf.co:22", False),
+        ("allow: {host: '*.cdn.hf.co', tls: passthrough}", False),
+    ],
+)
+def test_check_fails_at_the_rule_that_hides_requests_from_a_presets_deny(rule, fails):
+    findings = lint(loads(f"include: huggingface\n{rule}"))
+    hiding = [each for each in findings if "deny at preset:huggingface" in each.problem.cause]
+    assert bool(hiding) == fails
+    assert all(each.level == "error" and each.problem.where.endswith(":2") for each in hiding)
+
+
+def test_check_does_not_advise_removing_a_presets_rule():
+    findings = lint(loads("include: huggingface\nallow: hf.co"))
+    assert [each.problem.fix for each in findings] == ["Narrow that rule, or leave the preset out."]

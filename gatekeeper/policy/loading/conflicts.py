@@ -134,6 +134,17 @@ def _hides(opaque: Rule, denial: Rule, shared: HostPattern) -> bool:
     return bool(shared_ports(opaque.target.ports, ports))
 
 
+def hidden_preset_denies(allow: Sequence[Rule], deny: Sequence[Rule]) -> Iterator[Problem]:
+    """Finds the opaque rules that undo a preset's deny by method or path. These policies load."""
+    opaque = [(rule.target.host, rule) for rule in allow if rule.opaque]
+    presets = (rule for rule in deny if rule.limits_requests and rule.where.startswith("preset:"))
+    for shared, rule, denial in overlaps(opaque, [(rule.target.host, rule) for rule in presets]):
+        # The presets' services speak HTTPS on its usual port, so SSH beside it hides nothing.
+        if rule.target.has_port(DEFAULT_PORT["https"]) and _hides(rule, denial, shared):
+            cause = f"this rule hides requests from the method or path deny at {denial.where}"
+            yield Problem(rule.where, cause, "Narrow this rule, or leave the preset out.")
+
+
 def overridden_inspection(inspected: Sequence[Rule], allow: Sequence[Rule]) -> Iterator[Problem]:
     """Finds the rules that say `tls: inspect` for a host that another rule passes through."""
     relayed = [(rule.target.host, rule) for rule in allow if rule.passthrough]
