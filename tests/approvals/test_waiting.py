@@ -73,6 +73,15 @@ def test_a_late_answer_lets_one_retry_of_the_same_body_pass(start_gate, api):
     assert [request.body for request in api.requests] == [b"[1]"]
 
 
+def test_a_body_that_is_hashed_in_the_thread_is_told_from_another(start_gate, api):
+    gate = start_gate({"ask": [api.rule()]}, limits={"ask_timeout": 0.3})
+    asked, other = (b"[%d]" % n + b" " * 600_000 for n in (1, 2))
+    assert sent(gate, api, body=asked).read_response().reason == "approval_timeout"
+    (person := Approver.of(gate)).answer(person.entry(size=len(asked)))
+    statuses = [sent(gate, api, body=b).read_response().status for b in (other, asked)]
+    assert statuses == [403, 200]
+
+
 def test_ask_refuses_at_once_unless_somebody_watches(start_gate, api):
     gate = start_gate({"allow": [f"https://127.0.0.1:{api.port}"]}, "--ask")
     person = Approver.of(gate)
