@@ -94,7 +94,7 @@ def _ineffective_limits(policy: Policy) -> Iterator[Finding]:
         other_way = "leave the preset out" if _in_preset(limit.rule) else "remove this one"
         problem = Problem(limit.rule.where, limit.cause, f"Narrow that rule, or {other_way}.")
         yield Finding("error" if limit.whole and not presets else "warning", "void-limit", problem)
-    for problem in hidden_preset_denies(if_approved(policy).allow, policy.deny):
+    for problem in hidden_preset_denies(policy):
         yield Finding("error", "void-limit", problem)
 
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -99,3 +102,15 @@ def test_check_fails_at_the_rule_that_hides_requests_from_a_presets_deny(rule, f
 def test_check_does_not_advise_removing_a_presets_rule():
     findings = lint(loads("include: huggingface\nallow: hf.co"))
     assert [each.problem.fix for each in findings] == ["Narrow that rule, or leave the preset out."]
+
+
+def test_serve_warns_of_a_rule_that_hides_requests_from_a_presets_deny(tmp_path):
+    (tmp_path / "p.yaml").write_text("include: huggingface\nallow: tcp://hf.co:443\n")
+    options = "--policy p.yaml --state-dir state --listen 127.0.0.1:0 --resolver 127.0.0.1:9"
+    command = [sys.executable, "-m", "gatekeeper", "serve", *options.split()]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as gate:
+        try:
+            said = "".join(takewhile(lambda line: line != "gatekeeper: ready\n", gate.stderr))
+        finally:
+            gate.terminate()
+    assert "warning: p.yaml:2: this rule hides requests" in said

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from gatekeeper.policy.errors import Problem, did_you_mean
 from gatekeeper.policy.index import HostIndex
 from gatekeeper.policy.model import Expectation, Rule
+from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.targets import (
     ALL_PORTS,
@@ -134,10 +135,10 @@ def _hides(opaque: Rule, denial: Rule, shared: HostPattern) -> bool:
     return bool(shared_ports(opaque.target.ports, ports))
 
 
-def hidden_preset_denies(allow: Sequence[Rule], deny: Sequence[Rule]) -> Iterator[Problem]:
+def hidden_preset_denies(policy: Policy) -> Iterator[Problem]:
     """Finds the opaque rules that undo a preset's deny by method or path. These policies load."""
-    opaque = [(rule.target.host, rule) for rule in allow if rule.opaque]
-    presets = (rule for rule in deny if rule.limits_requests and rule.where.startswith("preset:"))
+    opaque = [(rule.target.host, rule) for rule in (*policy.allow, *policy.ask) if rule.opaque]
+    presets = (r for r in policy.deny if r.limits_requests and r.where.startswith("preset:"))
     for shared, rule, denial in overlaps(opaque, [(rule.target.host, rule) for rule in presets]):
         # The presets' services speak HTTPS on its usual port, so SSH beside it hides nothing.
         if rule.target.has_port(DEFAULT_PORT["https"]) and _hides(rule, denial, shared):
