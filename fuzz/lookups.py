@@ -11,6 +11,7 @@ import dns.rrset
 from fuzz.pieces import Target, run
 from gatekeeper.dns.responder import Responder
 from gatekeeper.identity import LOCAL, OneSandbox, Sandbox
+from gatekeeper.net.shares import Scheduler
 from gatekeeper.net.synthetic import NETWORKS
 from gatekeeper.policy import loads
 
@@ -30,7 +31,8 @@ async def ask(data):
     recorder = SimpleNamespace(healthy=True, record=events.append)
     resolver = SimpleNamespace(query=upstream, search_list=list)
     responder = Responder(DIRECTORY, recorder, resolver, False)
-    if task := responder.respond(data, "127.0.0.1", replies.append, True):
+    account = Scheduler().account("127.0.0.1")
+    if task := responder.respond(data, "127.0.0.1", account, replies.append, udp=True):
         await asyncio.wait([task])
     return events, replies, asked
 
