@@ -65,6 +65,9 @@ class EveryValueComparison:
         widest = self._widest_allows()
         masked: dict[str, list[Request]] = {}
         for values in self._combinations():
+            # Once the answer is known, params vary one at a time, since their forms multiply.
+            if self._widens() and len(values.items() - self._generic.items()) > 1:
+                continue
             if (policies := self._try(values)) and _changed(policies):
                 self._compare(values, policies)
                 # Once something widens, the answer is known, and the rest is not worth its cost.
