@@ -29,6 +29,8 @@ class Activity:
 
     __slots__ = ("deadline", "sandbox")
 
+    is_session = False
+
     deadline: float
     sandbox: Sandbox | None
 
@@ -110,8 +112,7 @@ class Activities(set[Activity]):
 
         # Sessions go first, and end their transactions. A session whose transaction had just
         # ended would pass for an idle one, and add an event of its own.
-        unaudited = [each for each in self if not isinstance(each, AuditedActivity)]
-        self._each([each for each in unaudited if each.sandbox in ended], stop)
+        self._each([each for each in self if each.is_session and each.sandbox in ended], stop)
         self._each_of(ended, stop)
 
     def drain(self) -> None:

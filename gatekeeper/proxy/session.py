@@ -14,6 +14,8 @@ from gatekeeper.proxy.gate import Gate
 class Session(Activity):
     __slots__ = ("client_info", "gate", "stream")
 
+    is_session = True
+
     def __init__(self, gate: Gate, stream: Stream, client_info: ClientInfo) -> None:
         self.gate = gate
         self.stream = stream
