@@ -79,8 +79,8 @@ def run(rig, n, line, shows, codes=(0,)):
 
 
 RULES, EVENTS = (", N rules", 200), (", N events", 20_000)
-CHANGED_PARAMS = ", N rules with params, all widened", 200
-SAME_PARAMS = ", N rules with params, one removed", 200
+CHANGED_PARAMS = ", N rules with params, all widened", 50
+SAME_PARAMS = ", N rules with params, one removed", 50
 TWO_LOGS = ", a plain and a gzipped log of N events", 20_000
 ATTEMPTS = ", N flagged events, each of a new sandbox and host", 20_000
 for title, (sized, size), line, shows, *codes in [
