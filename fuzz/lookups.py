@@ -10,13 +10,13 @@ import dns.rrset
 
 from fuzz.pieces import Target, run
 from gatekeeper.dns.responder import Responder
-from gatekeeper.identity import LOCAL, OneSandbox, Sandbox
+from gatekeeper.identity import LOCAL, OneSandbox, SandboxIdentity
 from gatekeeper.net.shares import Scheduler
 from gatekeeper.net.synthetic import NETWORKS
 from gatekeeper.policy import loads
 
 POLICY = "allow: [api.test, '*.w.test', {host: db.test, dns: [TXT]}]\ndeny: [no.w.test]"
-DIRECTORY = OneSandbox(Sandbox(LOCAL, loads(POLICY), b"k" * 64))
+DIRECTORY = OneSandbox(SandboxIdentity(LOCAL, loads(POLICY), b"k" * 64))
 # Too long for plain UDP, and not for EDNS.
 LONG = dns.rrset.from_text("db.test.", 60, "IN", "TXT", *(letter * 250 for letter in "abc"))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from gatekeeper.identity import LOCAL, Sandbox
+from gatekeeper.identity import LOCAL, SandboxIdentity
 from gatekeeper.policy import loads
 
 SECRET = b"made-up-7Qw3Zr9Lk2Xv8Bn4"
@@ -24,7 +24,7 @@ secrets:
     hosts: [api.test]
     in: [header:Authorization, header:X-Api-Key, query:key, form:key, json:auth.key]
 """
-SANDBOX = Sandbox(LOCAL, loads(POLICY), b"k" * 64)
+SANDBOX = SandboxIdentity(LOCAL, loads(POLICY), b"k" * 64)
 (PLACEHOLDER,) = SANDBOX.keyring.secrets
 
 

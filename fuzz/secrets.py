@@ -15,7 +15,7 @@ from fuzz.pieces import PLACEHOLDER, SECRET, Target, pieces
 from gatekeeper.exchange.message import unpack
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.websocket import Swapper
-from gatekeeper.identity import LOCAL, Sandbox
+from gatekeeper.identity import LOCAL, SandboxIdentity
 from gatekeeper.limits import MIB
 from gatekeeper.policy import loads
 
@@ -28,7 +28,7 @@ secrets:
     paths: [/open/**]
     aws: {services: [s3], regions: [eu-west-1]}
 """
-SIGNER = Sandbox(LOCAL, loads(AWS_POLICY), b"k" * 64)
+SIGNER = SandboxIdentity(LOCAL, loads(AWS_POLICY), b"k" * 64)
 (KEY_ID,) = SIGNER.keyring.signers
 LOGIN = {"key_id": "MADEUPID", "secret_key": SECRET.decode(), "session_token": "made-up-token"}
 SECRET_STORE = SimpleNamespace(

@@ -15,7 +15,7 @@ LOCAL = "local"
 Network = IPv4Network | IPv6Network
 
 
-class Sandbox:
+class SandboxIdentity:
     def __init__(
         self,
         name: str,
@@ -57,20 +57,20 @@ class Directory(Protocol):
     @property
     def has_tokens(self) -> bool: ...
 
-    def by_address(self, client_ip: str) -> Sandbox | None: ...
+    def by_address(self, client_ip: str) -> SandboxIdentity | None: ...
 
-    def by_token(self, user: str, password: str) -> Sandbox | None: ...
+    def by_token(self, user: str, password: str) -> SandboxIdentity | None: ...
 
 
 @dataclass(frozen=True)
 class OneSandbox:
     """Takes the clients in `networks` for the one sandbox. None admits all, as on loopback."""
 
-    sandbox: Sandbox
+    sandbox: SandboxIdentity
     networks: Sequence[Network] | None = None
     has_tokens = False
 
-    def by_address(self, client_ip: str) -> Sandbox | None:
+    def by_address(self, client_ip: str) -> SandboxIdentity | None:
         if self.networks is None:
             return self.sandbox
         address = ip_address(client_ip)
@@ -78,5 +78,5 @@ class OneSandbox:
             address = address.ipv4_mapped
         return self.sandbox if any(address in network for network in self.networks) else None
 
-    def by_token(self, user: str, password: str) -> Sandbox | None:
+    def by_token(self, user: str, password: str) -> SandboxIdentity | None:
         return None

@@ -18,7 +18,7 @@ from gatekeeper.control.records import (
     token_hash,
 )
 from gatekeeper.control.values import usable_values
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import Policy, loads
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.reasons import Reason
@@ -34,7 +34,7 @@ class _FleetEntry:
     def __init__(self, record: SandboxRecord, meter: SharedMeter) -> None:
         self.record, self.meter = record, meter
         # This is made at the first connection, so a sandbox that only waits costs no parsing.
-        self.sandbox: Sandbox | None = None
+        self.sandbox: SandboxIdentity | None = None
         self.stale = True
         # This says whether it has connected since the last check for idle sandboxes.
         self.used = False
@@ -70,24 +70,26 @@ class Fleet:
         """Return the store's time, by which sandboxes expire."""
         return time.monotonic() + self._clock_offset
 
-    def by_address(self, client_ip: str) -> Sandbox | None:
+    def by_address(self, client_ip: str) -> SandboxIdentity | None:
         return self._admit(self._by_source.get(client_ip.removeprefix("::ffff:").partition("%")[0]))
 
-    def by_token(self, user: str, password: str) -> Sandbox | None:
+    def by_token(self, user: str, password: str) -> SandboxIdentity | None:
         entry = self._by_token.get(token_hash(password))
         return self._admit(entry) if entry and entry.record.name == user else None
 
-    def _admit(self, entry: _FleetEntry | None) -> Sandbox | None:
+    def _admit(self, entry: _FleetEntry | None) -> SandboxIdentity | None:
         if entry is None or entry.record.expires <= self._now():
             return None
         entry.used = True
         return self._refresh(entry) if entry.stale else entry.sandbox
 
-    def _refresh(self, entry: _FleetEntry) -> Sandbox:
+    def _refresh(self, entry: _FleetEntry) -> SandboxIdentity:
         record, sandbox = entry.record, entry.sandbox
         policy = self._policy(record)
         if sandbox is None:
-            sandbox = entry.sandbox = Sandbox(record.name, policy, self._key, uid=record.uid)
+            sandbox = entry.sandbox = SandboxIdentity(
+                record.name, policy, self._key, uid=record.uid
+            )
             sandbox.asks_all = self._gate.asks_all
         elif sandbox.policy is not policy:
             sandbox.adopt(policy)
@@ -172,7 +174,7 @@ class Fleet:
         return entry
 
     def _end(self, reasons: Mapping[str, Reason]) -> None:
-        gone = defaultdict[Reason, list[Sandbox]](list)
+        gone = defaultdict[Reason, list[SandboxIdentity]](list)
         for uid, reason in reasons.items():
             if entry := self._entries.pop(uid, None):
                 del self._by_token[entry.record.token_hash]

@@ -17,7 +17,7 @@ from gatekeeper.audit.recorder import Recorder
 from gatekeeper.dns import wire
 from gatekeeper.dns.eviction import slot_to_evict
 from gatekeeper.dns.search_list import intended_tcp_name
-from gatekeeper.identity import Directory, Sandbox
+from gatekeeper.identity import Directory, SandboxIdentity
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.shares import Account, create_task
 from gatekeeper.net.synthetic import Family, address_for
@@ -118,7 +118,7 @@ class Responder:
                 query.fail(Reason.SHUTDOWN)
         self._forwards.clear()
 
-    def _decide(self, query: _Query, sandbox: Sandbox | None) -> asyncio.Task[None] | None:
+    def _decide(self, query: _Query, sandbox: SandboxIdentity | None) -> asyncio.Task[None] | None:
         if sandbox is None:
             query.finish("deny", Reason.UNKNOWN_CLIENT, Rcode.REFUSED)
         elif sandbox.suspended:
@@ -134,7 +134,7 @@ class Responder:
             return self._apply_policy(query, sandbox)
         return None
 
-    def _apply_policy(self, query: _Query, sandbox: Sandbox) -> asyncio.Task[None] | None:
+    def _apply_policy(self, query: _Query, sandbox: SandboxIdentity) -> asyncio.Task[None] | None:
         policy = sandbox.policy
         decision = policy.lookup(query.name)
         query.event.rule = decision.rule
@@ -198,7 +198,7 @@ class Responder:
             return response
 
 
-def _event(sandbox: Sandbox | None, client: str) -> Event:
+def _event(sandbox: SandboxIdentity | None, client: str) -> Event:
     return Event(
         time=datetime.now(UTC),
         sandbox=sandbox.name if sandbox else None,

@@ -18,7 +18,7 @@ from gatekeeper.exchange.message import Fields, Version, line_finder
 from gatekeeper.exchange.offers import OFFER_HEADERS
 from gatekeeper.exchange.request_credentials import SUBPROTOCOL_HEADER, RequestCredentials
 from gatekeeper.exchange.scrub import SecretMatcher
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import parse_authority
 
 _ENTRIES = 4096
@@ -59,7 +59,7 @@ def host_and_port(authority: bytes, default_port: int | None) -> tuple[str, int]
     return parse_authority(authority.decode(), default_port)
 
 
-def secret_matcher(sandbox: Sandbox, values: tuple[bytes, ...]) -> SecretMatcher:
+def secret_matcher(sandbox: SandboxIdentity, values: tuple[bytes, ...]) -> SecretMatcher:
     """The key is complete because a matcher is made of the values alone."""
     matcher: SecretMatcher | None = sandbox.matchers.get(values)
     if matcher is None:

@@ -8,7 +8,7 @@ from gatekeeper.audit.event import Protocol
 from gatekeeper.exchange.caches import host_and_port
 from gatekeeper.exchange.message import RequestHead
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import BadName, format_authority
 from gatekeeper.policy.targets import DEFAULT_PORT
 from gatekeeper.reasons import Reason
@@ -31,7 +31,7 @@ def authority(text: bytes, default_port: int | None) -> tuple[str, int]:
 @dataclass(slots=True)
 class ClientInfo:
     address: str
-    sandbox: Sandbox | None = None
+    sandbox: SandboxIdentity | None = None
     protocol: Protocol = "http"
     # A tunnel has a port. It has a host too, unless it was opened to a bare address.
     host: str | None = None

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import Policy, Scheme, Site, is_address
 from gatekeeper.policy.asking import ASK_OPTION, UNCOVERED
 from gatekeeper.reasons import Reason
@@ -123,7 +123,7 @@ def judge_tunnel(policy: Policy, scheme: Scheme, host: str, port: int) -> Connec
     return judge_hello(policy, host, port, hello, observe=False)
 
 
-def site_in_force(sandbox: Sandbox, old: Site, approved: bool) -> Site:
+def site_in_force(sandbox: SandboxIdentity, old: Site, approved: bool) -> Site:
     """Returns a site of the present policy. An approval counts while its `ask:` rule stands."""
     site = sandbox.policy.site(old.scheme, old.host, old.port)
     if approved and not site.decision.allowed and (approvable := sandbox.approvable):

@@ -21,7 +21,7 @@ from gatekeeper.exchange.protocols.reading import READERS, ActionReader
 from gatekeeper.exchange.protocols.strict import Head, Unreadable
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import RequestVerdict
-from gatekeeper.identity import LOCAL, Sandbox
+from gatekeeper.identity import LOCAL, SandboxIdentity
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Decision, Invalid, Policy, Position, Request, Secret, format_authority
 from gatekeeper.policy.actions import OTHER, Actions, protocol_of
@@ -51,7 +51,7 @@ class OfflineJudge:
     """Says what a gate with this policy would do."""
 
     def __init__(self, policy: Policy) -> None:
-        self._sandbox = Sandbox(LOCAL, policy, b"")
+        self._sandbox = SandboxIdentity(LOCAL, policy, b"")
 
     def judge(self, request: Request, secret: str | None = None) -> Explanation:
         """If the request carries `secret`, that secret must be in scope too.
@@ -147,7 +147,7 @@ class _UrlOnly(Head):
 class _DescribedVerdict(RequestVerdict):
     """Takes a request's actions from its description, since there is no body to read."""
 
-    def __init__(self, sandbox: Sandbox, head: RequestHead, description: Request) -> None:
+    def __init__(self, sandbox: SandboxIdentity, head: RequestHead, description: Request) -> None:
         super().__init__(sandbox, head, _LIMITS, observe=False)
         self._description = description
         self._head = _UrlOnly(

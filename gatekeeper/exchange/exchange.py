@@ -32,7 +32,7 @@ from gatekeeper.exchange.upstream import (
     upstream_trailers,
 )
 from gatekeeper.exchange.websocket import Swapper
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Site
 from gatekeeper.reasons import Reason
@@ -57,7 +57,7 @@ class Exchange:
     def __init__(
         self,
         client_info: ClientInfo,
-        sandbox: Sandbox,
+        sandbox: SandboxIdentity,
         request: RequestHead,
         limits: Limits,
         observe: bool,

@@ -7,7 +7,7 @@ all call `judge_login`. It does no I/O, and sees no secret's value.
 from typing import NamedTuple
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import Decision, Policy, Request, Secret, Site
 from gatekeeper.policy.asking import UNCOVERED
 from gatekeeper.reasons import Reason
@@ -30,7 +30,7 @@ class LoginVerdict(NamedTuple):
             raise Refusal.of(denial)
 
 
-def judge_login(sandbox: Sandbox, request: Request) -> LoginVerdict:
+def judge_login(sandbox: SandboxIdentity, request: Request) -> LoginVerdict:
     verdict = _under(sandbox.policy, request)
     if verdict.decision.reason in UNCOVERED and sandbox.approvable:
         asked = _under(sandbox.approvable, request)

@@ -27,7 +27,7 @@ from gatekeeper.exchange.protocols.reading import READERS, ActionReader, head_of
 from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.exchange.request_credentials import RequestCredentials, out_of_scope
 from gatekeeper.exchange.token_requests import is_token_path
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.limits import KIB, Limits
 from gatekeeper.policy import Decision, Policy, Secret, Site
 from gatekeeper.policy.actions import likely_protocol
@@ -71,7 +71,7 @@ class RequestVerdict:
     dialled: Site  # This is the site's mirror, if it has one.
 
     def __init__(
-        self, sandbox: Sandbox, request: RequestHead, limits: Limits, observe: bool
+        self, sandbox: SandboxIdentity, request: RequestHead, limits: Limits, observe: bool
     ) -> None:
         self.sandbox = sandbox
         self.request = request

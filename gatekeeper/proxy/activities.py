@@ -8,7 +8,7 @@ from time import monotonic
 from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.exchange import caches
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.limits import Limits
 from gatekeeper.proxy.errors import refusal_for, report
 from gatekeeper.reasons import Reason
@@ -32,7 +32,7 @@ class Activity:
     is_session = False
 
     deadline: float
-    sandbox: Sandbox | None
+    sandbox: SandboxIdentity | None
 
     def timeout(self) -> float:
         """Returns how long it may make no progress in its present state."""
@@ -93,7 +93,7 @@ class Activities(set[Activity]):
 
     __slots__ = ()
 
-    def review(self, *sandboxes: Sandbox) -> None:
+    def review(self, *sandboxes: SandboxIdentity) -> None:
         """Ends whatever the new policies of these sandboxes forbid."""
         caches.clear()
         self._each_of(sandboxes, revoke_if_forbidden)
@@ -102,7 +102,7 @@ class Activities(set[Activity]):
         wanted = set(uids)
         self.review(*{each.sandbox for each in self if each.sandbox and each.sandbox.uid in wanted})
 
-    def end(self, sandboxes: Iterable[Sandbox], reason: Reason) -> None:
+    def end(self, sandboxes: Iterable[SandboxIdentity], reason: Reason) -> None:
         """Ends all that is open for these sandboxes."""
         caches.clear()
         ended = set(sandboxes)
@@ -143,7 +143,9 @@ class Activities(set[Activity]):
                 delay, each.open_line_at = each.open_line_at - now, NEVER
                 loop.call_later(delay, self._each, [each], lambda due: due.log_open())
 
-    def _each_of(self, sandboxes: Iterable[Sandbox], act: Callable[[Activity], None]) -> None:
+    def _each_of(
+        self, sandboxes: Iterable[SandboxIdentity], act: Callable[[Activity], None]
+    ) -> None:
         """Also covers what begins meanwhile: a transaction that ends can leave an upload's tail."""
         wanted, done = set(sandboxes), set[Activity]()
         while due := [each for each in self if each.sandbox in wanted and each not in done]:

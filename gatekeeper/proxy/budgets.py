@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.reasons import Reason
 
 
@@ -19,11 +19,11 @@ class MemoryBudget:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._by_sandbox: dict[Sandbox, int] = {}
-        self._by_holder: dict[BodyHolder, tuple[Sandbox, int]] = {}
+        self._by_sandbox: dict[SandboxIdentity, int] = {}
+        self._by_holder: dict[BodyHolder, tuple[SandboxIdentity, int]] = {}
         self.total = 0
 
-    def charge(self, sandbox: Sandbox, holder: BodyHolder, growth: int) -> None:
+    def charge(self, sandbox: SandboxIdentity, holder: BodyHolder, growth: int) -> None:
         """Counts bytes that are now held, or gives them back if `growth` is negative."""
         if growth > 0:
             own = self._by_sandbox.get(sandbox, 0) + growth
@@ -32,7 +32,7 @@ class MemoryBudget:
                 self._evict_for(own)
         self.add(sandbox, holder, growth)
 
-    def add(self, sandbox: Sandbox, holder: BodyHolder, growth: int) -> None:
+    def add(self, sandbox: SandboxIdentity, holder: BodyHolder, growth: int) -> None:
         """Counts bytes that can no longer be refused."""
         self.total += growth
         if own := self._by_sandbox.pop(sandbox, 0) + growth:

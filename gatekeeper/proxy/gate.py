@@ -8,7 +8,7 @@ from typing import Any
 from gatekeeper.approvals.waiters import Waiters
 from gatekeeper.audit.recorder import Recorder
 from gatekeeper.broker.store import SecretStore
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.limits import Limits
 from gatekeeper.net.dialler import Dialler
 from gatekeeper.net.shares import Account, Payer, Scheduler, create_task
@@ -50,7 +50,7 @@ class Gate:
         self.capacity = Capacity(self.scheduler, self.limits, self.budget)
         self.accepting = self.scheduler.account("")
 
-    def account(self, sandbox: Sandbox) -> Account:
+    def account(self, sandbox: SandboxIdentity) -> Account:
         return self.scheduler.account(sandbox, has_neighbours=sandbox.meter is not None)
 
     def spawn(

@@ -12,7 +12,7 @@ from gatekeeper.exchange.events import connection_event
 from gatekeeper.exchange.login import LoginVerdict, judge_login
 from gatekeeper.exchange.questions import login_question
 from gatekeeper.exchange.refusal import Approval, Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.policy import Request, Secret
 from gatekeeper.proxy.activities import NEVER, OPEN_LINE_SECONDS, RESTART, AuditedActivity
@@ -38,7 +38,7 @@ class LoginState(Enum):
 class Login(AuditedActivity):
     """One login at an origin, which the gate makes for a sandbox. It ends in one audit event."""
 
-    sandbox: Sandbox
+    sandbox: SandboxIdentity
     verdict: LoginVerdict  # It is set by `authorise`.
 
     def __init__(self, gate: Gate, client_info: ClientInfo) -> None:

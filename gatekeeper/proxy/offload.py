@@ -7,15 +7,15 @@ from time import thread_time
 from weakref import WeakKeyDictionary
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.net.shares import current_account
 
 # The thread starts with its first job, which comes after the workers have been forked.
 _THREAD = ThreadPoolExecutor(1, "parser")
-_locks: WeakKeyDictionary[Sandbox, asyncio.Lock] = WeakKeyDictionary()
+_locks: WeakKeyDictionary[SandboxIdentity, asyncio.Lock] = WeakKeyDictionary()
 
 
-async def run_in_thread[T](sandbox: Sandbox, work: Callable[[], T]) -> T:
+async def run_in_thread[T](sandbox: SandboxIdentity, work: Callable[[], T]) -> T:
     """A sandbox has one job in the thread at a time, even if its caller is cancelled.
 
     So sandboxes take turns, and abandoned jobs cannot pile up there with their bodies.

@@ -14,7 +14,7 @@ from gatekeeper.environment import login_files, placeholders_for
 from gatekeeper.environment.logins import HOME
 from gatekeeper.environment.nss import DATABASE
 from gatekeeper.environment.trust import BUNDLE, trust_files
-from gatekeeper.identity import LOCAL, Sandbox
+from gatekeeper.identity import LOCAL, SandboxIdentity
 from gatekeeper.net.ca import Authority
 from gatekeeper.policy import Policy
 from gatekeeper.sandbox import network
@@ -142,7 +142,7 @@ def _read_sources(
     if sources_to_fetch(policy):
         keys = open_keys(policy, settings)
         return keys, uvloop.run(
-            fetch_values(keys.secret_store, Sandbox(LOCAL, policy, keys.placeholders))
+            fetch_values(keys.secret_store, SandboxIdentity(LOCAL, policy, keys.placeholders))
         )
     # A source's file must be read before its guard is mounted, which may create an empty stub.
     files = (path for secret in policy.secrets.values() for path in secret.source_files)

@@ -9,7 +9,7 @@ from gatekeeper.broker.aws_keys import login_in
 from gatekeeper.broker.placeholders import key_id
 from gatekeeper.broker.sources import Pending, Unavailable, plain
 from gatekeeper.broker.store import SecretStore
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import Policy, Secret
 from gatekeeper.policy.sources import AwsKeys, AwsSecret, Command, Origin, VaultPath, walk
 from gatekeeper.sandbox.host import SetupError
@@ -30,7 +30,7 @@ def sources_to_fetch(policy: Policy) -> list[Secret]:
     ]
 
 
-async def fetch_values(store: SecretStore, sandbox: Sandbox) -> FetchedValues:
+async def fetch_values(store: SecretStore, sandbox: SandboxIdentity) -> FetchedValues:
     """The store keeps what it fetches, so the gate does not ask for it again."""
 
     async def fetch(secret: Secret) -> tuple[Origin, bytes] | None:

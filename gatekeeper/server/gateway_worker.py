@@ -10,7 +10,7 @@ from gatekeeper.audit.shares import LogShares
 from gatekeeper.audit.status import GetSnapshots
 from gatekeeper.control.fleet import Fleet
 from gatekeeper.control.records import PolicySet, StateDelta
-from gatekeeper.identity import Directory, Sandbox
+from gatekeeper.identity import Directory, SandboxIdentity
 from gatekeeper.operator_output import say
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.errors import report
@@ -30,7 +30,7 @@ class _DnsDirectory:
     gate: Gate
     has_tokens = False
 
-    def by_address(self, client_ip: str) -> Sandbox | None:
+    def by_address(self, client_ip: str) -> SandboxIdentity | None:
         return None if self.gate.admission.unavailable else self.fleet.by_address(client_ip)
 
     def by_token(self, user: str, password: str) -> None:

@@ -15,7 +15,7 @@ from gatekeeper.audit.recorder import Recorder
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.store import SecretStore
 from gatekeeper.dns.server import DnsServer
-from gatekeeper.identity import LOCAL, Directory, OneSandbox, Sandbox
+from gatekeeper.identity import LOCAL, Directory, OneSandbox, SandboxIdentity
 from gatekeeper.live.connections import open_connections
 from gatekeeper.live.workers import ListConnections, RecordEvent
 from gatekeeper.net.ca import Authority
@@ -79,7 +79,7 @@ class Keys:
             raise StartError(str(error)) from None
 
     def missing_secrets(self, policy: Policy) -> list[str]:
-        return self.secret_store.problems(Sandbox(LOCAL, policy, self.placeholders).keyring)
+        return self.secret_store.problems(SandboxIdentity(LOCAL, policy, self.placeholders).keyring)
 
 
 class Worker:
@@ -92,7 +92,7 @@ class Worker:
         self._listeners = listeners
         self._servers: list[asyncio.AbstractServer | DnsServer] = []
         self._status: list[asyncio.AbstractServer] = []
-        self._sandbox = Sandbox(LOCAL, policy, keys.placeholders, project=settings.project)
+        self._sandbox = SandboxIdentity(LOCAL, policy, keys.placeholders, project=settings.project)
         self._resolver = Resolver(settings.resolver)
         connections = min(settings.limits.connections, room_for_connections())
         limits = replace(settings.limits, connections=connections)

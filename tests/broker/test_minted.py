@@ -7,7 +7,7 @@ import pytest
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.sources import Pending, Unavailable
 from gatekeeper.broker.store import SecretStore
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.net.tls import origin_context
 from gatekeeper.policy import loads, parse_authority
 from tests.broker.services import GitHubServer, GoogleServer
@@ -92,7 +92,7 @@ def test_a_replaced_private_key_is_used(broker, github, tmp_path):
 
 def sandboxes(source, *names):
     policy = loads(policy_text(secrets={"T": {"from": source, "hosts": ["api.test"]}}))
-    return policy.secrets["T"], *(Sandbox(name, policy, b"key") for name in names)
+    return policy.secrets["T"], *(SandboxIdentity(name, policy, b"key") for name in names)
 
 
 def test_each_sandbox_has_its_own_token_until_it_ends(github, tmp_path, pki, resolver):

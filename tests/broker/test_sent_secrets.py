@@ -13,7 +13,7 @@ from gatekeeper.broker.sent import SentSecrets
 from gatekeeper.broker.service_client import ServiceClient
 from gatekeeper.broker.sources import Pending
 from gatekeeper.broker.store import SecretStore
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.net.tls import origin_context
 from gatekeeper.policy import loads, parse_authority
 from tests.broker.conftest import ENV
@@ -102,7 +102,7 @@ def policy_with(**sources):
 
 def test_a_handed_over_value_is_masked_for_its_sandbox_until_that_ends():
     policy, vault = policy_with(T="api"), SecretStore()
-    one, other = (Sandbox(name, policy, b"key") for name in ("one", "other"))
+    one, other = (SandboxIdentity(name, policy, b"key") for name in ("one", "other"))
     secrets = [policy.secrets["T"]]
     one.values = {"T": b"value"}
     vault.value(one, secrets[0])
@@ -116,7 +116,7 @@ def test_a_source_that_no_policy_names_is_let_go(tmp_path):
         (tmp_path / name).write_text(f"made-up-{name}")
     kept = f"file:{tmp_path}/kept"
     before, vault = policy_with(OLD=f"file:{tmp_path}/old", KEPT=kept), SecretStore()
-    sandbox, secrets = Sandbox("one", before, b"key"), list(before.secrets.values())
+    sandbox, secrets = SandboxIdentity("one", before, b"key"), list(before.secrets.values())
     for secret in secrets:
         vault.value(sandbox, secret)
     source = weakref.ref(vault._shared[before.secrets["OLD"].source])
@@ -129,7 +129,7 @@ def test_a_source_that_no_policy_names_is_let_go(tmp_path):
 def test_a_token_that_no_policy_would_mint_is_revoked(origins, tmp_path, pki, resolver):
     github = GitHubServer(origins)
     policy = policy_with(T=github.source(tmp_path))
-    sandbox = Sandbox("one", policy, b"key")
+    sandbox = SandboxIdentity("one", policy, b"key")
     server = parse_authority(resolver.address, None)
     vault = SecretStore(ServiceClient(tmp_path / "state", origin_context(pki.file), server))
     assert not vault.problems(sandbox.keyring)

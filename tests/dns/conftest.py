@@ -10,7 +10,7 @@ import pytest
 import uvloop
 
 from gatekeeper.dns.server import DnsServer
-from gatekeeper.identity import LOCAL, OneSandbox, Sandbox
+from gatekeeper.identity import LOCAL, OneSandbox, SandboxIdentity
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.shares import Scheduler
 from gatekeeper.policy import loads
@@ -40,7 +40,7 @@ class Served:
     def __init__(self, resolver, observe=False, host="127.0.0.1", directory=None):
         self.events = Events()
         self.faults = []
-        self.sandbox = Sandbox(LOCAL, loads(POLICY), bytes(32), {"job": "7"})
+        self.sandbox = SandboxIdentity(LOCAL, loads(POLICY), bytes(32), {"job": "7"})
         directory = directory or OneSandbox(self.sandbox, [ip_network("127.0.0.1")])
         self._server = DnsServer(directory, self.events, resolver, observe, Scheduler())
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -11,7 +11,7 @@ import pytest
 from gatekeeper.dns import flood, responder
 from gatekeeper.dns import server as server_module
 from gatekeeper.dns.backlog import WAITING_QUERIES
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import loads
 from tests.dns.conftest import POLICY
 from tests.dns.test_answers import SERVICE, Silent
@@ -26,7 +26,7 @@ class Neighbours(dict):
 
     def __init__(self):
         for name, address in {"noisy": NOISY, "quiet": QUIET}.items():
-            self[address] = Sandbox(name, loads(POLICY), bytes(32))
+            self[address] = SandboxIdentity(name, loads(POLICY), bytes(32))
             self[address].meter = object()
 
 

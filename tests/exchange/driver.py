@@ -17,7 +17,7 @@ from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import RequestHead, ResponseHead, pack, unpack
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.limits import Limits
 from gatekeeper.policy import loads
 from gatekeeper.proxy.secrets import fetch_secrets
@@ -55,7 +55,7 @@ class Result:
 class Driver:
     def __init__(self, version, observe=False, **sections):
         self.version, self._observe = version, observe
-        self.sandbox = Sandbox("job", loads(policy_text(**sections)), b"key")
+        self.sandbox = SandboxIdentity("job", loads(policy_text(**sections)), b"key")
         self.store = SecretStore()
 
     def placeholder(self, name="API_KEY"):

@@ -10,11 +10,11 @@ from gatekeeper.exchange.bodies import form_fields, json_fields
 from gatekeeper.exchange.credentials import pairs, unescape
 from gatekeeper.exchange.protocols.strict import load_json
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import loads
 
 POLICY = "allow: [api.test]\nsecrets: {KEY: {from: env:KEY, hosts: [api.test]}}"
-KEYRING = Sandbox("job", loads(POLICY), b"key").keyring
+KEYRING = SandboxIdentity("job", loads(POLICY), b"key").keyring
 (OURS,) = KEYRING.secrets
 FORM, MULTIPART = b"application/x-www-form-urlencoded", b"multipart/form-data; boundary=b"
 PART = b'--b\r\nContent-Disposition: form-data; name="a"%b\r\n\r\n%b\r\n'

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from gatekeeper.cli.main import application
 from gatekeeper.exchange.message import ResponseHead, pack
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import PolicyError, loads
 from gatekeeper.review.diff import diff
 from gatekeeper.verify.tokens import find_tokens
@@ -166,7 +166,7 @@ def test_a_stream_of_json_is_not_held(api):
 def test_a_sealed_value_works_only_whole_in_its_sandbox_and_at_its_hosts(drive):
     policy = {"allow": ["api.test", "second.test"], "secrets": {"API_KEY": secret()}}
     api, other = drive(**policy), drive(**policy)
-    other.sandbox = Sandbox("other", other.sandbox.policy, b"key")
+    other.sandbox = SandboxIdentity("other", other.sandbox.policy, b"key")
     token, cookie = get_token(api), get_cookie(api)
     for headers in bearer(token), {"Cookie": cookie}:
         api.send(headers=headers).assert_allowed()

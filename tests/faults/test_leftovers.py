@@ -11,12 +11,12 @@ from gatekeeper.exchange import caches
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.message import RequestHead
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import loads
 
 
 def test_a_sandbox_that_is_gone_leaves_neither_its_policy_nor_its_placeholders():
-    sandbox = Sandbox("gone", loads(POLICY), b"k" * 64)
+    sandbox = SandboxIdentity("gone", loads(POLICY), b"k" * 64)
     (placeholder,) = sandbox.keyring.secrets
     request = RequestHead(b"GET", b"/open/?key=" + placeholder, "1.1", b"\r\nHost: api.test\r\n")
     client_info = ClientInfo("127.0.0.1", sandbox, "https", "api.test", 443)

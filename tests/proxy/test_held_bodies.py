@@ -13,7 +13,7 @@ from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.message import NO_FIELDS, RequestHead, ResponseHead, pack
 from gatekeeper.exchange.protocols.strict import load_json
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.limits import MIB, Limits
 from gatekeeper.policy import loads
 from gatekeeper.proxy.gate import Gate
@@ -39,7 +39,7 @@ class Side:
 class Worker:
     def __init__(self):
         self.reasons = []
-        self.sandbox = Sandbox("job", loads(POLICY), b"key")
+        self.sandbox = SandboxIdentity("job", loads(POLICY), b"key")
         recorder = SimpleNamespace(healthy=True, record=lambda e: self.reasons.append(e.reason))
         self.gate = Gate(Limits(held_body_bytes=16 * MIB), recorder, None, None, None, None)
 

@@ -1,13 +1,13 @@
 import asyncio
 import threading
 
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import Policy
 from gatekeeper.proxy.offload import run_in_thread
 
 
 def test_sandboxes_take_turns_and_an_abandoned_job_never_reaches_the_thread():
-    noisy, quiet = (Sandbox(name, Policy(), b"key") for name in ("noisy", "quiet"))
+    noisy, quiet = (SandboxIdentity(name, Policy(), b"key") for name in ("noisy", "quiet"))
     done, go = [], threading.Event()
 
     async def scenario():

@@ -6,7 +6,7 @@ from time import monotonic
 
 from gatekeeper.exchange.message import Fields, RequestHead
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.activities import NEVER, RESTART, Activity
 from gatekeeper.proxy.gate import Gate
@@ -22,7 +22,7 @@ _IDLE_PER_ORIGIN = 128
 _IDLE_IN_ALL = 1024
 
 # After the sandbox come the scheme, the host, the port, and the client certificate's fingerprint.
-PoolKey = tuple[Sandbox, str, str, int, bytes | None]
+PoolKey = tuple[SandboxIdentity, str, str, int, bytes | None]
 
 
 class IdleConnections:

@@ -14,7 +14,7 @@ from gatekeeper.exchange.protocols.postgres import (
     message,
 )
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.proxy.tls_failures import tls_problem
@@ -49,7 +49,7 @@ async def start_tls(origin: BufferedReader, context: ssl.SSLContext, host: str) 
         raise Refusal(Reason.UPSTREAM_TLS_FAILED, tls_problem(error)) from None
 
 
-async def authenticate(origin: BufferedReader, password: bytes, sandbox: Sandbox) -> None:
+async def authenticate(origin: BufferedReader, password: bytes, sandbox: SandboxIdentity) -> None:
     """Answers the origin until it has accepted the login."""
     method, offer = await _next_step(origin)
     if method == Authentication.SASL and _SCRAM in offer.split(b"\0"):
@@ -63,7 +63,7 @@ async def authenticate(origin: BufferedReader, password: bytes, sandbox: Sandbox
     await _expect(origin, Authentication.OK)
 
 
-async def _scram(origin: BufferedReader, password: bytes, sandbox: Sandbox) -> None:
+async def _scram(origin: BufferedReader, password: bytes, sandbox: SandboxIdentity) -> None:
     try:
         # The server ignores this name, and takes the user from the startup message.
         client = ScramClient([_SCRAM.decode()], "user", password.decode())

@@ -11,7 +11,7 @@ from typing import Any, cast
 import asyncssh
 
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.identity import Sandbox
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import Secret, Site
 from gatekeeper.policy.sources import SSH_AGENT
 from gatekeeper.proxy.login import unavailable
@@ -54,7 +54,7 @@ def import_key(value: bytes) -> asyncssh.SSHKey:
 
 
 async def keys_in(
-    sandbox: Sandbox, secret: Secret, value: bytes, cleanup: ExitStack
+    sandbox: SandboxIdentity, secret: Secret, value: bytes, cleanup: ExitStack
 ) -> list[asyncssh.SSHKeyPair]:
     if secret.source != SSH_AGENT:
         try:
@@ -91,7 +91,7 @@ class _Client(asyncssh.SSHClient):
 
 
 async def log_in(
-    sandbox: Sandbox,
+    sandbox: SandboxIdentity,
     transport: StreamTransport,
     site: Site,
     user: str,

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from gatekeeper.broker.saved_login import SavedLogin
 from gatekeeper.broker.sources import Unavailable
-from gatekeeper.identity import LOCAL, Sandbox
+from gatekeeper.identity import LOCAL, SandboxIdentity
 from gatekeeper.policy import Policy, load, loads
 from gatekeeper.policy.presets import PROFILES, preset_path
 from gatekeeper.policy.run_section import RunSection
@@ -67,7 +67,7 @@ def sign_in(agent: str, arguments: Sequence[str], settings: Settings) -> None:
         raise NotSignedIn(f"{agent} ended with code {code}", summary)
     try:
         sealed, account = subscription.read(files)
-        sealer = Sandbox(LOCAL, policy, key, project=str(folder)).keyring.sealer
+        sealer = SandboxIdentity(LOCAL, policy, key, project=str(folder)).keyring.sealer
         opened = sealer.open(sealed.encode())
     except (LookupError, TypeError, AttributeError):
         opened = None
