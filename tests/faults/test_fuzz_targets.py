@@ -7,6 +7,7 @@ import pytest
 
 from fuzz.targets import TARGETS
 from gatekeeper.exchange.websocket import Message
+from gatekeeper.policy import paths
 from tests.support.hellos import client_hello
 
 # The target, an input, and what is replaced.
@@ -102,6 +103,7 @@ def test_a_target_holds_until_a_fault_is_planted(monkeypatch, name, data, place,
     check, seeds, _ = TARGETS[name]
     # A remembered path would hide the fault.
     monkeypatch.setattr("gatekeeper.policy.rules._RECENT_PATH_CHARS", 0)
+    monkeypatch.setattr(paths, "_unusual_readings", paths._unusual_readings.__wrapped__)
     for sound in (*seeds, data):
         check(sound)
     owner, attribute = f"gatekeeper.{place}".replace(":", ".").rsplit(".", 1)
