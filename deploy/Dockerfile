@@ -1,4 +1,4 @@
-# From the repository's root:  docker build -f deploy/Dockerfile -t gatekeeper:0.1.0 .
+# From the repository's root:  docker build -f deploy/Dockerfile -t gatekeeper:0.2.0 .
 # The base needs Python 3.12 or newer, and either nft or apt-get.
 ARG BASE=python:3.13-slim
 FROM ${BASE}

@@ -3,7 +3,7 @@ name: gatekeeper
 
 services:
   gate:
-    image: gatekeeper:0.1.0
+    image: gatekeeper:0.2.0
     build:
       context: ../..
       dockerfile: deploy/Dockerfile
@@ -43,7 +43,7 @@ services:
   # This holds the sandbox's network namespace, with rules that let it reach only the gate.
   # An internal network alone would leave the host's own addresses on the bridge within reach.
   network:
-    image: gatekeeper:0.1.0
+    image: gatekeeper:0.2.0
     pull_policy: never # The gate's build makes it.
     entrypoint: [sh, -ec]
     command:

@@ -32,7 +32,7 @@ spec:
   initContainers:
     # If this fails, nothing after it starts.
     - name: firewall
-      image: gatekeeper:0.1.0
+      image: gatekeeper:0.2.0
       args:
         - firewall
         - sidecar
@@ -52,7 +52,7 @@ spec:
 
     # A native sidecar: it starts before the sandbox, and stops after it.
     - name: gate
-      image: gatekeeper:0.1.0
+      image: gatekeeper:0.2.0
       restartPolicy: Always
       args:
         - serve

@@ -11,7 +11,7 @@ from tests.docs.manual import documented
 from tests.support.programs import CHECKOUT, SEARCH_PATH, require
 from tests.support.waiting import wait_for
 
-IMAGE = "gatekeeper:0.1.0"
+IMAGE = "gatekeeper:0.2.0"
 SETTINGS = """
 [containers]
 default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
