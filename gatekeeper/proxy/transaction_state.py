@@ -8,7 +8,7 @@
     │      ├──> REQUEST_HOOKS ─────────────────────┐   once, if addons cover the host
     └──────│───────┘ The result is judged afresh.  │
            ├──> AWAITING_SECRET                    │   for each value that has to be fetched
-           ├──> CONNECTING <────┐                  │   if the pool has no connection
+           ├──> CONNECTING <────┐                  │   if the pool has no usable connection
            v                    │ one retry        │
     AWAITING_RESPONSE ──────────┘                  │   The request leaves on entry.
            │ The final head is passed on.          │
@@ -16,7 +16,7 @@
            v                                       │
     SENDING_RESPONSE <───── An addon answers. ─────┘   A WebSocket stays here until it closes.
            │ The response is complete.
-           ├──> FINISHING_UPLOAD                       if a 2xx came before the request's end
+           ├──> FINISHING_UPLOAD                       if a 2xx ended before the request did
            v
           DONE                                         The final audit event is written on entry.
 
@@ -25,9 +25,17 @@ the response, in every state from AWAITING_RESPONSE to FINISHING_UPLOAD. A respo
 tokens can stay in AWAITING_RESPONSE beyond its head, until the tokens in its body are sealed.
 A stream that is held only for a person leaves HOLDING_BODY unread if it is too large or too slow.
 
+- PARSING_BODY passes through JUDGING on its way down, where a policy that changed meanwhile is
+  applied. A request that a person has approved is judged again too.
+- The retry is for a request that the origin did not process, or an idempotent one on a reused
+  connection, and only while its body is still queued.
+- Addons see a streamed response's pieces, and its end, in SENDING_RESPONSE.
+- A client that still waits for 100 Continue skips FINISHING_UPLOAD. The origin's close ends it.
+
 `stop` leads from any state to DONE, for a refusal, a failure, a deadline or a client that has left.
 Before SENDING_RESPONSE the client gets the refusal as its response. From then on, the response is
-aborted in a way that the client cannot take for its end, or a WebSocket gets a close frame.
+aborted in a way that the client cannot take for its end. A model API's WebSocket gets a close frame
+with the reason instead, if it is between messages and has no addons.
 
 Two endings are put off:
 
