@@ -18,6 +18,8 @@ from benchmarks.processes import LOAD_CORES, BenchError
 from benchmarks.session import ENGINES, ROWS, STARTERS, Session
 from gatekeeper.cli.options import Exit, bad_input, refusing
 
+_APART = "neighbours"  # It takes five minutes, so it runs only when it is named.
+
 
 def _choose(text: str | None, known: Collection[str], option: str) -> list[str]:
     chosen = list(known) if text is None else [name.strip() for name in text.split(",")]
@@ -46,9 +48,11 @@ def main(
 ) -> None:
     """Measure gatekeeper beside Squid, sandbox-runtime and mitmdump."""
     rows, names = _choose(only, ROWS, "--only"), _choose(proxies, STARTERS, "--proxies")
+    if only is None:
+        rows.remove(_APART)
     runs = runs or (1 if quick else 5)
-    if write and (only or proxies or quick or profile or baseline):
-        bad_input("--write takes no --only, --proxies, --quick, --profile or --baseline")
+    if write and (only not in (None, _APART) or proxies or quick or profile or baseline):
+        bad_input(f"--write needs a whole run, or else --only {_APART}")
     names += [BASELINE] if baseline else []
     if profile and (len(rows) > 1 or rows == ["start"] or not ENGINES.keys() & names):
         bad_input("--profile needs a gate in --proxies, and one row in --only other than start")
@@ -73,7 +77,9 @@ def main(
         print(f"failed: {failure}", file=sys.stderr)
     if failures:
         raise typer.Exit(Exit.INCONCLUSIVE)
-    if write:
+    if write and only:
+        report.replace_between(report.PAGE, _APART, text)
+    elif write:
         report.write(report.PAGE, figures, text)
     if any(verdict.outcome == "missed" for verdict in verdicts(figures)):
         raise typer.Exit(Exit.DOES_NOT_HOLD)
