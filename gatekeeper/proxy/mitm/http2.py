@@ -35,17 +35,18 @@ class _Encoder(hpack.Encoder):
 
 
 class _FewFrames(h2.frame_buffer.FrameBuffer):
-    """Gives h2 a few frames at a time, and at most one head, since one read can hold thousands."""
+    """Gives h2 a few frames at a time, since one read can hold thousands."""
 
     has_more = False
+    bytes_at_once = 0  # Once it has given this many, the next head is its last frame.
 
     def __iter__(self) -> Iterator[Frame]:  # type: ignore[override]
-        self.has_more = False
+        self.has_more, size = False, len(self._data)
         for _ in range(_FRAMES_AT_ONCE):
             if (frame := next(self, None)) is None:
                 return
             yield frame
-            if isinstance(frame, HeadersFrame):
+            if isinstance(frame, HeadersFrame) and size - len(self._data) >= self.bytes_at_once:
                 break
         self.has_more = bool(self._data)
 
