@@ -87,8 +87,8 @@ class TransactionBase(AuditedActivity):
     def buffered(self) -> int:
         head = len(self.request.target) + len(self.request.fields)
         body = max(self._gate.budget.held_by(self), self._queued_bytes if self._queue else 0)
-        scrubber = self.exchange.scrubber
-        return _OWN_BYTES + _HEAD_COPIES * head + body + (scrubber.buffered if scrubber else 0)
+        readers = filter(None, (self.exchange.scrubber, self.exchange.upload_search))
+        return _OWN_BYTES + _HEAD_COPIES * head + body + sum(each.buffered for each in readers)
 
     # Flow control. Where there are addons, their queues stand between the two sides.
 

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from gatekeeper.cli.main import application
 from gatekeeper.exchange.message import ResponseHead, pack
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.upload_logins import UploadSearch
 from gatekeeper.identity import SandboxIdentity
 from gatekeeper.policy import PolicyError, loads
 from gatekeeper.review.diff import diff
@@ -455,3 +456,14 @@ MULTIPART = "multipart/form-data; boundary=b"
 def test_a_cookie_after_an_upload_works_unless_that_could_log_in(api, kind, body, is_login):
     cookie = get_cookie(api, "POST", "/files", key(api) | {"Content-Type": kind}, body)
     assert (api.send(headers={"Cookie": cookie}).upstream["cookie"] is None) == is_login
+
+
+@pytest.mark.parametrize("before", [0, 100_000, 2_000_000])
+@pytest.mark.parametrize(("name", "is_login"), [(b"password", True), (b"comment", False)])
+def test_a_login_is_found_anywhere_in_an_upload_of_which_little_is_kept(before, name, is_login):
+    body = b'{"a": "%b", "%b": "x", "b": "%b"}' % (b"a" * before, name, b"b" * before)
+    search = UploadSearch(b"application/json", [])
+    for start in range(0, len(body), 5003):
+        search.feed(body[start : start + 5003])
+        assert search.buffered <= 2**19
+    assert search.found is is_login
