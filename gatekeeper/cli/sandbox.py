@@ -145,7 +145,7 @@ def resume(
 
 @group.command()
 def holds(control: Control, control_ca: ControlCa = None, output: Output = Format.TEXT) -> None:
-    """List the labels under which new sandboxes are refused until `resume`."""
+    """List the labels that refuse new sandboxes until `resume`."""
     with calling(control, control_ca) as client:
         found = client.holds()
     rows = [

@@ -65,7 +65,8 @@ def test_an_addon_lives_on_one_thread_and_takes_options(make_gate, origins, addo
     steps = ("load", "configure a=b", "running", "configure again", "done")
     assert notes == [f"gatekeeper: addon: {step} on addons" for step in steps]
     assert "printed" in gate.stderr and "two\\nlines" in gate.stderr
-    assert [json.loads(line)["status"] for line in gate.stdout.splitlines()] == [200]
+    request, closing = map(json.loads, gate.stdout.splitlines())
+    assert (request["status"], closing["reason"]) == (200, "log_closed")
 
 
 def test_every_worker_runs_the_addons_for_hosts_by_pattern(make_gate, origins):

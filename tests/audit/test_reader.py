@@ -114,7 +114,7 @@ def test_a_cut_archive_and_an_endless_file_are_errors(read):
 @pytest.mark.parametrize(("before", "parting"), [(b"", b""), (CLEAN, b""), (CLEAN[:-40], b"\n")])
 def test_standard_output_that_is_appended_to_a_file_starts_a_new_line(tmp_path, before, parting):
     (log := tmp_path / "log").write_bytes(before)
-    with closing(StreamSink(os.open(log, os.O_WRONLY | os.O_APPEND))) as sink:
+    with closing(StreamSink(os.open(log, os.O_WRONLY | os.O_APPEND), None)) as sink:
         assert [sink.write(LINE), sink.write(LINE)] == [len(LINE)] * 2
     assert log.read_bytes() == before + parting + LINE * 2
 

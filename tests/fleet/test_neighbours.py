@@ -1,5 +1,6 @@
 """What a sandbox holds on a gateway stays its own, until it is gone."""
 
+import socket
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,8 @@ class SlowReader:
         self._size = 0
 
     def __call__(self, wire):
+        # The kernel would otherwise grow this buffer, and what is in it has already arrived.
+        wire.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 * 1024)
         self._answer(wire)
         assert self._reads.wait(DEADLINE)
         with suppress(OSError):

@@ -49,7 +49,8 @@ def test_the_audit_log_defaults_to_standard_output(make_gate):
     del gate.command[at : at + 2]
     assert gate.start().connect("other.test:443")[1].status == 403
     gate.stop()
-    assert json.loads(gate.stdout)["host"] == "other.test"
+    refusal, closing = map(json.loads, gate.stdout.splitlines())
+    assert (refusal["host"], closing["reason"]) == ("other.test", "log_closed")
 
 
 def test_no_session_keys_are_written(start_gate, origins, tmp_path):
