@@ -6,6 +6,7 @@ import select
 import socket
 import socketserver
 import subprocess
+import sys
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,14 @@ from tests.support.programs import require
 from tests.support.waiting import wait_for
 
 USER = pwd.getpwuid(os.geteuid()).pw_name
+
+_THROTTLE = """
+import os, sys, time
+while data := os.read(0, 32768):
+    sys.stdout.buffer.write(data)
+    sys.stdout.flush()
+    time.sleep(0.005)
+"""
 
 
 def new_key(file, passphrase=""):
@@ -41,11 +50,15 @@ class Sshd:
         self.host_key = host_key.with_suffix(".pub").read_text()
         self._key_lines = private_lines(self.key)
         canary.logins.update(self._key_lines)
+        self.slow = folder / "slow"  # While this file exists, it reads slowly.
+        (folder / "throttle.py").write_text(_THROTTLE)
         shell = folder / "shell"
         shell.write_text(
             f'echo "$SSH_ORIGINAL_COMMAND" >> {folder}/commands\n'
             f"cd {self.root}\n"  # like a forge, it takes a path as relative
-            'exec git-shell -c "$(echo "$SSH_ORIGINAL_COMMAND" | sed "s, \'/, \',")"\n'
+            'command=$(echo "$SSH_ORIGINAL_COMMAND" | sed "s, \'/, \',")\n'
+            f'[ -e {self.slow} ] || exec git-shell -c "$command"\n'
+            f'{sys.executable} {folder}/throttle.py | git-shell -c "$command"\n'
         )
         settings = {
             "ListenAddress": f"127.0.0.1:{port}",

@@ -93,8 +93,12 @@ def work(gate, sshd, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_large_push_and_clone_arrive_whole(work, gate):
-    content = os.urandom(12 * 2**20)
+@pytest.mark.parametrize("slow_origin", [False, True])
+def test_a_large_push_and_clone_arrive_whole(work, gate, sshd, slow_origin, request):
+    if slow_origin:
+        sshd.slow.touch()
+        request.addfinalizer(sshd.slow.unlink)
+    content = os.urandom(16 * 2**20)
     (work.home / "large").write_bytes(content)
     work.git("add", "large")
     work.git("commit", "--message=two")

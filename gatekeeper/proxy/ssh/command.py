@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import asyncssh
 
@@ -31,12 +31,18 @@ _REFUSED = 1
 _NO_SUCH_COMMAND = 127  # Git LFS takes this to mean that it should use HTTPS.
 
 
-class SshChannel(NamedTuple):
+@dataclass(frozen=True)
+class SshChannel:
     """One side of a command, with flow control in both directions."""
 
     reader: asyncssh.SSHReader[bytes]
     writer: asyncssh.SSHWriter[bytes]
     transport: StreamTransport
+
+    def __post_init__(self) -> None:
+        # Without this private switch, asyncssh reopens its whole window at each of our reads,
+        # however much is still queued, and a fast peer would run far ahead of a slow one.
+        self.reader.channel._recv_limited = True
 
     async def read(self) -> bytes:
         data = await self.reader.read(_PIECE)
@@ -86,8 +92,8 @@ class SshCommand(Login):
             self.opened()
             origin = SshChannel(stdout, stdin, transport)
             upload = create_task(self._upload(origin, request))
-            errors = self._client._replace(writer=self._errors)
-            messages = create_task(self._download(origin._replace(reader=stderr), errors))
+            errors = replace(self._client, writer=self._errors)
+            messages = create_task(self._download(replace(origin, reader=stderr), errors))
             for task in (upload, messages):
                 task.add_done_callback(self._stop_if_failed)
                 self._origin_side.callback(task.cancel)
