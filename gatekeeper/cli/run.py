@@ -152,7 +152,7 @@ def run(
     load, settings = _with_profile(rules, command[0]).read, gate.settings(audit_log)
 
     from gatekeeper.environment import ExportError
-    from gatekeeper.policy.loading.conflicts import hidden_preset_denies
+    from gatekeeper.policy.loading.conflicts import overruled_relays
     from gatekeeper.sandbox.host import SetupError
     from gatekeeper.sandbox.policy_trust import PolicyReading
     from gatekeeper.sandbox.profiles.plan import plan_run
@@ -168,7 +168,7 @@ def run(
         plan = replace(plan, shares=replace(plan.shares, repository=not folder_only))
         if plan.has_profile and gate.ask is None and not gate.observe:
             settings = replace(settings, ask=True)
-        warnings = (f"warning: {each}" for each in hidden_preset_denies(plan.live_policy.current))
+        warnings = (f"warning: {each}" for _, each in overruled_relays(plan.live_policy.current))
         for line in (*plan.overview, *warnings) if output is Format.TEXT else ():
             say(printable(line))
         code, summary = run(plan, reading, settings)

@@ -3,6 +3,7 @@
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from types import MappingProxyType
@@ -18,7 +19,7 @@ from gatekeeper.policy.rules import Rules
 from gatekeeper.policy.run_section import RunSection
 from gatekeeper.policy.secret import Secret
 from gatekeeper.policy.site import Site
-from gatekeeper.policy.targets import ANY_HOST, LOGIN_SCHEMES, HostPattern, Scheme, Target
+from gatekeeper.policy.targets import ANY_HOST, LOGIN_SCHEMES, SSH_PORT, HostPattern, Scheme, Target
 
 CACHED_SITES = 4096
 FIRST_DENY = 1 << 28  # Allows are numbered from 0 and denies from here, so each list can grow.
@@ -130,11 +131,12 @@ class Policy:
         if scheme == "postgres":  # A login has no method or path that a deny of those could mean.
             deny = [rule for rule in deny if rule.target.scheme or not rule.limits_requests]
         same_scheme = [rule for rule in allow if rule.target.scheme == scheme]
-        return Rules(
-            [rule for rule in same_scheme if rule.target.has_port(port)],
-            [r for r in deny if r.target.scheme in (scheme, None) and r.target.has_port(port)],
-            next(iter(same_scheme or allow), None),
-        )
+        here = [rule for rule in same_scheme if rule.target.has_port(port)]
+        deny = [r for r in deny if r.target.scheme in (scheme, None) and r.target.has_port(port)]
+        if scheme == "tcp" and here and not _names_ssh(here, port):
+            deny.sort(key=lambda rule: rule.limits_requests)
+            deny = [_for_all_bytes(rule) if rule.limits_requests else rule for rule in deny]
+        return Rules(here, deny, next(iter(same_scheme or allow), None))
 
     def _near(self, pattern: HostPattern, port: int) -> tuple[list[int], ...]:
         """Returns a pattern's rules, without most of those that are for other ports."""
@@ -221,6 +223,17 @@ class Policy:
         site = self.site(request.scheme, request.host, request.port)
         path = site.base + request.path
         return tuple(each for each in site.secrets if each.covers(request.methods, path))
+
+
+def _names_ssh(rules: list[Rule], port: int) -> bool:
+    """No web server listens on SSH's port. A range of ports has one verdict, as `diff` assumes."""
+    return (port, port) == SSH_PORT and any(SSH_PORT in rule.target.ports for rule in rules)
+
+
+def _for_all_bytes(deny: Rule) -> Rule:
+    """Any tcp:// connection could carry the requests that this rule denies."""
+    reason = "A rule denies some requests to this host, and the gate could not see them."
+    return replace(deny, methods=None, paths=None, protocol=None, websocket=True, reason=reason)
 
 
 def assumed_actions(site: Site, request: Request, foreign: bool) -> Actions:

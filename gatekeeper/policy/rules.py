@@ -1,6 +1,7 @@
 """A request passes when no deny matches and one allow permits all of it."""
 
 from collections.abc import Sequence, Set
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,8 +36,9 @@ class Rules:
         self.forward = self.allow[0].forward if self.allow else None
         self.protocols = frozenset(rule.protocol.name for rule in self.allow if rule.protocol)
         self._reads_differ = "llm" in self.protocols and len(_read_as(self.allow)) > 1
-        if self.allow and self.allow[0].passthrough:  # The gate sees no request to deny.
-            deny = [rule for rule in deny if not rule.limits_requests]
+        # Deny beats allow, and the gate has to see a request to deny it.
+        if self.allow and self.allow[0].passthrough and any(r.limits_requests for r in deny):
+            self.allow = tuple(replace(r, passthrough=False, ech=False) for r in self.allow)
         self.deny = deny
         self.nearest = nearest  # This allows the same host, perhaps at another port or scheme.
         self.closed_by = next((rule for rule in deny if not rule.limits_requests), None)

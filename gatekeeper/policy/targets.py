@@ -18,6 +18,7 @@ SCHEMES: tuple[Scheme, ...] = ("https", "http", "tcp")
 LOGIN_SCHEMES: tuple[Scheme, ...] = ("ssh", "postgres")
 DEFAULT_PORT: dict[str | None, int] = {"https": 443, "http": 80, "ssh": 22, "postgres": 5432}
 ALL_PORTS: Ports = ((1, 65535),)
+SSH_PORT = (DEFAULT_PORT["ssh"],) * 2  # This is a range, as in Ports.
 
 _TARGET = re.compile(
     r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*+)://)?"

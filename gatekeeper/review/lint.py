@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from gatekeeper.policy.addresses import NON_PUBLIC
 from gatekeeper.policy.asking import if_approved
 from gatekeeper.policy.errors import Problem, did_you_mean
-from gatekeeper.policy.loading.conflicts import hidden_preset_denies, overlaps
+from gatekeeper.policy.loading.conflicts import overlaps, overruled_relays
 from gatekeeper.policy.model import Rule
 from gatekeeper.policy.policy import Policy
 from gatekeeper.policy.secret import Secret
@@ -94,8 +94,9 @@ def _ineffective_limits(policy: Policy) -> Iterator[Finding]:
         other_way = "leave the preset out" if _in_preset(limit.rule) else "remove this one"
         problem = Problem(limit.rule.where, limit.cause, f"Narrow that rule, or {other_way}.")
         yield Finding("error" if limit.whole and not presets else "warning", "void-limit", problem)
-    for problem in hidden_preset_denies(policy):
-        yield Finding("error", "void-limit", problem)
+    for rule, problem in overruled_relays(policy):
+        # A wildcard still relays to its other hosts.
+        yield Finding("error" if rule.target.host.is_single else "warning", "no-effect", problem)
 
 
 def _wide_hosts(policy: Policy) -> Iterator[Finding]:

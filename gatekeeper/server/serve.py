@@ -17,7 +17,7 @@ from gatekeeper.live.local import LocalGate
 from gatekeeper.net import ca
 from gatekeeper.operator_output import say
 from gatekeeper.policy import Policy, format_authority
-from gatekeeper.policy.loading.conflicts import hidden_preset_denies
+from gatekeeper.policy.loading.conflicts import overruled_relays
 from gatekeeper.proxy.accept import preload
 from gatekeeper.server.listeners import Listeners, address_of, bind, is_loopback
 from gatekeeper.server.live import ChildWorkers, api_of_one_worker, local_api, notifier
@@ -65,12 +65,12 @@ def serve(
         if export_dir is not None:
             _export(export_dir, settings, watcher.current, proxy_url)
 
-    def warn_of_hidden_denies() -> None:
-        for hidden in hidden_preset_denies(watcher.current):
-            say(f"warning: {hidden}")
+    def warn_of_overruled_relays() -> None:
+        for _, problem in overruled_relays(watcher.current):
+            say(f"warning: {problem}")
 
     def on_ready() -> None:
-        warn_of_hidden_denies()
+        warn_of_overruled_relays()
         announce_ready(settings, keys, listeners[0], admits=bool(settings.clients))
 
     def on_reload(problem: str | None) -> None:
@@ -79,7 +79,7 @@ def serve(
             return
         for missing in keys.missing_secrets(watcher.current):
             say(f"{missing}; requests that need it are refused")
-        warn_of_hidden_denies()
+        warn_of_overruled_relays()
         try:
             export()
         except StartError as error:

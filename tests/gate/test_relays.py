@@ -2,6 +2,7 @@
 
 import random
 import socket
+import ssl
 import threading
 
 import pytest
@@ -157,3 +158,34 @@ def test_an_urgent_byte_neither_ends_nor_stalls_a_relay(gate, database):
     wire.sock.send(b"!", socket.MSG_OOB)
     wire.send(b"last").half_close()
     assert wire.read_to_end() == b"last"
+
+
+TOKEN_PATH = "/api/models/a/b/xet-write-token/main"  # The preset `huggingface` denies it at hf.co.
+
+
+@pytest.fixture
+def hub(origins, resolver):
+    resolver.records["hf.co"] = resolver.records["cdn.hf.co"] = {"A": ["127.0.0.1"]}
+    return origins.https(name="hf.co")
+
+
+def test_a_host_with_a_presets_deny_is_inspected_under_a_passthrough_rule(gate, origins, pki, hub):
+    cdn = origins.https(name="cdn.hf.co")
+    rule = hub.rule(host=".hf.co", ports=[hub.port, cdn.port], tls="passthrough")
+    gate.load(include=["huggingface"], allow=[rule])
+    with pytest.raises(ssl.SSLCertVerificationError):
+        gate.open(hub, trust=pki.file).request("GET", TOKEN_PATH)
+    assert_refused(gate, gate.open(hub).request("GET", TOKEN_PATH), "denied")
+    assert hub.untouched
+    assert gate.open(hub).request("PUT", "/anything").status == 200
+    assert gate.open(cdn, trust=pki.file).request("GET", TOKEN_PATH).status == 200
+
+
+def test_a_tcp_rule_does_not_lead_round_a_presets_deny(gate, hub):
+    relay = hub.rule(host=f"tcp://{hub.authority}")
+    gate.load(include=["huggingface"], allow=[relay])
+    assert gate.connect(hub.authority)[1].status == 403
+    gate.load(include=["huggingface"], allow=[relay, hub.rule()])
+    assert_refused(gate, gate.open(hub).request("GET", TOKEN_PATH), "denied")
+    assert hub.untouched
+    assert gate.open(hub).request("GET", "/a/b/resolve/main/config.json").status == 200

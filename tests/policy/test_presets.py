@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 from gatekeeper.policy import load, loads, parse_request
+from gatekeeper.policy.asking import if_approved
 from gatekeeper.policy.presets import preset_names, preset_path, presets_folder
+from gatekeeper.review.diff import diff
 from gatekeeper.review.lint import lint
 from gatekeeper.review.testing import run_tests
 
@@ -50,10 +52,28 @@ def test_a_presets_deny_does_not_keep_an_opaque_rule_from_loading(name, host, pa
     request = parse_request(f"https://{host}{path}")
     with_ssh = loads(f"include: {name}\nallow: 'tcp://{host}:22'")
     assert with_ssh.site("tcp", host, 22).decision.allowed and not with_ssh.decide(request).allowed
-    # The gate cannot see this request, so no review may say that it is refused.
-    relayed = loads(f"include: {name}\nallow: {{host: {host}, tls: passthrough}}")
-    assert relayed.site("https", host, 443).passthrough and relayed.decide(request).allowed
-    assert "passthrough" in {finding.code for finding in lint(relayed)}
+    relayed = loads(f"include: {name}\nallow: {{host: '*', tls: passthrough, ech: true}}")
+    assert not relayed.site("https", host, 443).passthrough and not relayed.decide(request).allowed
+    assert relayed.decide(parse_request(f"DELETE https://{host}/other")).allowed
+    assert relayed.site("https", "other.test", 443).passthrough
+
+
+@pytest.mark.parametrize("name", sorted({*preset_names()} - {*REGISTRIES}))
+@pytest.mark.parametrize("section", ["allow", "ask"])
+def test_only_ssh_is_relayed_to_a_host_where_a_preset_denies_requests(name, section):
+    for deny in (rule for rule in loads(f"include: {name}").deny if rule.limits_requests):
+        host = deny.target.host.name
+        rule = f"{{host: 'tcp://{host}', ports: [22, 80, 443, 8443]}}"
+        policy = if_approved(loads(f"include: {name}\n{section}: {rule}"))
+        ports = [p for p in (22, 80, 443, 8443) if policy.site("tcp", host, p).decision.allowed]
+        assert ports == [22]
+
+
+def test_diff_reports_what_leaving_a_preset_out_lets_through_unread():
+    rules = "allow: [{host: '*', tls: passthrough}, 'tcp://huggingface.co:443']"
+    changes = diff(loads(f"include: huggingface\n{rules}"), loads(rules))
+    found = {(each.kind, *example[:2]) for each in changes for example in each.examples}
+    assert {("uninspected", "https", "hf.co"), ("allowed", "tcp", "huggingface.co")} <= found
 
 
 @pytest.mark.parametrize("name", REGISTRIES)
@@ -82,21 +102,20 @@ def test_an_upload_is_not_held_to_look_for_a_method_override(name, url):
 
 
 @pytest.mark.parametrize(
-    ("rule", "fails"),
+    ("rule", "level"),
     [
-        ("allow: {host: hf.co, tls: passthrough}", True),
-        ("allow: {host: '*', tls: passthrough}", True),
-        ("allow: tcp://hf.co:443", True),
-        ("ask: tcp://hf.co:443", True),
-        ("allow: tcp://hf.co:22", False),
-        ("allow: {host: '*.cdn.hf.co', tls: passthrough}", False),
+        ("allow: {host: hf.co, tls: passthrough}", "error"),
+        ("allow: {host: '*', tls: passthrough}", "warning"),
+        ("allow: tcp://hf.co:443", "error"),
+        ("ask: tcp://hf.co:443", "error"),
+        ("allow: tcp://hf.co:22", None),
+        ("allow: {host: '*.cdn.hf.co', tls: passthrough}", None),
     ],
 )
-def test_check_fails_at_the_rule_that_hides_requests_from_a_presets_deny(rule, fails):
+def test_check_names_the_rule_that_gives_way_to_a_presets_deny(rule, level):
     findings = lint(loads(f"include: huggingface\n{rule}"))
-    hiding = [each for each in findings if "deny at preset:huggingface" in each.problem.cause]
-    assert bool(hiding) == fails
-    assert all(each.level == "error" and each.problem.where.endswith(":2") for each in hiding)
+    found = {(f.level, f.problem.where) for f in findings if "not relayed" in f.problem.cause}
+    assert found == ({(level, "policy:2")} if level else set())
 
 
 def test_check_does_not_advise_removing_a_presets_rule():
@@ -104,7 +123,7 @@ def test_check_does_not_advise_removing_a_presets_rule():
     assert [each.problem.fix for each in findings] == ["Narrow that rule, or leave the preset out."]
 
 
-def test_serve_warns_of_a_rule_that_hides_requests_from_a_presets_deny(tmp_path):
+def test_serve_warns_of_a_rule_that_gives_way_to_a_presets_deny(tmp_path):
     (tmp_path / "p.yaml").write_text("include: huggingface\nallow: tcp://hf.co:443\n")
     options = "--policy p.yaml --state-dir state --listen 127.0.0.1:0 --resolver 127.0.0.1:9"
     command = [sys.executable, "-m", "gatekeeper", "serve", *options.split()]
@@ -113,4 +132,4 @@ def test_serve_warns_of_a_rule_that_hides_requests_from_a_presets_deny(tmp_path)
             said = "".join(takewhile(lambda line: line != "gatekeeper: ready\n", gate.stderr))
         finally:
             gate.terminate()
-    assert "warning: p.yaml:2: this rule hides requests" in said
+    assert "warning: p.yaml:2: hf.co is not relayed unread" in said

@@ -12,6 +12,7 @@ from gatekeeper.policy.targets import (
     ANY_HOST,
     DEFAULT_PORT,
     LOGIN_SCHEMES,
+    SSH_PORT,
     HostPattern,
     shared_ports,
 )
@@ -51,6 +52,7 @@ def conflicts(
             )
 
     # The user cannot change a preset's deny, and a later release may add one to a stored policy.
+    # So such a policy loads, and the opaque rule gives way at that host.
     own = (rule for rule in deny if rule.limits_requests and not rule.where.startswith("preset:"))
     limited = [(rule.target.host, rule) for rule in own] if opaque else []
     for shared, rule, denial in overlaps(opaque, limited):
@@ -135,15 +137,15 @@ def _hides(opaque: Rule, denial: Rule, shared: HostPattern) -> bool:
     return bool(shared_ports(opaque.target.ports, ports))
 
 
-def hidden_preset_denies(policy: Policy) -> Iterator[Problem]:
-    """Finds the opaque rules that undo a preset's deny by method or path. These policies load."""
+def overruled_relays(policy: Policy) -> Iterator[tuple[Rule, Problem]]:
+    """Finds the opaque rules that give way to a preset's deny by method or path. These load."""
     opaque = [(rule.target.host, rule) for rule in (*policy.allow, *policy.ask) if rule.opaque]
     presets = (r for r in policy.deny if r.limits_requests and r.where.startswith("preset:"))
     for shared, rule, denial in overlaps(opaque, [(rule.target.host, rule) for rule in presets]):
-        # The presets' services speak HTTPS on its usual port, so SSH beside it hides nothing.
-        if rule.target.has_port(DEFAULT_PORT["https"]) and _hides(rule, denial, shared):
-            cause = f"this rule hides requests from the method or path deny at {denial.where}"
-            yield Problem(rule.where, cause, "Narrow this rule, or leave the preset out.")
+        is_ssh = not rule.passthrough and rule.target.ports == (SSH_PORT,)
+        if not is_ssh and _hides(rule, denial, shared):
+            cause = f"{shared} is not relayed unread, since {denial.where} denies requests there"
+            yield rule, Problem(rule.where, cause, "Narrow this rule, or leave the preset out.")
 
 
 def overridden_inspection(inspected: Sequence[Rule], allow: Sequence[Rule]) -> Iterator[Problem]:
