@@ -41,10 +41,12 @@ class Entry(msgspec.Struct):
     def has_expired(self, now: float) -> bool:
         return bool(self.answer and self.answer.expires and self.answer.expires <= now)
 
-    def shown(self, now: float) -> dict[str, Any]:
-        """Returns it as the API gives it."""
+    def shown(self, now: float, *, with_headers: bool = False) -> dict[str, Any]:
+        """Returns it as JSON. The API adds the headers, which a notice must not hold."""
         fields = msgspec.structs.asdict(self.question)
-        del fields["uid"], fields["body_hash"]
+        del fields["uid"], fields["body_hash"], fields["headers_hash"]
+        if not with_headers:
+            del fields["headers"]
         if not self.question.repeatable:
             fields["notes"] += (NOT_REPEATABLE,)
         answer = self.answer and {

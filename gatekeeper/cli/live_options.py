@@ -78,6 +78,7 @@ def describe_entry(entry: dict[str, Any], gate: str | None = None) -> str:
         ("host", f"{entry['host']} port {entry['port']}"),
         ("request", " ".join(filter(None, (entry["method"], entry["url"])))),
         *(("acts as", method) for method in entry["overrides"]),
+        *(("header", header) for header in entry["headers"]),
         *(("does", action) for action in entry["actions"]),
         ("secrets", ", ".join(entry["secrets"]) or "none"),
         ("size", "not known" if size is None else f"{size:,} bytes"),

@@ -11,6 +11,7 @@ from urllib.parse import quote_from_bytes
 
 import msgspec
 
+from gatekeeper.exchange.asked_headers import hash_headers, sent_headers, shown_value
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.login import LoginVerdict
 from gatekeeper.exchange.request import RequestVerdict
@@ -48,16 +49,18 @@ class Question(msgspec.Struct, frozen=True):
     body_hash: str = ""
     # It is false if the body is unread. The driver then gives it a random hash, like no other.
     repeatable: bool = True
+    headers: tuple[str, ...] = ()
+    headers_hash: str = ""
 
     @property
     def intent(self) -> tuple[object, ...]:
-        """Returns what the request does, apart from its body."""
+        """Returns what the request does, apart from its headers and body."""
         return self.url, self.method, self.overrides, self.actions, self.secrets, self.notes
 
     @property
     def key(self) -> tuple[object, ...]:
         """Like requests have the same key."""
-        return self.uid, *self.intent, self.size, self.body_hash
+        return self.uid, *self.intent, self.headers_hash, self.size, self.body_hash
 
     @property
     def request(self) -> Request:
@@ -68,7 +71,8 @@ class Question(msgspec.Struct, frozen=True):
 
     @property
     def can_be_shown(self) -> bool:
-        return sum(map(len, (self.url, *self.overrides, *self.actions))) <= MAX_SHOWN_CHARS
+        parts = (self.url, *self.overrides, *self.actions), self.headers
+        return all(sum(map(len, texts)) <= MAX_SHOWN_CHARS for texts in parts)
 
 
 def connection_question(
@@ -116,6 +120,7 @@ def request_question(
     if body is None and reader and reader.push:
         body_hash = reader.push.digest
     repeatable = body is not None or request.length == 0 or bool(body_hash)
+    headers = sent_headers(verdict)
     return msgspec.structs.replace(
         _question(client_info, site, verdict.decision, verdict.uncovered),
         url=Request(site.scheme, site.host, site.port, method, target, request.websocket).url,
@@ -129,6 +134,8 @@ def request_question(
         notes=_notes(verdict, actions),
         body_hash=body_hash,
         repeatable=repeatable,
+        headers=tuple(_header_line(name, value) for name, value in headers),
+        headers_hash=hash_headers(headers),
     )
 
 
@@ -167,6 +174,10 @@ def _notes(verdict: RequestVerdict, actions: tuple[str, ...]) -> tuple[str, ...]
         "It opens a WebSocket, whose messages are not shown.": verdict.request.websocket,
     }
     return tuple(note for note, applies in notes.items() if applies)
+
+
+def _header_line(name: bytes, value: bytes) -> str:
+    return ": ".join(_ascii(part.decode("latin-1")) for part in (name, shown_value(name, value)))
 
 
 def _ascii(text: str) -> str:

@@ -77,7 +77,8 @@ class LiveApi:
     def approvals(self, caller: LiveCaller, answered_too: bool = False) -> list[dict[str, Any]]:
         now, entries = self._queue.now(), self._queue.entries(caller.labels)
         wanted = (entry for entry in entries if answered_too or entry.answer is None)
-        return [entry.shown(now) for entry in sorted(wanted, key=lambda entry: entry.time)]
+        oldest_first = sorted(wanted, key=lambda entry: entry.time)
+        return [entry.shown(now, with_headers=True) for entry in oldest_first]
 
     async def answer(
         self, caller: LiveCaller, entry_id: str, allowed: bool, body: bytes
@@ -96,7 +97,7 @@ class LiveApi:
             raise ApiError(409, str(error)) from None
         await self.record(_answer_event(entry, caller, answer, call.ttl))
         await self._queue.spread(entry)
-        return entry.shown(now)
+        return entry.shown(now, with_headers=True)
 
     async def forget_allowed(self, policy: Policy) -> None:
         """Drops the entries whose requests now pass without an answer."""

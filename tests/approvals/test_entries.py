@@ -24,6 +24,7 @@ def ask(entries, now=0, watched=False, **changes):
     [
         ({}, "request path host"),
         ({"body_hash": "other"}, "path host"),
+        ({"headers_hash": "other"}, "path host"),
         ({"url": "with a query"}, "path host"),
         ({"method": "DELETE"}, "host"),
         ({"overrides": ("DELETE",)}, "host"),

@@ -177,10 +177,10 @@ def test_what_is_shown_stays_text(start_gate, origins):
     assert listing.isascii() and "xn--pple-43d.test" in listing and "DELETE" in listing
 
 
-def test_the_webhook_gets_a_signed_notice_without_the_query(start_gate, api, origins):
+def test_the_webhook_gets_a_signed_notice_without_query_or_headers(start_gate, api, origins):
     hook = origins.http()
     gate = start_gate({"ask": [api.rule()]}, f"--approval-webhook=http://127.0.0.1:{hook.port}/n")
-    sent(gate, api, target="/pulls?token=abc")
+    sent(gate, api, target="/pulls?token=abc", headers={"X-Note": "token=abc"})
     wait_for(lambda: hook.requests)
     (notice,) = hook.requests
     key = (gate.state_dir / "webhook.key").read_bytes().strip()

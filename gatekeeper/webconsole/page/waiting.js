@@ -95,6 +95,7 @@ function describe(entry) {
       ["Body", body],
       ["Rule", entry.rule && name(entry.rule.split("/").pop())],
     ),
+    facts(["Headers", chips(entry.headers)]),
     entry.notes.map((note) => el("p.warning", note)),
   ];
 }
