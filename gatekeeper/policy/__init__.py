@@ -6,6 +6,7 @@ A *site* is one scheme, host and port. `contacts` judges what a model's provider
 sandbox's behalf.
 `asking` says which refused requests a person could approve.
 `reserved` has the console's address.
+`protected_paths` narrows the allow rules on some paths, for a profile's token.
 `ceiling` puts one policy under another, and `labels` fills in `${label.NAME}`.
 
 A `variant` is a policy that shares most of its rules, index and `digest` with another.

@@ -13,6 +13,7 @@ from gatekeeper.policy.ceiling import CappedPolicy
 from gatekeeper.policy.model import Decision, Request, Rule
 from gatekeeper.policy.names import is_address
 from gatekeeper.policy.policy import Policy
+from gatekeeper.policy.protected_paths import PolicyWithProtectedPaths
 from gatekeeper.policy.render import exact_target
 from gatekeeper.policy.rules import Rules
 from gatekeeper.policy.targets import LOGIN_SCHEMES, Scheme
@@ -45,6 +46,9 @@ def approvable(policy: Policy, asks_all: bool = False) -> Policy | None:
         if isinstance(policy, CappedPolicy):  # No approval lifts the ceiling.
             own = approvable(policy.own, asks_all) or policy.own
             made = CappedPolicy(own, if_approved(policy.ceiling))
+        elif isinstance(policy, PolicyWithProtectedPaths):
+            own = approvable(policy.own, asks_all) or policy.own
+            made = PolicyWithProtectedPaths(own, policy.by_host, narrowed=policy.allow)
         else:
             kind = _AskingAll if asks_all else Policy
             made = kind(policy.allow + policy.ask, policy.deny, policy.secrets.values())

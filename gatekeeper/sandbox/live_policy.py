@@ -39,7 +39,7 @@ class LivePolicy:
         self._load = load
         self._first_texts: dict[Path, bytes] = {}
         self._complete: Callable[[Policy], Policy] = lambda policy: policy
-        self.narrow: Callable[[Policy], Policy] = lambda policy: policy  # It sees each later one.
+        self.narrow: Callable[[Policy], Policy] = lambda policy: policy  # It sees each version.
         self._added: list[Rule] = []  # `gatekeeper allow` gave these.
         self._shared: set[Path] = set()
         self._frozen: set[Path] = set()
@@ -48,7 +48,7 @@ class LivePolicy:
     def complete_with(self, complete: Callable[[Policy], Policy]) -> None:
         """`complete` adds what the options and discovery bring, now and after each reload."""
         self._complete = complete
-        self.current = self._first = complete(self.current)
+        self.current = self._first = self.narrow(complete(self.current))
 
     @asynccontextmanager
     async def following(

@@ -99,8 +99,8 @@ def test_a_wide_rule_added_live_clears_its_entries_and_lends_no_token_to_a_push(
         developer.gatekeeper("allow", host)
     run.shows("The push failed.")
     assert b"Mine" not in developer.forge.git("-C", "r.git", "log", "main")
-    wait_for(lambda: "secret_out_of_scope" in [each["reason"] for each in developer.events()])
-    assert "No request" in developer.gatekeeper("approvals", "list").stdout
+    waiting_entry(developer, actions=["push:refs/heads/main"])
+    assert "docs.example" not in developer.gatekeeper("approvals", "list").stdout
 
 
 def test_a_sandbox_cannot_reach_the_api_even_in_a_shared_state_folder(user):

@@ -1,9 +1,11 @@
 """What one kind of discovery is given, and what it adds to a policy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gatekeeper.policy import Policy
 from gatekeeper.sandbox.earlier_runs import WritablePaths
 from gatekeeper.server.settings import Settings
 
@@ -29,3 +31,4 @@ class ProfileFinding:
     sections: Sections = field(default_factory=dict)
     description: str = ""  # It completes the sentence "It allows ...".
     notes: list[str] = field(default_factory=list)
+    narrow: Callable[[Policy], Policy] | None = None  # Each policy of the run passes through it.

@@ -6,25 +6,27 @@ import re
 import shutil
 import subprocess
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from gatekeeper.policy import Policy, Request
-from gatekeeper.policy.actions import EXCEPT, OTHER, PUSHING, REFS
+from gatekeeper.policy.actions import EXCEPT, PUSHING, REFS
 from gatekeeper.sandbox.git.trusted_remotes import trusted_remotes
 from gatekeeper.sandbox.host import SetupError
 from gatekeeper.sandbox.profiles.finding import PRIVATE_RANGES, ProfileFinding, Search, Sections
 from gatekeeper.sandbox.profiles.questions import fetch_all
+from gatekeeper.sandbox.profiles.repository_writes import (
+    API_PARTS,
+    GITHUB,
+    GITHUB_API,
+    RepositoryWrites,
+)
 from gatekeeper.server.settings import Settings
 
-GITHUB, GITHUB_API = "github.com", "api.github.com"
 _PRESETS = {GITHUB: "github-read", "gitlab.com": "gitlab-read"}
 _TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN")  # This is the order in which gh reads them.
 _GH_TOKEN = ("auth", "token", "--hostname", GITHUB)
 _WAIT_SECONDS = 10
-# The token reads these parts of the API. Others, such as hooks, hold the repository's own secrets.
-_API_PARTS = "actions/jobs actions/runs branches commits compare contents issues pulls releases"
 _HOST, _PATH = r"(?P<host>[a-z\d-]+(?:\.[a-z\d-]+)+)", r"(?P<path>[\w.~-]+(?:/[\w.~-]+)*)/?"
 _REMOTES = [
     re.compile(pattern, re.ASCII | re.IGNORECASE)
@@ -59,6 +61,8 @@ def discover_git_host(search: Search, base: Policy) -> ProfileFinding:
             "--push needs a remote on github.com that you set up outside any sandbox."
             " For another host, write a git: rule and a secret in a policy"
         )
+    if push and settings.observe:
+        raise SetupError("--observe would let --push reach the default branch; give one of them")
     if repository is None:
         return ProfileFinding()
     host, name = repository
@@ -88,29 +92,21 @@ def discover_git_host(search: Search, base: Policy) -> ProfileFinding:
     may_push = push or (limited and not settings.observe)
     sections["secrets"] = {"GITHUB_TOKEN": _secret(name, token.source, may_push)}
     if not push:
-        return ProfileFinding(sections, f"{read_only}, and from {name} with your token")
+        reads = f"{read_only}, and from {name} with your token"
+        return ProfileFinding(sections, reads, narrow=RepositoryWrites(name).protect)
     default = _default_branch(settings, name, token.value)
     sections |= _pushing(name, default, base)
-    pushes = f"pushing to {name} (not to {default}) and opening a pull request there"
-    return ProfileFinding(sections, f"{read_only}; {pushes}")
+    protect = RepositoryWrites(name, default).protect
+    extent = f"not to {default}"
+    if _opens_branch(protect(base), name, default):
+        extent = f"also to {default}, by a rule of yours"
+    pushes = f"pushing to {name} ({extent}) and opening a pull request there"
+    return ProfileFinding(sections, f"{read_only}; {pushes}", narrow=protect)
 
 
-def without_unasked_push(policy: Policy) -> Policy:
-    """Takes the token from the push endpoint, once a later rule lets any push through unread."""
-    if (token := policy.secrets.get("GITHUB_TOKEN")) is None or token.paths is None:
-        return policy
-    allows = Policy(policy.allow)
-
-    def is_open(path: str) -> bool:
-        push = Request("https", GITHUB, 443, "POST", path, actions=(OTHER,))
-        return path.endswith(PUSHING) and allows.decide(push).allowed
-
-    paths = tuple(path for path in token.paths if not is_open(path))
-    if paths == token.paths:
-        return policy
-    secrets = {**policy.secrets, token.name: replace(token, paths=paths)}
-    rest = policy.tests, policy.files, policy.run
-    return Policy(policy.allow, policy.deny, secrets.values(), *rest, ask=policy.ask)
+def _opens_branch(policy: Policy, name: str, branch: str) -> bool:
+    path, actions = f"/{name}{PUSHING}", (f"push:refs/heads/{branch}",)
+    return policy.decide(Request("https", GITHUB, 443, "POST", path, actions=actions)).allowed
 
 
 class _Token(NamedTuple):
@@ -149,7 +145,7 @@ def _find_token(search: Search) -> _Token | None:
 def _secret(name: str, source: object, push: bool) -> Sections:
     endpoints = [REFS, "/git-upload-pack", "/info/lfs/**", *[PUSHING] * push]
     paths = [f"/{name}{suffix}{endpoint}" for suffix in ("", ".git") for endpoint in endpoints]
-    paths += [f"/repos/{name}", *(f"/repos/{name}/{part}/**" for part in _API_PARTS.split())]
+    paths += [f"/repos/{name}", *(f"/repos/{name}/{part}/**" for part in API_PARTS.split())]
     hosts = [GITHUB, GITHUB_API]
     return {
         "from": source,

@@ -66,11 +66,9 @@ def plan_run(
         ports = host_ports.rules([*kept, *options.host_ports])
         return _joined(policy, [*(added[k] for k in policy.run.discover if k in added), *ports])
 
+    if Discovery.GIT in findings and (narrow := findings[Discovery.GIT].narrow):
+        live.narrow = narrow
     live.complete_with(complete)
-    if not push and Discovery.GIT in added and added[Discovery.GIT].secrets:
-        from gatekeeper.sandbox.profiles.git_host import without_unasked_push
-
-        live.narrow = without_unasked_push
     policy, published = live.current, dict(section.publish)
     ports = host_ports.reached_ports(policy, section.host_ports, published)
     absent, notes, project_home = absent_secrets(policy, settings.state), [], None
