@@ -1,6 +1,7 @@
 """Sockets, names and certificates: everything between the gate and the network.
 
 dialler      the one way out: it asks `resolver`, checks every address, and may go through `parent`
+             `listener_marks` tells it the listeners of other gates
 socks        SOCKS5's vocabulary, for both ends
 synthetic    the addresses that the gate's DNS hands out
 capture      where a redirected client was going

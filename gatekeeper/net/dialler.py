@@ -18,6 +18,7 @@ from gatekeeper.reasons import Reason
 _STAGGER = 0.25  # See RFC 8305 section 5.
 _MAX_ATTEMPTS = 8
 _OWN = "it belongs to the gate"
+_OF_ANOTHER_GATE = "it belongs to another gatekeeper process"
 
 Connect = Callable[[str, int], Awaitable[socket.socket]]
 
@@ -64,7 +65,10 @@ class Dialler:
         parent: Parent | None = None,
         connect: Connect = open_socket,
         host_ports: Iterable[int] = (),
+        is_other_gate: Callable[[str, int], bool] | None = None,
     ) -> None:
+        """`is_other_gate` is asked about each address that is not public, with its port."""
+        self._is_other_gate = is_other_gate
         # Through a parent proxy, these would be ports of the parent's machine.
         self._direct = {("127.0.0.1", port) for port in host_ports}
         self._resolver = resolver
@@ -91,9 +95,29 @@ class Dialler:
         is_direct = not self._parent or (site.host, site.port) in self._direct
         connect = self._connect if is_direct else self._through_parent
         try:
+            if self._is_other_gate:
+                return await self._race_avoiding_gates(connect, addresses, site.port)
             return await _race(connect, addresses, site.port)
         except OSError as error:
             raise DialError(Reason.CONNECT_FAILED, os.strerror(error.errno or 0)) from None
+
+    async def _race_avoiding_gates(
+        self, connect: Connect, addresses: Sequence[str], port: int
+    ) -> tuple[socket.socket, str]:
+        def refuse_gate(address: str) -> None:
+            assert self._is_other_gate
+            if classify(address).non_public and self._is_other_gate(address, port):
+                raise DialError(Reason.FORBIDDEN_ADDRESS, _OF_ANOTHER_GATE)
+
+        for address in addresses:
+            refuse_gate(address)
+        sock, address = await _race(connect, addresses, port)
+        try:
+            refuse_gate(address)  # A gate may have started meanwhile.
+        except BaseException:
+            sock.close()
+            raise
+        return sock, address
 
     async def _resolve(self, host: str) -> tuple[str, ...]:
         return (host,) if is_address(host) else await self._resolver.addresses(host)

@@ -5,6 +5,7 @@ The firewall sends them to the gate, which judges, relays and logs them as any `
 
 from collections.abc import Collection, Sequence
 
+from gatekeeper.net.listener_marks import is_marked
 from gatekeeper.policy import Policy, loads
 from gatekeeper.sandbox import network
 from gatekeeper.sandbox.host import SetupError
@@ -28,6 +29,10 @@ def reached_ports(policy: Policy, asked: Sequence[int], published: dict[int, int
         if port in taken:
             whose = "the gate's own" if port in _GATES_OWN else "published from the sandbox"
             raise SetupError(f"cannot reach the host's port {port}: that port is {whose}")
+        if is_marked(_LOOPBACK, port):
+            raise SetupError(
+                f"cannot reach the host's port {port}: another gatekeeper process listens there"
+            )
     targets = (rule.target for rule in policy.allow)
     named = {
         low

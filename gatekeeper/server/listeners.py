@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
+from gatekeeper.net.listener_marks import mark_listener
 from gatekeeper.net.sockets import keep_alive
 from gatekeeper.policy import format_authority
 from gatekeeper.server.settings import Address, StartError
@@ -63,6 +64,7 @@ def _bind(address: Address, kind: socket.SocketKind, shared: bool = False) -> so
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         sock.bind(address)
         if kind == socket.SOCK_STREAM:
+            mark_listener(*address_of(sock))
             sock.listen(BACKLOG)
     except OSError:
         sock.close()

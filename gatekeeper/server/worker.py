@@ -20,6 +20,7 @@ from gatekeeper.live.connections import open_connections
 from gatekeeper.live.workers import ListConnections, RecordEvent
 from gatekeeper.net.ca import Authority
 from gatekeeper.net.dialler import Dialler
+from gatekeeper.net.listener_marks import is_marked
 from gatekeeper.net.resolver import Resolver
 from gatekeeper.net.rotation import Follower
 from gatekeeper.net.tls import Leaves, OriginTls
@@ -108,11 +109,20 @@ class Worker:
         self.announces = True  # Of several workers, only one prints what they all would.
         self._tasks: list[asyncio.Task[None]] = []
         own = [address_of(sock) for _, sock in listeners.named()]
+        # Only `run` pays for this, since its sandbox shares a machine with the user's other gates.
+        is_other_gate = is_marked if settings.project else None
+        dialler = Dialler(
+            self._resolver,
+            own,
+            settings.parent,
+            host_ports=settings.host_ports,
+            is_other_gate=is_other_gate,
+        )
         self._gate = Gate(
             limits,
             self.recorder,
             keys.secret_store,
-            Dialler(self._resolver, own, settings.parent, host_ports=settings.host_ports),
+            dialler,
             Leaves(keys.authority),
             keys.origin_tls,
             express=settings.engine == "express",
