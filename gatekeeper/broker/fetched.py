@@ -46,6 +46,7 @@ class FetchedSource[S: Spec](Source):
     def __init__(self, spec: S, inputs: Mapping[str, Source], services: ServiceClient) -> None:
         self.spec, self.services = spec, services
         self._inputs = inputs
+        self._own_paths = [services.state] if services else []
         self._renewal = self._expiry = 0.0
         self.dropped_at = 0.0  # No value that was asked for until then may be used.
         self._pause = _FIRST_PAUSE

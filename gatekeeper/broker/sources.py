@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gatekeeper.broker.own_keys import holds_own_token, own_key_problem
+from gatekeeper.broker.own_keys import holds_own_key, own_key_problem
 from gatekeeper.policy.sources import SSH_AGENT
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Pending(Exception):
 class Source(ABC):
     # The newest value is first. An origin may still echo one that has been rotated out.
     seen: tuple[bytes, ...] = ()
+    _own_paths: Sequence[Path] = ()  # These hold the gate's own keys.
 
     @abstractmethod
     def current(self) -> bytes:
@@ -56,8 +57,8 @@ class Source(ABC):
             raise Unavailable(f"{origin} is empty")
         if b"\0" in value:
             raise Unavailable(f"{origin} holds NUL bytes; save it as UTF-8")
-        if holds_own_token(value):
-            raise Unavailable(f"{origin} holds the control API's token, which is no secret to send")
+        if holds_own_key(value, self._own_paths):
+            raise Unavailable(f"{origin} holds one of the gate's own keys or tokens")
         self._remember(value)
         return value
 
@@ -66,8 +67,8 @@ class Source(ABC):
 
 
 class VariableSource(Source):
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, own_paths: Sequence[Path] = ()) -> None:
+        self._name, self._own_paths = name, own_paths
 
     def current(self) -> bytes:
         if self.seen:
@@ -105,7 +106,7 @@ def plain(origin: str, own_paths: Sequence[Path] = ()) -> Source:
     if origin == SSH_AGENT:
         return VariableSource("SSH_AUTH_SOCK")
     kind, _, where = origin.partition(":")
-    return VariableSource(where) if kind == "env" else FileSource(where, own_paths)
+    return (VariableSource if kind == "env" else FileSource)(where, own_paths)
 
 
 class HandedOver(Source):

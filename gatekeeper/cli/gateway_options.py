@@ -79,6 +79,14 @@ class GatewayOptions:
             "An address that no policy can allow, such as a load balancer in front of the API.",
         ),
     ] = None
+    command_sources: Annotated[
+        bool,
+        _option(
+            "command-sources",
+            None,
+            "Let a secret come from a command, which can read the gateway's own keys.",
+        ),
+    ] = False
 
     def settings(self, advertise: str | None) -> "GatewaySettings | None":
         if self.policies is None:
@@ -125,6 +133,7 @@ class GatewayOptions:
             tls_files=(cert, key) if cert and key else None,
             control_tls=self.control_tls,
             protect=protected,
+            command_sources=self.command_sources,
         )
 
 

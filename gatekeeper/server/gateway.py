@@ -46,8 +46,13 @@ def serve_gateway(
     """
     if gateway.ceiling and settings.observe:
         raise StartError("--observe would let through what --ceiling refuses; give one of them")
-    own_paths = _own_paths(settings, gateway)
-    read = partial(read_folder, gateway.policies, ceiling=gateway.ceiling, own_paths=own_paths)
+    read = partial(
+        read_folder,
+        gateway.policies,
+        ceiling=gateway.ceiling,
+        own_paths=_own_paths(settings, gateway),
+        command_sources=gateway.command_sources,
+    )
     watcher = PolicyWatcher[LoadedFolder](read)
     keys, catalog = Keys.open(settings), Catalog()
     catalog.replace_all(watcher.current.policies)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from gatekeeper.broker.own_keys import own_key_problem
+from gatekeeper.broker.own_keys import own_key_problem, runs_command
 from gatekeeper.control.catalog import CatalogEntry, read_template
 from gatekeeper.control.records import CEILING, PolicySet, PolicyTemplate
 from gatekeeper.policy import Policy, PolicyError, Problem
@@ -38,11 +38,12 @@ def read_folder(
     may_be_cut_short: MayBeCutShort,
     ceiling: Path | None = None,
     own_paths: Sequence[Path] = (),
+    command_sources: bool = False,
 ) -> LoadedFolder:
     """A policy with a problem keeps its last good version.
 
     Only the folder raises PolicyError, or a ceiling that has no good version.
-    `own_paths` hold the gate's own keys.
+    `own_paths` hold the gate's own keys. A command could read those, so it needs `command_sources`.
     """
     before = in_force.policies if in_force else PolicySet()
     named, last_good = list_policies(folder), dict(before.templates)
@@ -56,7 +57,7 @@ def read_folder(
         try:
             template = _read_named(paths, last_good.get(name), may_be_cut_short)
             if template != last_good.get(name):
-                _require_usable(name, template, own_paths)
+                _require_usable(name, template, own_paths, command_sources)
             templates[name] = template
         except PolicyError as error:
             problems[name] = str(error)
@@ -71,11 +72,18 @@ def read_folder(
     return LoadedFolder(PolicySet(templates, digest, not problems, problems, cap), files)
 
 
-def _require_usable(name: str, template: PolicyTemplate, own_paths: Sequence[Path]) -> None:
+def _require_usable(
+    name: str, template: PolicyTemplate, own_paths: Sequence[Path], command_sources: bool
+) -> None:
     policy, problems = CatalogEntry(template).sample, []
     for secret in policy.secrets.values():
         if cause := own_key_problem(secret.origin, own_paths):
             problems.append(Problem(secret.where, cause))
+        # A ceiling's secrets are only limits, and are never fetched.
+        elif runs_command(secret.origin) and not (command_sources or name == CEILING):
+            cause = "a command could read the gateway's own keys, so it runs none by default"
+            fix = "If you review every policy as code, start it with --command-sources."
+            problems.append(Problem(secret.where, cause, fix))
     if name == CEILING:
         if template.params:
             problems.append(Problem(template.path, "a ceiling takes no params"))

@@ -52,3 +52,4 @@ class GatewaySettings:
     tls_files: tuple[Path, Path] | None = None  # These are the certificate and its key.
     control_tls: bool = False
     protect: tuple[Address, ...] = ()
+    command_sources: bool = False

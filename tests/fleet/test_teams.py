@@ -31,8 +31,9 @@ KEYS = {"red": "made-up-red-Qw3Er5Ty7Ui9", "blue": "made-up-blue-As2Df4Gh6Jk8"}
 def replicas(postgres, tmp_path_factory, stub_resolver, pki):
     options = {"store": postgres.new_database(), "resolver": stub_resolver, "pki": pki}
     options["env"] = {"GATEKEEPER_CONTROL_TOKEN_PREVIOUS": PREVIOUS}
-    one = Gateway(tmp_path_factory.mktemp("one"), **options)
-    two = Gateway(tmp_path_factory.mktemp("two"), "--workers=2", beside=one, **options)
+    one = Gateway(tmp_path_factory.mktemp("one"), "--command-sources", **options)
+    flags = "--command-sources", "--workers=2"
+    two = Gateway(tmp_path_factory.mktemp("two"), *flags, beside=one, **options)
     # Other teams' broken policies must not keep a replica from starting.
     one.write_named("misspelt", "alow: []")
     one.write_named("unset", secrets={"K": {"from": "env:UNSET", "hosts": ["a.test"]}})
@@ -348,6 +349,20 @@ def test_a_policy_cannot_use_the_gates_own_keys(fleet, source):
     (one.policies / f"{name}.yaml").unlink()
     assert event["verdict"] == "error" and "keeps its own keys" in one.stderr
     assert name not in [each.name for each in one.client.policies()]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_gateway_runs_no_command_by_default(gateway, tmp_path, nested):
+    source = {
+        "command": ["sh", "-c", f"touch {tmp_path}/ran; base64 {gateway.state_dir}/store.key"]
+    }
+    source = {"vault": "https://v.test", "path": "a", "token": source} if nested else source
+    name = unique("command")
+    gateway.write_named(name, secrets={"K": {"from": source, "hosts": ["a.test"]}})
+    gateway.event(protocol="control", reason="policy_not_loaded", policy_name=name)
+    (gateway.policies / f"{name}.yaml").unlink()
+    assert "--command-sources" in gateway.stderr and not (tmp_path / "ran").exists()
+    assert name not in [each.name for each in gateway.client.policies()]
 
 
 def test_the_log_says_who_did_what(fleet, api, tenant_policy):
