@@ -29,6 +29,7 @@ Processes
 process        starts and ends the sandbox, with syscalls, terminal and variables
                (which client_settings and optional_secrets complete)
 job_control    Ctrl-Z and Ctrl-C, with freeze and terminal_modes
+wrappers       puts a script in front of a program
 gh_wrapper     puts gh_pr_create in the place of `gh pr create`, where GraphQL is closed
 inside         the last step before the command, which runs in the sandbox
 

@@ -3,14 +3,11 @@
 gh itself uses GraphQL, where no rule can keep a token to one repository.
 """
 
-import os
-import shlex
-import shutil
 from pathlib import Path
 
 from gatekeeper.policy import Policy, Request
-from gatekeeper.sandbox.run_folder import SOURCES_INSIDE, RunFolder
-from gatekeeper.sandbox.toolchains import interpreter
+from gatekeeper.sandbox.run_folder import RunFolder
+from gatekeeper.sandbox.wrappers import with_wrapper
 
 _API = "api.github.com"
 _BY_GRAPHQL = Request(
@@ -24,16 +21,5 @@ def with_gh_wrapper(variables: dict[str, str], policy: Policy, folder: RunFolder
     by_rest = any(path.endswith("/pulls") for rule in posts for path in rule.paths or ())
     if not by_rest or policy.decide(_BY_GRAPHQL).allowed:
         return variables
-    if not (gh := shutil.which("gh", path=variables.get("PATH", ""))):
-        return variables
-    (programs := folder.sources / "bin").mkdir()
-    inside, script = SOURCES_INSIDE / programs.name, Path(__file__).with_name("gh_pr_create.py")
-    shutil.copyfile(script, programs / script.name)
-    create = shlex.join([str(interpreter()), "-I", "-S", str(inside / script.name), gh])
-    (programs / "gh").write_text(
-        "#!/bin/sh\n"
-        f'case "$1 $2" in "pr create" | "pr new") shift 2; exec {create} "$@" ;; esac\n'
-        f'exec {shlex.quote(gh)} "$@"\n'
-    )
-    (programs / "gh").chmod(0o700)
-    return variables | {"PATH": f"{inside}{os.pathsep}{variables['PATH']}"}
+    case = 'case "$1 $2" in "pr create" | "pr new") shift 2;'
+    return with_wrapper(variables, folder, "gh", case, Path(__file__).with_name("gh_pr_create.py"))

@@ -23,6 +23,7 @@ from gatekeeper.sandbox.copies import SecretCopies
 from gatekeeper.sandbox.earlier_runs import remember_writable
 from gatekeeper.sandbox.gh_wrapper import with_gh_wrapper
 from gatekeeper.sandbox.git.baseline import Baseline
+from gatekeeper.sandbox.git.clone_wrapper import with_clone_wrapper
 from gatekeeper.sandbox.git.private_files import PrivateGitFiles
 from gatekeeper.sandbox.git.user_settings import user_settings
 from gatekeeper.sandbox.host import SetupError
@@ -99,6 +100,7 @@ def prepare(
     absent = absent_secrets(policy, settings.state, fetched)
     variables = variables_for(policy, placeholders, asked_variables, absent, users_variables)
     variables = with_gh_wrapper(variables, policy, folder)
+    variables = with_clone_wrapper(variables, shares.folder, view, folder)
     logins = login_files(without_secrets(policy, absent), placeholders)
     copies = SecretCopies(policy, placeholders, fetched)
     copies.refuse(arguments, variables)

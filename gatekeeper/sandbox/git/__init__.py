@@ -17,6 +17,7 @@ baseline         records what the repositories held, which is the user's own
 user_settings    the part of the user's global settings that applies inside
 private_files    gives the sandbox its own config and hooks
 commit_filter    keeps hidden files out of the command's commits
+clone_wrapper    lets clone_here put a clone into an empty working folder
 
 During the run
 private_config   checks the host's changes to a config, and passes them on to the sandbox
