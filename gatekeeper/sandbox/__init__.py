@@ -14,7 +14,7 @@ layout         decides what is shared and protected, with toolchains, venv, logi
 secret_values  fetches the real values, and copies finds and redacts them in shared files
 view           the resulting plan, whose paths are resolved by paths
 mounts         turns that plan into bubblewrap's arguments
-monitor        notices when the host replaces a protected file
+monitor        notices when the host replaces a protected file, with path_events
 guards         protects that file again, with freeze, snapshot and mount_helper
 system_files   copies of files in /etc that would not work inside; browsers adds the NSS database
 obeyed_files   names the changed files that tools on the host obey

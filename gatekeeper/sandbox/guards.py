@@ -15,7 +15,7 @@ from gatekeeper.sandbox.git.submodules import NewSubmodules
 from gatekeeper.sandbox.journal import Journal
 from gatekeeper.sandbox.process import SandboxProcess
 from gatekeeper.sandbox.snapshot import Snapshot, replace_with_copy, take_snapshot
-from gatekeeper.sandbox.view import Mode, OnReplace
+from gatekeeper.sandbox.view import FilesystemView, Mode, OnReplace
 
 # This tells one version of a path from the next. It is empty while the path is missing.
 type Version = tuple[int, ...]
@@ -61,6 +61,10 @@ class Guards(ExitStack):
     @property
     def paths(self) -> Iterable[Path]:
         return self._versions.keys()
+
+    @property
+    def view(self) -> FilesystemView:
+        return self._view
 
     def new_submodules(self) -> NewSubmodules:
         return NewSubmodules(self._view, self._journal.baseline)

@@ -145,7 +145,7 @@ def _run_command(
                 for number in signal.SIGINT, *_FORWARDED:
                     signal.signal(number, signal.SIG_IGN)
         guards.finish()
-    summary.warnings += guards.warnings.values()
+    summary.warnings += [*guards.warnings.values(), *monitor.warnings]
     summary.interrupt = job.interrupt(code)
     if monitor.failure:
         summary.warnings.append(f"stopped the command: {monitor.failure}")

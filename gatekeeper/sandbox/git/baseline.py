@@ -1,6 +1,7 @@
 """What the repositories held before the command started. All of that is the user's own."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,6 +15,8 @@ from gatekeeper.sandbox.view import FilesystemView
 
 # In these folders, git writes text that the command can choose.
 _WRITTEN = ("logs", "refs", "info", "rebase-merge", "rebase-apply", "sequencer", "rr-cache")
+# `git init` makes such a link for an instant, to see whether it can. Git never writes through it.
+_PROBE = re.compile(r"t[A-Za-z0-9]{6}")
 
 # This is a file's text, None for a missing file, or else a fingerprint that changes with the file.
 type Content = str | tuple[object, ...] | None
@@ -105,7 +108,8 @@ def links_in(folder: Path) -> Iterator[tuple[Path, str]]:
         with suppress(FileNotFoundError), os.scandir(here := pending.pop()) as entries:
             for entry in entries:
                 if entry.is_symlink():
-                    yield Path(entry.path), os.readlink(entry)
+                    if not (here == folder and _PROBE.fullmatch(entry.name)):
+                        yield Path(entry.path), os.readlink(entry)
                 elif entry.is_dir() and (here != folder or entry.name in _WRITTEN):
                     pending.append(Path(entry.path))
 

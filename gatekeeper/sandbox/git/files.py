@@ -86,14 +86,16 @@ def tracks(file: Path) -> bool | None:
     return None if names is None else bool(names)
 
 
-def list_files(folder: Path, *arguments: str) -> list[str] | None:
-    """Runs `git ls-files`. Returns None if that fails."""
+def list_files(folder: Path, *arguments: str, git_folder: Path | None = None) -> list[str] | None:
+    """Runs `git ls-files`. Returns None if that fails. Without `git_folder`, git looks for one."""
     if not (git := program()):
         return []
     # A sandbox may have made this repository. Through it, the command could run a monitor, or
     # expand a sparse index and fetch for that, from the host.
     query = [git, "-c", "core.fsmonitor=", "--literal-pathspecs", "ls-files", "-z", "--sparse"]
     offline = os.environ | {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
+    if git_folder:
+        offline["GIT_DIR"] = str(git_folder)
     try:
         done = subprocess.run(
             [*query, *arguments], cwd=folder, env=offline, capture_output=True, timeout=_SECONDS

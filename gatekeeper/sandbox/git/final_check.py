@@ -72,6 +72,11 @@ class FinalCheck:
             *_shortened(self._unchecked, "could not be checked or stopped"),
         ]
 
+    def quarantine_now(self, pointer: Path, why: str) -> list[str]:
+        """Stops one repository ahead of the check. If that fails, the check reports it."""
+        self._quarantine(pointer, why)
+        return self._stopped
+
     def _pointers(self, modes: ExitStack) -> Iterator[Path]:
         """Yields each .git that is not a folder, and the path of each repository's commondir."""
         mounts = {str(path): mode for path, mode in self._view.mounts.items()}
