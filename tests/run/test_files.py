@@ -190,7 +190,10 @@ def test_saving_a_guarded_file_in_place_leaves_it_guarded_and_the_command_runnin
 
 @pytest.mark.parametrize(
     "patch",
-    ["monitor._POLL_SECONDS = 3600", "monitor.inotify.open_queue = lambda: None"],
+    [
+        "monitor._POLL_SECONDS = 3600",
+        "from gatekeeper.server import inotify; inotify.open_queue = lambda: None",
+    ],
     ids=["told by the kernel", "by polling"],
 )
 def test_the_monitor_notices_a_replacement(user, patch):
