@@ -16,7 +16,7 @@ run:
   home: ~/agent
   env: {EDITOR: vi, JOBS: 4}
   read: [~/docs]
-  write: ../shared
+  write: ../library
   hide: [.env]
   publish: [3000, "8000:80"]
   host_ports: [5432]
@@ -27,7 +27,7 @@ run:
 def test_a_policy_builds_on_a_profile_and_the_schema_knows_each_key():
     run = loads(WHOLE).run
     assert (run.home, run.agent, run.env) == ("~/agent", "codex", ("EDITOR=vi", "JOBS=4"))
-    assert (run.read, run.write, run.hide) == (("~/docs",), ("../shared",), (".env",))
+    assert (run.read, run.write, run.hide) == (("~/docs",), ("../library",), (".env",))
     assert (run.publish, run.host_ports) == (((3000, 3000), (8000, 80)), (5432,))
     assert run.arguments_for("bash") == ["--verbose"]
     assert run.arguments_for("/opt/codex") == ["-c", "sandbox_mode=danger-full-access", "--verbose"]
