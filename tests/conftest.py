@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.forks import fork_servers, forks  # noqa: F401  (they serve every test)
 from tests.support.gate import ENGINES, Gate
 from tests.support.origins import Origins, Pki
 from tests.support.resolver import StubResolver
@@ -24,6 +25,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: only `make test-all` runs it")
+    config.addinivalue_line("markers", "no_fork: each gatekeeper starts in a new interpreter")
     gc.set_threshold(50_000)  # collecting the tests makes much that lasts, and little garbage
     config.option.loadscopereorder = False  # or xdist would undo arrange()
 

@@ -54,6 +54,7 @@ def with_few_files(gate):
     return gate.start()
 
 
+@pytest.mark.no_fork
 def test_thousands_of_stalled_clients_cost_little_and_are_all_dropped_and_logged(
     start_gate, origins, api, policy, stall, assert_served
 ):

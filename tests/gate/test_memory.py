@@ -22,6 +22,8 @@ BLOCK = random.Random(9).randbytes(MIB)
 ALLOWANCE = 20 * MIB
 WIDE = 2**30
 
+pytestmark = pytest.mark.no_fork
+
 
 class Transfer:
     """A body that is counted at both ends, and the gate's peak memory while it crosses."""

@@ -23,8 +23,11 @@ def serve(path):
     import gc
     import socket
 
+    import hyperscan  # noqa: F401
+
     import gatekeeper.cli.run
     import gatekeeper.sandbox.run
+    import gatekeeper.server.live
     import gatekeeper.server.worker  # noqa: F401
     from gatekeeper.cli.main import main
 

@@ -32,6 +32,7 @@ Modules:
     checks      assert_refused, and other judgements that many tests share
     canary      SECRETS, and their spellings
     sweep       fails any test after which a secret shows where it must not
+    forks       starts gatekeeper quickly, as a fork; says when to mark a test `no_fork`
     ports       reserved_port(), for a closed port or a server that cannot pick its own
     programs    require("git")
     schedule    which tests are `slow`, and which share a worker
