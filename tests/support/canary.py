@@ -18,6 +18,7 @@ SECRETS = {
 # Mock origins issue these as tokens and cookies. `issued` makes more, which the same search finds.
 ISSUED = "Ik4Tn8Qc2Wv6Zb0Hy5Rj9Xe3"
 INFLATED_BYTES = 4 * 2**20
+_COMPRESSED = b"\x1f", b"\x78"  # gzip and zlib
 
 # What the harness's clients have received since the last sweep, as bytes or bytearrays.
 received = []
@@ -53,7 +54,7 @@ def spellings(secret):
 
 def assert_clean(data, where, secrets=None):
     texts = [data]
-    if data[:1] in (b"\x1f", b"\x78"):  # gzip or zlib, whole or cut off
+    if data.startswith(_COMPRESSED):  # whole or cut off
         with suppress(zlib.error):
             texts.append(zlib.decompressobj(47).decompress(data, INFLATED_BYTES))
     for secret in (ISSUED, *(SECRETS.values() if secrets is None else secrets)):
@@ -62,6 +63,24 @@ def assert_clean(data, where, secrets=None):
                 if (at := text.find(spelling)) >= 0:
                     around = bytes(text[max(0, at - 80) : at + 120])
                     raise AssertionError(f"a secret shows in {where}: {around!r}")
+
+
+class RepeatedSearch:
+    """assert_clean for a file that grows, which skips what it has already found clean."""
+
+    def __init__(self):
+        self._clean, self._secrets = b"", set()
+
+    def assert_clean(self, data, where, secrets):
+        if not data.startswith(self._clean) or data.startswith(_COMPRESSED):
+            self._secrets = set()
+        secrets = {ISSUED, *secrets}
+        if new := secrets - self._secrets:
+            assert_clean(data, where, new)
+        if known := secrets & self._secrets:
+            longest = max(len(spelling) for secret in known for spelling in spellings(secret))
+            assert_clean(data[max(0, len(self._clean) - longest) :], where, known)
+        self._clean, self._secrets = data, secrets
 
 
 def sweep_received(secrets=None):

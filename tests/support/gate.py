@@ -9,6 +9,7 @@ import socket
 import ssl
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -74,7 +75,7 @@ class Gate:
             *flags,
         ]
         self.process = None
-        self._swept = {}
+        self._swept, self._searches = {}, defaultdict(canary.RepeatedSearch)
         self._wires = []
         self._audit_start, self._since = 0, datetime.min.replace(tzinfo=UTC)
         self._loaded = None
@@ -178,8 +179,16 @@ class Gate:
             try:
                 self._sweep_metrics()
             finally:
-                self.stop()
+                self._stop_soon()
             self.sweep()
+
+    def _stop_soon(self):
+        """A request that the test left waiting would hold up the drain. A second signal ends it."""
+        self.hang_up()
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(1)
+        self.stop()
 
     def sweep(self):
         """Its folder is its home and its working folder, so all that it writes is there."""
@@ -190,7 +199,7 @@ class Gate:
                 seen = (status.st_ctime_ns, status.st_size, tuple(self.secrets))
                 if file.is_file() and self._swept.get(file) != seen:
                     self._swept[file] = seen
-                    canary.assert_clean(file.read_bytes(), file.name, self.secrets)
+                    self._searches[file].assert_clean(file.read_bytes(), file.name, self.secrets)
 
     def _sweep_metrics(self):
         """Once is enough: a label that has appeared stays."""

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.clients.sandbox import Sandbox
-from tests.support.canary import SECRETS, assert_clean
+from tests.support.canary import SECRETS, RepeatedSearch, assert_clean
 from tests.support.programs import require
 from tests.support.wire import Reply
 
@@ -32,6 +32,26 @@ def test_the_sweep_knows_each_spelling():
     for data in [*spelt, gzip.compress(odd.encode() * 9)[:-8]]:
         with pytest.raises(AssertionError, match="a secret shows"):
             assert_clean(data, "here")
+
+
+@pytest.mark.parametrize("cut", [0, 1, 30, 71])
+def test_a_repeated_search_finds_a_secret_that_arrives_in_two_parts(cut):
+    search, data = RepeatedSearch(), bytes(500) + SECRETS["API_KEY"].encode().hex().encode()
+    search.assert_clean(data[: 500 + cut], "here", SECRETS.values())
+    with pytest.raises(AssertionError, match="a secret shows"):
+        search.assert_clean(data, "here", SECRETS.values())
+
+
+@pytest.mark.parametrize(
+    ("start", "secrets"),
+    [(b"a-later-secret", ["a-later-secret"]), (SECRETS["API_KEY"].encode(), [])],
+    ids=["a new secret", "a rewritten start"],
+)
+def test_a_repeated_search_looks_back_when_it_must(start, secrets):
+    search = RepeatedSearch()
+    search.assert_clean(b"a-later-secret" + bytes(500), "here", SECRETS.values())
+    with pytest.raises(AssertionError, match="a secret shows"):
+        search.assert_clean(start + bytes(600), "here", [*SECRETS.values(), *secrets])
 
 
 def test_the_sweep_hears_other_clients_and_reads_all_that_a_gate_writes(
