@@ -1,7 +1,7 @@
 BIN := .venv/bin
-# Many tests wait for a deadline, so one more than the cores keeps those busy.
-WORKERS := $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
-PYTEST := $(BIN)/pytest -n $(WORKERS) --maxprocesses 8 --dist loadgroup
+CORES := $(shell getconf _NPROCESSORS_ONLN)
+# Without cached bytecode, each worker takes twice as long to collect the tests.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --maxprocesses 8 --dist loadgroup
 QUICKSTART := policies/examples/quickstart.yaml
 
 .PHONY: help install run test test-all lint format bench sweep fuzz soak pins tools
@@ -18,11 +18,12 @@ run: .venv/runtime.stamp ## Start the gate with a policy that needs no secret (A
 	@echo
 	@exec $(BIN)/gatekeeper serve --policy $(QUICKSTART) $(ARGS)
 
+# These wait about half of the time, so two workers keep a core busy.
 test: .venv/dev.stamp tools .tools/vendors.stamp ## Run the everyday tests (ARGS=flags for pytest)
-	$(PYTEST) -m 'not slow' $(ARGS)
+	$(PYTEST) -n $$((2 * $(CORES))) -m 'not slow' $(ARGS)
 
 test-all: test ## Then run the large transfers, containers, cluster and vendors' programs
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -n $$(($(CORES) + 1)) -m slow $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types and layers
 	$(BIN)/ruff check .

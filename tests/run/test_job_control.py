@@ -81,6 +81,7 @@ def test_nothing_inside_runs_while_it_is_suspended(shell, user):
     assert "host" in config and "planted" not in config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_real_agent_is_suspended_and_goes_on(developer, name):
     agent, user = AGENTS[name], developer.user

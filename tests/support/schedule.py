@@ -5,6 +5,7 @@ tests that wait for deadlines together, which leaves the cores idle.
 """
 
 from collections import Counter
+from zlib import crc32
 
 import pytest
 
@@ -17,6 +18,8 @@ _SLOW = (
     "tests/run/test_day.py",
     "tests/translate/test_validators.py",
 )
+# Whole, each of these would keep one worker busy after the others have finished.
+_PARTS = {"tests/run": 3, "tests/fleet": 2}
 
 
 def mark_slow(item):
@@ -36,7 +39,7 @@ def _group(item):
         return 0, mark.args[0]
     for *_, fixture in item._fixtureinfo.name2fixturedefs.values():
         if fixture.scope == "session" and fixture.baseid == folder:
-            return 1, folder
+            return 1, f"{folder}-{crc32(file.encode()) % _PARTS.get(folder, 1)}"
     # An engine at a time, since a change of engine restarts the shared gate.
     engine = _engine(item) or ENGINES[0]
     return 2 + ENGINES.index(engine), f"{file}-{engine}"
