@@ -22,7 +22,7 @@ async def approve_request(gate: Gate, exchange: Exchange, body: bytes | None) ->
     """Returns once the verdict has its approval, or no longer needs one. Raises a Refusal."""
     verdict, original = exchange.verdict, exchange.original
     if body and len(body) > _HASH_ON_LOOP_BYTES:
-        body_hash = await run_in_thread(exchange.sandbox, partial(hash_body, body))
+        body_hash = await run_in_thread(exchange.sandbox, partial(hash_body, body), small=True)
     else:
         body_hash = hash_body(body)
     if verdict.uncovered is None:

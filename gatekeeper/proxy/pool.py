@@ -149,7 +149,7 @@ class UpstreamPool:
 
         if http2 not in contexts:
             try:  # Loading the roots takes long enough to stall all traffic.
-                await run_in_thread(exchange.sandbox, make)
+                await run_in_thread(exchange.sandbox, make, small=True)
             except ssl.SSLError as error:
                 cause = f"OpenSSL rejects the client certificate ({error.reason})"
                 raise Refusal(Reason.SECRET_UNAVAILABLE, cause) from None

@@ -21,7 +21,7 @@ from gatekeeper.proxy.tls_failures import tls_problem
 from gatekeeper.reasons import Reason
 
 _SCRAM = b"SCRAM-SHA-256"
-# Servers ask for 4,096 iterations by default. A million would hold up the thread that all share.
+# Servers ask for 4,096 iterations by default. A million would hold up a thread that all share.
 _CHALLENGE = re.compile(rb"r=[^,]+,s=[^,]+,i=\d{1,6}").fullmatch
 
 
@@ -72,7 +72,7 @@ async def _scram(origin: BufferedReader, password: bytes, sandbox: SandboxIdenti
         if not _CHALLENGE(challenge := await _expect(origin, Authentication.SASL_CONTINUE)):
             raise Refusal(Reason.LOGIN_FAILED, "its challenge is malformed, or too costly")
         client.set_server_first(challenge.decode())
-        proof = await run_in_thread(sandbox, client.get_client_final)
+        proof = await run_in_thread(sandbox, client.get_client_final, small=True)
         origin.stream.write(message(b"p", proof.encode()))
         client.set_server_final((await _expect(origin, Authentication.SASL_FINAL)).decode())
     except (ScramException, UnicodeError):

@@ -58,7 +58,7 @@ async def keys_in(
 ) -> list[asyncssh.SSHKeyPair]:
     if secret.source != SSH_AGENT:
         try:
-            key = await run_in_thread(sandbox, partial(import_key, value))
+            key = await run_in_thread(sandbox, partial(import_key, value), small=True)
         except (ValueError, asyncssh.KeyEncryptionError):
             cause = "it is no private key, or has a passphrase; for that, use `from: ssh-agent`"
             raise unavailable(secret, cause) from None
@@ -98,7 +98,8 @@ async def log_in(
     keys: list[asyncssh.SSHKeyPair],
     on_verified: Callable[[], None],
 ) -> asyncssh.SSHClientConnection:
-    known, client = await run_in_thread(sandbox, read_known_hosts), _Client(on_verified)
+    known = await run_in_thread(sandbox, read_known_hosts, small=True)
+    client = _Client(on_verified)
     try:
         return await asyncssh.connect(
             site.host,

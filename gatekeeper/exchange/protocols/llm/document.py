@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cache
 from io import BytesIO
+from itertools import islice
 from operator import length_hint
 from typing import Annotated, Any, Literal
 
@@ -28,6 +29,7 @@ MAX_PASSES = 24  # over the bytes of a document, in all
 _QUICK_OBJECTS, _SMALL_PART = 200_000, 256 * KIB
 _WINDOW, _SAMPLING = 4 * KIB, 32
 _SLICE = 64 * KIB
+_BATCH = 1024
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ABSENT = Raw()
 _items = msgspec.json.Decoder(list[Raw]).decode
@@ -165,13 +167,13 @@ class Document:
 def _failing(decode: Callable[[Raw], object], items: list[Raw]) -> Iterator[Raw]:
     """The loop over the items that fit runs in C, and keeps nothing that it decodes."""
     rest = iter(items)
-    while True:
-        try:
-            deque(map(decode, rest), maxlen=0)
+    while length_hint(rest):
+        try:  # Other threads can run only between two batches.
+            deque(map(decode, islice(rest, _BATCH)), maxlen=0)
         except msgspec.ValidationError:
             pass
         else:
-            return
+            continue
         yield items[-1 - length_hint(rest)]
 
 

@@ -36,6 +36,9 @@ class PromptReader(ActionReader):
         self._read(partial(self._request.read_body, data))
         return True
 
+    def inflates_within(self, body: bytes, most: int) -> bool:
+        return self._request.inflate(body, most) is not None
+
     def feed_message(self, text: bytes) -> bool:
         """Takes a whole WebSocket message. Returns True when it does something new."""
         before = self.actions or ()

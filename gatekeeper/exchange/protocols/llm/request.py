@@ -67,15 +67,17 @@ class ModelRequest:
     def read_message(self, text: bytes) -> Actions:
         return (f"llm:{self.api}", *read_prompt(self.api, text, self._credential_keys))
 
-    def _decompress(self, body: bytes) -> bytes:
+    def inflate(self, body: bytes, most: int) -> bytes | None:
         """Servers differ on what follows the first frame or member, so nothing may."""
+        try:
+            return _unzstd(body, most) if self._head.codings == [b"zstd"] else _gunzip(body, most)
+        except (zstandard.ZstdError, zlib_ng.error):  # type: ignore[misc]  # stubs miss its base
+            return None
+
+    def _decompress(self, body: bytes) -> bytes:
         limits = self._limits
         most = min(limits.prompt_bytes, limits.inflate_bytes + limits.inflate_ratio * len(body))
-        try:
-            plain = _unzstd(body, most) if self._head.codings == [b"zstd"] else _gunzip(body, most)
-        except (zstandard.ZstdError, zlib_ng.error):  # type: ignore[misc]  # stubs miss its base
-            plain = None
-        if plain is None:
+        if (plain := self.inflate(body, most)) is None:
             raise Unreadable(f"it is not one compressed stream of at most {most:,} bytes")
         return plain
 
