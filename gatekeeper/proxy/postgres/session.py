@@ -15,6 +15,7 @@ from gatekeeper.exchange.protocols.postgres import (
 )
 from gatekeeper.exchange.refusal import Approval, Refusal
 from gatekeeper.net.buffered_reader import BufferedReader
+from gatekeeper.net.shares import Account
 from gatekeeper.net.stream import Stream
 from gatekeeper.policy import Request, Site
 from gatekeeper.policy.logins import LOGIN, login_path
@@ -114,7 +115,8 @@ class PostgresSession(_PostgresLogin):
         if refusal:
             origin.abort()
             if self.cancel_key:
-                self.gate.spawn(_cancel_query(self.gate, self._dialled_under, self.cancel_key))
+                gate, verdict = self.gate, self._dialled_under
+                gate.spawn(_cancel_query(gate, self.account, verdict, self.cancel_key), self)
         elif not origin.closed and origin.undelivered():
             ClosingUploadTail(self.gate, origin, _EndedSession(self), None)
         else:
@@ -124,15 +126,15 @@ class PostgresSession(_PostgresLogin):
         event.user, event.database = self._startup.user, self._startup.database
 
 
-async def _cancel_query(gate: Gate, verdict: LoginVerdict, key: bytes) -> None:
+async def _cancel_query(gate: Gate, account: Account, verdict: LoginVerdict, key: bytes) -> None:
     """A server notices a closed connection only when it next writes, so a query would run on.
 
-    The sandbox may be gone, so this is the gate's own request, under the session's old verdict.
+    The sandbox may be gone, so this goes under the session's old verdict. Its account still pays.
     """
     with suppress(Refusal, OSError, EOFError):
         async with asyncio.timeout(gate.limits.connect_timeout):
-            sock, _ = await dial(gate, gate.accepting, verdict.site, verdict.decision)
-            origin = BufferedReader(gate.limits.connect_timeout, gate.accepting)
+            sock, _ = await dial(gate, account, verdict.site, verdict.decision)
+            origin = BufferedReader(gate.limits.connect_timeout, account)
             await asyncio.get_running_loop().create_connection(lambda: origin.stream, sock=sock)
             try:
                 await start_tls(origin, gate.origin_tls.postgres, verdict.site.host)

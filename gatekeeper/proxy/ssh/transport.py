@@ -1,17 +1,40 @@
 """Runs asyncssh over a stream, so that its work and memory count in the sandbox's account."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, cast
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.buffered_reader import BufferedReader
+from gatekeeper.net.shares import Account, create_task
 from gatekeeper.reasons import Reason
 
 WINDOW = 2**20
 # A window bounds a channel's data, but nothing bounds the variables and requests that are kept.
 _MAX_UNCONSUMED = 8 * WINDOW
+
+
+def _charge_own_work(connection: Any, account: Account) -> None:
+    """Makes asyncssh's own callbacks and tasks steps of the account. It has no public hook."""
+    # It handles 50 packets at a time, and leaves the rest to these.
+    for name in ("_resume_recv", "_resume_send"):
+        setattr(connection, name, partial(account.run, getattr(connection, name)))
+    if not account.has_neighbours:
+        return
+    start_task, finish_packet = connection.create_task, connection._finish_recv_packet
+
+    async def in_account(work: Coroutine[Any, Any, None]) -> None:
+        await create_task(work, account)
+
+    def finish(*arguments: Any, is_async: bool = False) -> None:
+        if is_async:  # It goes on to the packets that have waited, such as a key exchange.
+            account.run(partial(finish_packet, *arguments, is_async=True))
+        else:
+            finish_packet(*arguments)
+
+    connection.create_task = lambda work, *logger: start_task(in_account(work), *logger)
+    connection._finish_recv_packet = finish
 
 
 class StreamTransport:
@@ -40,10 +63,7 @@ class StreamTransport:
         self, factory: Callable[[], asyncio.Protocol], host: str, port: int
     ) -> tuple[None, asyncio.Protocol]:
         self._protocol = factory()
-        # asyncssh parses 50 packets at a time, and leaves the rest to a callback of its own. That
-        # has no public hook, and would let many small packets take the loop outside the account.
-        if resume := getattr(self._protocol, "_resume_recv", None):
-            cast(Any, self._protocol)._resume_recv = partial(self._stream.account.run, resume)
+        _charge_own_work(self._protocol, self._stream.account)
         self._protocol.connection_made(cast(asyncio.Transport, self))
         self._reader.hand_over(self)
         return None, self._protocol
