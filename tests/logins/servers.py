@@ -1,5 +1,6 @@
 """A real sshd and a real PostgreSQL with TLS, both on loopback, and a way to them for psql."""
 
+import fcntl
 import os
 import pwd
 import select
@@ -7,6 +8,7 @@ import socket
 import socketserver
 import subprocess
 import sys
+import termios
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,7 +18,7 @@ import psycopg
 from tests.fleet.postgres import Postgres
 from tests.support import canary
 from tests.support.programs import require
-from tests.support.waiting import wait_for
+from tests.support.waiting import DEADLINE, wait_for
 
 USER = pwd.getpwuid(os.geteuid()).pw_name
 
@@ -162,3 +164,56 @@ def forwarded(proxy, authority):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server.server_address[1]
         server.shutdown()
+
+
+class StallingLink:
+    """Stands before a server as its receiver. It stops reading in the middle of one upload."""
+
+    _STALL_AFTER = 100_000
+
+    def __init__(self, server_port):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        self._listener.settimeout(DEADLINE)
+        self.port, self._server_port = self._listener.getsockname()[1], server_port
+        self._stalled, self._resumed = threading.Event(), threading.Event()
+        self._read_since = 0
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self):
+        with ExitStack() as stack, suppress(OSError):
+            near = self._near = stack.enter_context(self._listener.accept()[0])
+            far = stack.enter_context(socket.create_connection(("127.0.0.1", self._server_port)))
+            other, uploaded = {far: near, near: far}, 0
+            while data := (ready := select.select(other, [], [])[0][0]).recv(65536):
+                if ready is near:
+                    uploaded += len(data)
+                    self._read_since += len(data) * self._resumed.is_set()
+                with suppress(OSError):  # What the gate sends counts, even once one side is gone.
+                    other[ready].sendall(data)
+                if uploaded > self._STALL_AFTER and not self._stalled.is_set():
+                    self._stalled.set()
+                    self._resumed.wait(DEADLINE)
+
+    def _unsent_by_gate(self):
+        ends = [f"0100007F:{port:04X}" for port in (self._near.getpeername()[1], self.port)]
+        rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+        return next(int(row[4].partition(":")[0], 16) for row in rows if row[1:3] == ends)
+
+    def await_backlog(self):
+        """Returns once the gate holds bytes that the link has no room for."""
+        assert self._stalled.wait(DEADLINE)
+        wait_for(lambda: self._unsent_by_gate() > self._STALL_AFTER)
+
+    def resume(self):
+        """Reads on to the connection's end. Returns how many bytes arrive from now on."""
+        arrived = fcntl.ioctl(self._near, termios.FIONREAD, bytes(4))
+        self._resumed.set()
+        self._thread.join(DEADLINE)
+        assert not self._thread.is_alive()
+        return max(0, self._read_since - int.from_bytes(arrived, sys.byteorder))
+
+    def close(self):
+        self._resumed.set()
+        self._listener.close()

@@ -12,7 +12,7 @@ from gatekeeper.exchange.protocols.postgres import Startup, message
 from gatekeeper.live_client import find_gates
 from gatekeeper.quota import Quota, Rate
 from tests.fleet.gateway import Gateway
-from tests.logins.servers import TlsPostgres, forwarded
+from tests.logins.servers import StallingLink, TlsPostgres, forwarded
 from tests.support.origins import LOOPBACK
 from tests.support.programs import require
 from tests.support.waiting import DEADLINE, wait_for
@@ -208,6 +208,31 @@ def test_an_open_session_is_on_record_and_a_reload_ends_it(gate, server, login):
         assert gate.event(protocol="postgres")["reason"] == "revoked"
         with pytest.raises(psycopg.OperationalError):
             connection.execute("SELECT 1")
+
+
+@pytest.mark.parametrize("revoked", [True, False])
+@pytest.mark.parametrize("client_leaves", [True, False])
+def test_nothing_that_the_gate_holds_leaves_after_a_reload(gate, server, client_leaves, revoked):
+    table, size = f"held_{client_leaves}_{revoked}", 500_000
+    query = f"CREATE TABLE {table} AS SELECT length('{'x' * size}')\0".encode()
+    with closing(StallingLink(server.port)) as link:
+        load(gate, link.port, databases=["postgres"])
+        wire = gate.tunnel(f"db.test:{link.port}").send(
+            Startup("gate", "postgres", {}, b"").encode()
+        )
+        wire.send(message(b"p", gate.placeholder("PGPASSWORD").encode() + b"\0"))
+        wire.read_until(message(b"Z", b"I"))
+        wire.send(message(b"Q", query) + message(b"X", b""))
+        link.await_backlog()
+        if client_leaves:
+            wire.close()
+            assert gate.event(protocol="postgres")["verdict"] == "allow"
+        load(gate, link.port, databases=["postgres"], users=["plain" if revoked else "gate"])
+        late = link.resume()
+        wire.close()
+    assert late == 0 if revoked else late > size // 2
+    with server.direct() as direct:
+        assert direct.execute("SELECT to_regclass(%s) IS NULL", [table]).fetchone() == (revoked,)
 
 
 ASLEEP = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"

@@ -13,7 +13,7 @@ from gatekeeper import environment
 from gatekeeper.live_client import find_gates
 from gatekeeper.quota import Quota, Rate
 from tests.fleet.gateway import Gateway
-from tests.logins.servers import USER, Sshd, new_key, private_lines
+from tests.logins.servers import USER, Sshd, StallingLink, new_key, private_lines
 from tests.support import canary
 from tests.support.origins import LOOPBACK
 from tests.support.ports import reserved_port
@@ -202,6 +202,26 @@ def test_an_open_command_is_on_record_and_a_reload_ends_it(work, gate):
     work.load(allow=[work.rule(fetch=False)])
     assert waiting.wait(DEADLINE) and "revoked" in work.finish(waiting)[1]
     assert gate.event(protocol="ssh")["reason"] == "revoked"
+
+
+@pytest.mark.parametrize("revoked", [True, False])
+@pytest.mark.parametrize("size", [500_000, 5_000_000], ids=["in a socket", "past SSH's window"])
+def test_nothing_that_the_gate_holds_leaves_after_a_reload(work, sshd, size, revoked):
+    (work.home / "large").write_bytes(os.urandom(size))
+    work.git("add", "large")
+    work.git("commit", "--message=two")
+    with closing(StallingLink(sshd.port)) as link:
+        old, new = f":{sshd.port}", f":{link.port}"
+        work.known_hosts.write_text(sshd.known_hosts.replace(old, new))
+        work.host = work.host.replace(old, new)
+        work.load()
+        push = work.start("git", "push", work.url.replace(old, new), "main:agent/x")
+        link.await_backlog()
+        work.load(allow=[work.rule(push=["refs/heads/other" if revoked else "refs/heads/agent/x"])])
+        late = link.resume()
+        work.finish(push)
+    assert late == 0 if revoked else late > size // 2
+    assert work.refs == ([] if revoked else ["refs/heads/agent/x"])
 
 
 @pytest.mark.slow
