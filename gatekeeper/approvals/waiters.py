@@ -4,10 +4,12 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from gatekeeper.approvals.messages import Answered, Outcome, Scope, Submission, Withdrawal
 from gatekeeper.exchange.questions import Question
 from gatekeeper.exchange.refusal import Approval, Refusal
+from gatekeeper.net.shares import create_task
 from gatekeeper.policy.asking import ASK_OPTION
 from gatekeeper.reasons import Reason
 
@@ -46,6 +48,8 @@ class Waiters:
         self.link: QueueLink = _no_queue
         self._timeout, self._name = timeout, os.urandom(8).hex()
         self._groups: dict[object, _LikeRequests] = {}
+        # A sandbox has one message on its way at a time, so sandboxes take turns at the queue.
+        self._speaking = WeakValueDictionary[str, asyncio.Lock]()
         self._review = review
         self._ended: set[str] = set()  # These entries' approvals were withdrawn, or have expired.
         self._expiring: set[str] = set()  # Each of these entries has a timer.
@@ -86,7 +90,7 @@ class Waiters:
     async def _wait(self, question: Question, is_needed: Callable[[], bool]) -> Outcome | None:
         if (group := self._groups.get(question.key)) is None:
             group = self._groups[question.key] = _LikeRequests(question)
-            group.task = asyncio.create_task(self._serve(group))
+            group.task = create_task(self._serve(group))
         settled = asyncio.Future[Outcome | None]()
         group.waiting[settled] = is_needed
         try:
@@ -101,10 +105,14 @@ class Waiters:
 
     async def _serve(self, group: _LikeRequests) -> None:
         question = group.question
+        speaking = self._speaking.setdefault(question.uid, asyncio.Lock())
         try:
             while group.unsettled():
-                group.wake.clear()
-                outcome = await self.link(Submission(question, self._name, group.entry))
+                async with speaking:
+                    if not group.unsettled():
+                        break
+                    group.wake.clear()
+                    outcome = await self.link(Submission(question, self._name, group.entry))
                 if outcome is None or outcome.waits:
                     group.entry = outcome.entry if outcome else group.entry
                     with suppress(TimeoutError):
@@ -114,7 +122,9 @@ class Waiters:
         finally:
             del self._groups[question.key]
         if group.entry:
-            await self.link(Withdrawal(question.uid, self._name, group.entry))
+            async with speaking:
+                if question.key not in self._groups:  # A like request may be waiting by now.
+                    await self.link(Withdrawal(question.uid, self._name, group.entry))
 
     def _settle(self, group: _LikeRequests, outcome: Outcome) -> None:
         answer, waiting = outcome.answer, group.unsettled()

@@ -21,7 +21,10 @@ type InThread = Callable[[Callable[[], None]], Awaitable[None]]
 
 
 class Webhook:
-    """It sends one notice at a time, and never holds up a request."""
+    """It sends one notice at a time, and never holds up a request.
+
+    Sandboxes take turns. When the backlog is full, the one that has most loses its oldest notice.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,7 @@ class Webhook:
     ) -> None:
         self._url, self._key, self._client = url, key, client
         self._omit_paths, self._in_thread = omit_paths, in_thread
-        self._backlog = deque[bytes](maxlen=_BACKLOG)
+        self._backlog: dict[str, deque[bytes]] = {}  # The first uid has the next turn.
         self._sending: asyncio.Task[None] | None = None
         self._last_problem: str | None = None
 
@@ -44,13 +47,24 @@ class Webhook:
         if omitted := self._omit_paths:
             notice["actions"] = [*map(omitted.action, notice["actions"])]
             notice["path"] = None if omitted.hides(notice["host"]) else notice["path"]
-        self._backlog.append(msgspec.json.encode(notice))
+        self._backlog.setdefault(entry.question.uid, deque()).append(msgspec.json.encode(notice))
+        if sum(map(len, self._backlog.values())) > _BACKLOG:
+            self._take(max(self._backlog, key=lambda uid: len(self._backlog[uid])))
         if self._sending is None or self._sending.done():
             self._sending = asyncio.create_task(self._send_all())
 
     async def _send_all(self) -> None:
         while self._backlog:
-            await self._in_thread(partial(self._send, self._backlog.popleft()))
+            uid = next(iter(self._backlog))
+            await self._in_thread(partial(self._send, self._take(uid)))
+            if uid in self._backlog:
+                self._backlog[uid] = self._backlog.pop(uid)
+
+    def _take(self, uid: str) -> bytes:
+        notice = self._backlog[uid].popleft()
+        if not self._backlog[uid]:
+            del self._backlog[uid]
+        return notice
 
     def _send(self, body: bytes) -> None:
         signature = "sha256=" + hmac.new(self._key, body, "sha256").hexdigest()

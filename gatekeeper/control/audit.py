@@ -1,5 +1,7 @@
 """Puts the control plane into the audit log: calls, refusals, expiries, reloads and CA changes."""
 
+import asyncio
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
@@ -9,12 +11,15 @@ import msgspec
 
 from gatekeeper.audit.event import Event, new_event_id
 from gatekeeper.audit.recorder import Recorder
+from gatekeeper.audit.shares import LogShares
 from gatekeeper.control.callers import Caller
 from gatekeeper.control.messages import Sandbox
 from gatekeeper.control.metrics import ControlMetrics
+from gatekeeper.limits import Limits
 
 _SHORT_TEXT = 200  # A longer change gets lines of its own, since a line is cut at 4 KiB.
 _SLICE = 1000
+_LINE_BYTES = 400  # A line has about this much beside its path, detail and changes.
 
 
 class ControlReason(StrEnum):
@@ -78,11 +83,33 @@ def _lines(changes: Mapping[str, object]) -> Iterator[dict[str, str]]:
             yield from ({key: text[at : at + _SLICE]} for at in range(0, len(text), _SLICE))
 
 
-class ControlLog:
-    """Use it on the event loop. Its events reach no metric of traffic."""
+def _event(reason: ControlReason) -> Event:
+    return Event(
+        time=datetime.now(UTC),
+        sandbox=None,
+        client="-",
+        protocol="control",
+        verdict="deny" if reason in _REFUSALS else "error" if reason in _ERRORS else "allow",
+        reason=reason.value,
+        rule=None,
+        policy=None,
+        host=None,
+        port=None,
+        # The log's writer would mix callers in a summary, so it sums up only what strangers cause.
+        id=None if reason is ControlReason.WRONG_TOKEN else new_event_id(),
+    )
 
-    def __init__(self, recorder: Recorder, metrics: ControlMetrics) -> None:
+
+class ControlLog:
+    """Use it on the event loop. Its events reach no metric of traffic.
+
+    A scoped token has a share of the log. Past that, its calls that change nothing are summed up.
+    """
+
+    def __init__(self, recorder: Recorder, metrics: ControlMetrics, limits: Limits) -> None:
         self.recorder, self._metrics = recorder, metrics
+        self._shares = LogShares(limits.audit_share_bytes, limits.audit_file_bytes)
+        self._summed = Counter[tuple[str, ControlReason, int]]()  # By token, reason and status.
 
     def record(
         self,
@@ -93,30 +120,15 @@ class ControlLog:
         policy_name: str | None = None,
     ) -> None:
         for line in _lines(changes):
-            event = Event(
-                time=datetime.now(UTC),
-                sandbox=None,
-                client="-",
-                protocol="control",
-                verdict="deny"
-                if reason in _REFUSALS
-                else "error"
-                if reason in _ERRORS
-                else "allow",
-                reason=reason.value,
-                rule=None,
-                policy=None,
-                host=None,
-                port=None,
-                policy_name=policy_name,
-                changes=line or None,
-                # Only what strangers cause may be summed up in a flood.
-                id=None if reason is ControlReason.WRONG_TOKEN else new_event_id(),
-            )
+            event = _event(reason)
+            event.policy_name, event.changes = policy_name, line or None
             if call:
                 event.client, event.method, event.path = call.client, call.method, call.path
                 event.status, event.detail = call.status, call.detail
                 event.caller, call.logged = call.caller.name if call.caller else None, True
+                if call.caller and call.caller.scope:
+                    texts = (call.path, call.detail or "", *line.values())
+                    self._shares.charge(call.caller.name, _LINE_BYTES + sum(map(len, texts)))
             if sandbox:
                 event.sandbox, event.uid = sandbox.name, sandbox.uid
                 event.labels, event.policy_name = sandbox.labels or None, sandbox.policy
@@ -131,6 +143,27 @@ class ControlLog:
         elif call.caller is None:
             self.record(ControlReason.WRONG_TOKEN, call)
         elif status >= 400:
-            self.record(ControlReason.CALL_REFUSED, call)
+            self._record_or_sum(ControlReason.CALL_REFUSED, call, call.caller, status)
         elif not call.logged:
-            self.record(ControlReason.CALL_ANSWERED, call)
+            self._record_or_sum(ControlReason.CALL_ANSWERED, call, call.caller, status)
+
+    def close(self) -> None:
+        self._record_sums()
+        self.recorder.close()
+
+    def _record_or_sum(
+        self, reason: ControlReason, call: CallInfo, caller: Caller, status: int
+    ) -> None:
+        if not (caller.scope and self._shares.is_over(caller.name)):
+            self.record(reason, call)
+            return
+        if not self._summed:
+            asyncio.get_running_loop().call_later(1, self._record_sums)
+        self._summed[caller.name, reason, status] += 1
+
+    def _record_sums(self) -> None:
+        for (caller, reason, status), count in self._summed.items():
+            event = _event(reason)
+            event.client, event.caller, event.status, event.count = "*", caller, status, count
+            self.recorder.record(event)
+        self._summed.clear()

@@ -76,7 +76,7 @@ class Controller:
         if settings.otlp:
             recorder.send_to_collector(settings.otlp)
         self._metrics = ControlMetrics()
-        self._log = ControlLog(recorder, self._metrics)
+        self._log = ControlLog(recorder, self._metrics, settings.limits)
         self._log_policies(())
         self._hangup = asyncio.Event()
         self._queue: StoredQueue | None = None  # It is set once the store has been read.
@@ -204,7 +204,7 @@ class Controller:
                 task.cancel()
         await replica.leave()
         database.close()
-        self._log.recorder.close()
+        self._log.close()
 
     def _fingerprints(self) -> list[str]:
         return list(map(fingerprint, self._ca.current().trusted))

@@ -106,7 +106,7 @@ class FlowSteps:
                 event.detail = event.detail or f"answered by {hooks.author}"
         hooks.flow.live = False
         if refusal or hooks.flow.websocket:
-            self._gate.spawn(hooks.finish(refusal))
+            self._gate.spawn(hooks.finish(refusal), self._transaction.account)
 
     # The first step.
 

@@ -1,4 +1,7 @@
-"""One thread and one loop for all addon code: it needs no locks, and cannot block the gate."""
+"""One thread and one loop for all addon code: it needs no locks, and cannot block the gate.
+
+That loop has a scheduler of its own, so that a gateway's sandboxes take turns there too.
+"""
 
 import asyncio
 import inspect
@@ -10,6 +13,8 @@ from time import monotonic
 from typing import Any
 
 import uvloop
+
+from gatekeeper.net.shares import Scheduler, create_task, current_account
 
 NAME = "addons"
 _STUCK_SECONDS = 1.0
@@ -34,6 +39,7 @@ async def await_if_needed(result: Any) -> Any:
 class AddonThread:
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
+        self._scheduler = Scheduler()
         self._probed_at: float | None = None  # It is set while a probe of the loop is unanswered.
         # It is a daemon, so that a hook which never returns cannot keep the process alive.
         threading.Thread(target=self._run, name=NAME, daemon=True).start()
@@ -56,7 +62,12 @@ class AddonThread:
             except BaseException as error:
                 return None, error
 
-        job = asyncio.run_coroutine_threadsafe(guarded(), self._loop)
+        async def in_turn() -> tuple[Any, BaseException | None]:
+            return await create_task(guarded(), self._scheduler.account(owner))
+
+        owner = current_account.get()
+        is_shared = owner is not None and owner.has_neighbours
+        job = asyncio.run_coroutine_threadsafe(in_turn() if is_shared else guarded(), self._loop)
         try:
             async with asyncio.timeout(seconds):
                 result, error = await asyncio.wrap_future(job)
