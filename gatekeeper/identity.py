@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.policy import Policy
 from gatekeeper.policy.asking import approvable
+from gatekeeper.policy.cache_budget import CacheShare
 from gatekeeper.quota import Meter
 
 LOCAL = "local"
@@ -49,6 +50,7 @@ class SandboxIdentity:
         self.policy = policy
         # `exchange.caches` keeps its matchers here, so that their secrets go with the policy.
         self.matchers: dict[tuple[bytes, ...], Any] = {}
+        self.matchers_share = CacheShare(self.matchers.clear)
 
 
 class Directory(Protocol):

@@ -4,11 +4,17 @@ Only `secret_matcher` holds real secret values, and it keeps them on the sandbox
 with its policy. A policy's own caches (`Policy.site`, and those of a Site) go with that policy.
 The broker caches parsed AWS logins and client certificates, and `SecretStore.keep` empties those
 caches whenever a policy changes.
+
+A sandbox chooses the keys, and a head can grow twentyfold when it is parsed. So the caches that
+have many or large entries count in `policy.cache_budget`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
+from weakref import WeakValueDictionary
 
+from gatekeeper.broker.placeholders import Keyring
 from gatekeeper.exchange.headers import (
     PARSED_IN_REQUESTS,
     ParsedRequestHeaders,
@@ -19,11 +25,14 @@ from gatekeeper.exchange.offers import OFFER_HEADERS
 from gatekeeper.exchange.request_credentials import SUBPROTOCOL_HEADER, RequestCredentials
 from gatekeeper.exchange.scrub import SecretMatcher
 from gatekeeper.identity import SandboxIdentity
-from gatekeeper.policy import parse_authority
+from gatekeeper.policy import Site, parse_authority
+from gatekeeper.policy.cache_budget import CacheShare
 
 _ENTRIES = 4096
 _WHOLE_HEADS = 256
 _SPARE_MATCHERS = 8
+# An entry takes so much, and more for each of its parts, such as a line or a cookie.
+_ENTRY_BYTES, _PART_BYTES = 2048, 256
 
 # The credential headers to look for, or None where credentials do not matter.
 type Watched = frozenset[bytes] | None
@@ -36,10 +45,24 @@ def request_line_finder(watched: Watched) -> Callable[[Fields], list[bytes]]:
     return line_finder(PARSED_IN_REQUESTS.union(guarded))
 
 
-# Each key is complete because parsing sees nothing but the version and the lines in the key.
-# `heads.read_response` keeps a head that shows a secret out of the second.
-_request_headers_by_lines = lru_cache(_ENTRIES)(ParsedRequestHeaders)
-response_headers = lru_cache(_ENTRIES)(ParsedResponseHeaders)
+def _charge(lines: Iterable[bytes]) -> None:
+    text = b",".join(lines)
+    parts = text.count(b",") + text.count(b";")
+    _share.charge(_ENTRY_BYTES + 4 * len(text) + _PART_BYTES * parts)
+
+
+@lru_cache(_ENTRIES)
+def _request_headers_by_lines(version: Version, *lines: bytes) -> ParsedRequestHeaders:
+    """The key is complete because parsing sees nothing but the version and these lines."""
+    _charge(lines)
+    return ParsedRequestHeaders(version, *lines)
+
+
+@lru_cache(_ENTRIES)
+def response_headers(version: Version, *lines: bytes) -> ParsedResponseHeaders:
+    """Its key is complete likewise. `heads.read_response` keeps out a head that shows a secret."""
+    _charge(lines)
+    return ParsedResponseHeaders(version, *lines)
 
 
 @lru_cache(_WHOLE_HEADS)
@@ -48,9 +71,16 @@ def request_headers(fields: Fields, version: Version, watched: Watched) -> Parse
     return _request_headers_by_lines(version, *request_line_finder(watched)(fields))
 
 
-# The key is complete because the keyring, the site and the parsed headers never change, and the
-# method and the path count only through the names of the secrets in scope, which are in the key.
-request_credentials = lru_cache(_ENTRIES)(RequestCredentials)
+@lru_cache(_ENTRIES)
+def request_credentials(
+    keyring: Keyring, site: Site, headers: ParsedRequestHeaders, keeps_foreign: bool, *in_scope: str
+) -> RequestCredentials:
+    """The key is complete because the keyring, the site and the parsed headers never change, and
+    the method and the path count only through the names of the secrets in scope."""
+    _charge(chain(*headers.lines.values()))
+    # An entry keeps its site, even after the policy has let go of it.
+    _share.charge(site.rules.cache_bytes + _PART_BYTES * len(in_scope))
+    return RequestCredentials(keyring, site, headers, keeps_foreign, *in_scope)
 
 
 @lru_cache(_ENTRIES)
@@ -59,17 +89,30 @@ def host_and_port(authority: bytes, default_port: int | None) -> tuple[str, int]
     return parse_authority(authority.decode(), default_port)
 
 
+# Sandboxes that have the same secrets share a matcher, for as long as one of them keeps it.
+_matchers_in_use = WeakValueDictionary[tuple[bytes, ...], SecretMatcher]()
+
+
 def secret_matcher(sandbox: SandboxIdentity, values: tuple[bytes, ...]) -> SecretMatcher:
     """The key is complete because a matcher is made of the values alone."""
     matcher: SecretMatcher | None = sandbox.matchers.get(values)
     if matcher is None:
         if len(sandbox.matchers) > len(sandbox.keyring.secrets) + _SPARE_MATCHERS:
-            sandbox.matchers.clear()
-        matcher = sandbox.matchers[values] = SecretMatcher(values)
+            sandbox.matchers_share.clear()
+        matcher = _matchers_in_use.get(values) or SecretMatcher(values)
+        sandbox.matchers_share.charge(matcher.size)
+        sandbox.matchers[values] = _matchers_in_use[values] = matcher
     return matcher
 
 
 def clear() -> None:
     """Lets go of old policies, and of the placeholders of sandboxes that are gone."""
-    for cache in (request_credentials, request_headers, _request_headers_by_lines):
+    _share.clear()
+
+
+def _clear_heads() -> None:
+    for cache in request_credentials, request_headers, _request_headers_by_lines, response_headers:
         cache.cache_clear()
+
+
+_share = CacheShare(_clear_heads)

@@ -36,7 +36,7 @@ class Inflating:
 
     @property
     def buffered(self) -> int:
-        return _INFLATER_BYTES + self._waiting_bytes
+        return _INFLATER_BYTES + self._waiting_bytes + self._scrubber.buffered
 
     def feed(self, data: bytes, last: bool) -> bytes:
         self._read += len(data)

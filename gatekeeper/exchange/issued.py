@@ -19,7 +19,8 @@ from gatekeeper.exchange.message import (
 )
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.exchange.response import why_not_inflatable
-from gatekeeper.exchange.scrub import Matcher, SecretMatcher, Span, Values
+from gatekeeper.exchange.scrub import JoinedMatcher as JoinedMatcher
+from gatekeeper.exchange.scrub import Matcher, Values
 from gatekeeper.exchange.token_requests import (
     REGISTRY_KEYS,
     is_token_path,
@@ -35,7 +36,7 @@ from gatekeeper.exchange.token_responses import (
     cannot_seal,
 )
 from gatekeeper.exchange.upload_logins import UploadSearch
-from gatekeeper.limits import KIB, MIB
+from gatekeeper.limits import KIB
 from gatekeeper.policy import Site
 
 _SHORTEST_SCRUBBED = 16  # A shorter value, such as a cookie's "en-US", would match innocent text.
@@ -253,27 +254,6 @@ class IssuedValues:
 def search_upload(verdict: RequestVerdict, pieces: list[bytes]) -> UploadSearch:
     lines = _find_type(verdict.request.fields)
     return UploadSearch(b" ".join(split(line)[1] for line in lines), pieces)
-
-
-class JoinedMatcher(SecretMatcher):
-    """Finds values that matter to one response only, beside those that another matcher finds."""
-
-    def __init__(self, values: Values, other: Matcher | None) -> None:
-        super().__init__(values)
-        self._other = other or SecretMatcher(())
-        self._searched = 0
-
-    def find(self, data: bytes) -> list[Span]:
-        """Compiling a search takes milliseconds, which only a long response repays."""
-        self._searched += len(data)
-        own = super().find(data) if self._searched > MIB else self._find_each(data)
-        return own + self._other.find(data)
-
-    def undecided(self, data: bytes) -> int:
-        return max(super().undecided(data), self._other.undecided(data))
-
-    def with_hex_dumps(self) -> SecretMatcher:
-        return JoinedMatcher(self._values, self._other.with_hex_dumps())
 
 
 def sealed_fields(site: Site, method: str, path: str) -> list[str]:

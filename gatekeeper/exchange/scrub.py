@@ -14,7 +14,9 @@ _SHORTEST_FRAGMENT = 6  # A shorter one would match innocent data.
 _REACH_STEP = 64
 # Below both of these, a search for each spelling is cheaper than compiling one for all.
 _FEW_TEXTS, _FEW_BYTES = 24, 4096
+_LONG_RESPONSE_BYTES = 2**20
 _ANCHOR_BYTES = 32
+_SEARCH_BYTES, _BYTES_PER_TEXT = 8192, 768  # A compiled search takes about this much.
 
 Span = tuple[int, int]
 Values = tuple[bytes, ...]
@@ -85,10 +87,13 @@ class _MultiSearch:
 class SecretMatcher:
     """Finds every spelling of some secrets."""
 
+    buffered = 0  # It is shared, so it counts in no one response's memory.
+
     def __init__(self, values: Values) -> None:
         self._values = values
         self._with_hex_dumps: SecretMatcher | None = None
         self._texts = sorted({text for value in values for text in spellings(value)})
+        self.size = _SEARCH_BYTES + sum(len(text) + _BYTES_PER_TEXT for text in self._texts)
         self._all_at_once: _MultiSearch | None = None
         # These two are coarse on purpose, because a client can measure them.
         self._reach = -(-max(map(len, self._texts), default=1) // _REACH_STEP) * _REACH_STEP
@@ -98,9 +103,10 @@ class SecretMatcher:
         if self._texts and (len(data) > _FEW_BYTES or len(self._texts) > _FEW_TEXTS):
             self._all_at_once = self._all_at_once or _MultiSearch(self._texts)
             return self._all_at_once.find(data)
-        return self._find_each(data)
+        return self.find_each(data)
 
-    def _find_each(self, data: bytes) -> list[Span]:
+    def find_each(self, data: bytes) -> list[Span]:
+        """Does without compiling a search."""
         spans = []
         for text in self._texts:
             start = data.find(text)
@@ -118,13 +124,14 @@ class SecretMatcher:
     def with_hex_dumps(self) -> "SecretMatcher":
         """Returns a matcher that also finds each value as hex digits with spaces between bytes."""
         if self._with_hex_dumps is None:
-            dumps = (value.hex(" ").encode() for value in self._values)
-            self._with_hex_dumps = SecretMatcher((*self._values, *dumps))
+            self._with_hex_dumps = SecretMatcher(_and_hex_dumps(self._values))
         return self._with_hex_dumps
 
 
 class RotatingMatcher:
     """Also finds the values that other requests send while this response is open."""
+
+    buffered = 0
 
     def __init__(
         self, known: Values, sent: Callable[[], Values], build: Callable[[Values], SecretMatcher]
@@ -153,7 +160,54 @@ class RotatingMatcher:
         )
 
 
-Matcher = SecretMatcher | RotatingMatcher
+class JoinedMatcher:
+    """Finds the sealed values of one exchange, beside those that another matcher finds.
+
+    They are kept apart, or each new one would mean compiling all of the host's secrets again.
+    """
+
+    def __init__(
+        self,
+        values: Values,
+        other: "Matcher | None",
+        cached: Callable[[Values], SecretMatcher] | None = None,
+    ) -> None:
+        """`cached` gives a matcher for values that recur."""
+        self._values, self._other, self._cached = values, other, cached
+        self._own: SecretMatcher | None = None
+        self._searched = 0
+
+    def _build(self) -> SecretMatcher:
+        """The spellings can be large, so they wait for the response, whose memory counts them."""
+        self._own = (self._cached or SecretMatcher)(self._values)
+        return self._own
+
+    @property
+    def buffered(self) -> int:
+        return (self._own.size if self._own else 0) + (self._other.buffered if self._other else 0)
+
+    def find(self, data: bytes) -> list[Span]:
+        """Compiling a search takes milliseconds, which only a long response or reuse repays."""
+        own = self._own or self._build()
+        self._searched += len(data)
+        compiles = self._cached is not None or self._searched > _LONG_RESPONSE_BYTES
+        spans = own.find(data) if compiles else own.find_each(data)
+        return spans + self._other.find(data) if self._other else spans
+
+    def undecided(self, data: bytes) -> int:
+        own = (self._own or self._build()).undecided(data)
+        return max(own, self._other.undecided(data)) if self._other else own
+
+    def with_hex_dumps(self) -> "JoinedMatcher":
+        other = self._other and self._other.with_hex_dumps()
+        return JoinedMatcher(_and_hex_dumps(self._values), other)
+
+
+def _and_hex_dumps(values: Values) -> Values:
+    return (*values, *(value.hex(" ").encode() for value in values))
+
+
+Matcher = SecretMatcher | RotatingMatcher | JoinedMatcher
 
 
 def mask(data: bytes, spans: list[Span]) -> bytes:
@@ -175,7 +229,7 @@ class Scrubber:
 
     @property
     def buffered(self) -> int:
-        return len(self.held)
+        return len(self.held) + self._matcher.buffered
 
     def feed(self, data: bytes, last: bool) -> bytes:
         text = self.held + data

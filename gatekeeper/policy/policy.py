@@ -9,6 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from gatekeeper.policy.actions import MCP_HANDSHAKE, OTHER, Actions, implied, protocol_of
+from gatekeeper.policy.cache_budget import CacheShare
 from gatekeeper.policy.contacts import judge_contacts
 from gatekeeper.policy.digest import block_hashes, combine, hash_of
 from gatekeeper.policy.index import HostIndex
@@ -22,6 +23,7 @@ from gatekeeper.policy.site import Site
 from gatekeeper.policy.targets import ANY_HOST, LOGIN_SCHEMES, SSH_PORT, HostPattern, Scheme, Target
 
 CACHED_SITES = 4096
+_SITE_BYTES, _LOOKUP_BYTES = 3072, 2048  # These were measured with the longest names.
 FIRST_DENY = 1 << 28  # Allows are numbered from 0 and denies from here, so each list can grow.
 _UNNAMED = ("tcp", *LOGIN_SCHEMES)  # Their clients do not say which host they mean.
 _FEW = 16  # Up to this many rules, sorting them again costs less than keeping the result.
@@ -67,9 +69,28 @@ class Policy:
             for target in secret.hosts:
                 self._secret_hosts.at(target.host).append((target, secret))
 
-        self.site: Callable[[Scheme, str, int], Site] = lru_cache(CACHED_SITES)(self._site)
-        self.lookup: Callable[[str], Decision] = lru_cache(CACHED_SITES)(self._lookup)
+        sites = lru_cache(CACHED_SITES)(self._charged_site)
+        lookups = lru_cache(CACHED_SITES)(self._charged_lookup)
+        self.site: Callable[[Scheme, str, int], Site] = sites
+        self.lookup: Callable[[str], Decision] = lookups
         self._shared_rules = lru_cache(64)(self._select)
+        self._caches = sites, lookups, self._shared_rules
+        self._share = CacheShare(self._clear_caches)
+
+    def _charged_site(self, scheme: Scheme, host: str, port: int) -> Site:
+        site = self._site(scheme, host, port)
+        site.share = self._share
+        self._share.charge(_SITE_BYTES + (0 if site.rules.is_charged else site.rules.cache_bytes))
+        site.rules.is_charged = True
+        return site
+
+    def _charged_lookup(self, name: str) -> Decision:
+        self._share.charge(_LOOKUP_BYTES)
+        return self._lookup(name)
+
+    def _clear_caches(self) -> None:
+        for cache in self._caches:
+            cache.cache_clear()
 
     def _rule(self, number: int) -> Rule:
         return self.allow[number] if number < FIRST_DENY else self.deny[number - FIRST_DENY]

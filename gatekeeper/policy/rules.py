@@ -16,6 +16,8 @@ type Hits = tuple[frozenset[int], frozenset[int]]
 
 _NONE: frozenset[int] = frozenset()
 _RECENT_PATHS, _RECENT_PATH_CHARS = 16, 200
+_RECENT_BYTES, _SEGMENT_BYTES = 12_000, 1024
+_MOST_INDEX_BYTES = 2**21  # A larger charge would have a vast index built again and again.
 NO_HITS: Hits = (_NONE, _NONE)
 
 
@@ -51,9 +53,21 @@ class Rules:
         self._allows_by_path = len(self._any_path_allow) < len(self.allow)
         self._denies_by_path = len(self._any_path_deny) < len(deny)
         self.by_path = self._allows_by_path or self._denies_by_path
+        self.is_charged = False  # Many sites may share it, and only the first pays for it.
         self._recent: dict[str, Hits] = {}
         # Under a wildcard the client chooses the hosts, and so how many of these there are.
         self._caches_paths = any(rule.target.host.kind == "name" for rule in self.allow)
+
+    @cached_property
+    def cache_bytes(self) -> int:
+        """Estimates what it may come to keep, apart from the index of a host and port that the
+        policy names. A client cannot make more of those."""
+        if not self.by_path:
+            return 0
+        vague = (rule for rule in (*self.allow, *self.deny) if not _is_exact(rule))
+        segments = sum(path.count("/") + 1 for rule in vague for path in rule.paths or ())
+        index = min(_SEGMENT_BYTES * segments, _MOST_INDEX_BYTES)
+        return index + (_RECENT_BYTES if self._caches_paths else 0)
 
     @cached_property
     def _allow_paths(self) -> PathIndex:
@@ -144,3 +158,7 @@ def _lacking(rule: Rule, actions: Actions) -> int:
     if rule.protocol is None:
         return 0
     return len(rule.protocol.lacks(actions)) if actions else 1
+
+
+def _is_exact(rule: Rule) -> bool:
+    return rule.target.host.kind == "name" and all(low == high for low, high in rule.target.ports)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from gatekeeper.policy.actions import OTHER, PUSHING, REFS, Actions
 from gatekeeper.policy.addresses import classify
+from gatekeeper.policy.cache_budget import CacheShare
 from gatekeeper.policy.denials import (
     denied_by,
     describe_lacking,
@@ -23,6 +24,7 @@ from gatekeeper.policy.targets import Scheme
 from gatekeeper.reasons import Reason
 
 _CACHED = 64  # A site's caches are bounded, since the client chooses methods and DNS addresses.
+_DECISION_BYTES, _ADDRESS_BYTES = 1536, 256
 _LONGEST_ACTIONS = 2048  # A fix spells out no more characters of actions than this.
 _ADDRESS_ALLOWED = RuleMatch(Reason.ALLOWED, None)
 
@@ -33,7 +35,7 @@ class Site:
     __slots__ = (
         *("_decisions", "_open_addresses", "_rules_at", "_unlimited_secrets", "base", "decision"),
         *("forward", "guarded", "host", "http2", "mirror", "passthrough", "port", "rules"),
-        *("scheme", "secrets", "secrets_rotate", "issues", "url", "withheld"),
+        *("scheme", "secrets", "secrets_rotate", "issues", "share", "url", "withheld"),
     )
 
     def __init__(
@@ -51,6 +53,7 @@ class Site:
         self.rules = rules_at(scheme, host, port)
         self._bind(secrets)
         self._rules_at = rules_at
+        self.share: CacheShare | None = None  # A policy that keeps the site pays for its caches.
         self._decisions: dict[Hashable, Decision] = {}
         self._open_addresses: dict[Hashable, None] = {}
         self.decision = self._connect()  # It says whether anything could be allowed here.
@@ -152,6 +155,8 @@ class Site:
                 if len(self._decisions) >= _CACHED:
                     self._decisions.clear()
                 self._decisions[key] = decision
+                if self.share:
+                    self.share.charge(_DECISION_BYTES)
         return decision
 
     def decide_actions(
@@ -264,6 +269,8 @@ class Site:
             if len(self._open_addresses) >= _CACHED:
                 self._open_addresses.clear()
             self._open_addresses[key] = None
+            if self.share:
+                self.share.charge(_ADDRESS_BYTES)
             return None
         if reason == Reason.FORBIDDEN_ADDRESS:
             return forbidden_address(address)

@@ -106,6 +106,8 @@ class Activities(set[Activity]):
         """Ends all that is open for these sandboxes."""
         caches.clear()
         ended = set(sandboxes)
+        for sandbox in ended:
+            sandbox.matchers_share.clear()
 
         def stop(activity: Activity) -> None:
             activity.stop(Refusal(reason))
