@@ -27,6 +27,7 @@ from gatekeeper.net.ca import Authority
 OPEN_FILES = 4096
 _LEAST_WORK_SECONDS = 0.1  # A noise that costs the gate less than this has not been made.
 _PAUSE_SECONDS = 0.01
+_PROMPT = b'{"messages":[{"role":"user","content":"' + b"word " * 8_000 + b'"}]}'
 _POLICY = """\
 secrets:
   API_KEY:
@@ -40,7 +41,8 @@ allow:
   - {{host: "{files}:{port}", {private}}}
   - {{host: "{files}:{http1_port}", {private}}}
   - {{host: "*.many.bench.test:{port}", {private}}}
-  - {{host: "{files}:{quiet_port}", {private}}}
+  - {{host: "{files}:{quiet_port}", paths: [/v1/models], {private}}}
+  - {{host: "{files}:{quiet_port}", paths: [/v1/messages], llm: anthropic, {private}}}
 """
 
 
@@ -59,16 +61,16 @@ def _peak_mib(pid: int) -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
-async def _visit(route: Route, expected: bytes) -> bool:
+async def _visit(route: Route, request: bytes, expected: bytes) -> bool:
     with suppress(BenchError, OSError, EOFError):
         async with asyncio.timeout(30):
             with closing(await Http1.open(route, FILES)) as connection:
-                await connection.fetch(route.request(FILES, "/v1/models"), expected)
+                await connection.fetch(request, expected)
                 return True
     return False
 
 
-async def _be_quiet(route: Route, worker: int, seconds: float) -> Result:
+async def _be_quiet(route: Route, request: bytes, worker: int, seconds: float) -> Result:
     """Sends a query and a request on a new connection, pauses, and does so again."""
     expected, query = json_text(1024), dns.message.make_query(FILES, "A").to_wire()
     waits, failed, answered, until = list[float](), 0, 0, time.monotonic() + seconds
@@ -82,14 +84,15 @@ async def _be_quiet(route: Route, worker: int, seconds: float) -> Result:
                 answered += bool(udp.recv(512))
             await asyncio.sleep(_PAUSE_SECONDS)
             began = _cpu_seconds(worker)
-            failed += not await _visit(route, expected)
+            failed += not await _visit(route, request, expected)
             waits.append(_cpu_seconds(worker) - began)
     p99, each = sorted(waits)[len(waits) * 99 // 100], 100 / len(waits)
     return Result(p99 * 1000, failed * each, (len(waits) - answered) * each, _peak_mib(worker))
 
 
-def _quiet(route: Route, worker: int, seconds: float) -> Result:
-    return uvloop.run(_be_quiet(route, worker, seconds))
+def _quiet(route: Route, prompts: bool, worker: int, seconds: float) -> Result:
+    path, body = ("/v1/messages", _PROMPT) if prompts else ("/v1/models", b"")
+    return uvloop.run(_be_quiet(route, route.request(FILES, path, body), worker, seconds))
 
 
 @contextmanager
@@ -124,12 +127,12 @@ def _gateway(
 
 def measure(name: str, folder: Path, origin: Origin, quiet: Origin, seconds: float) -> Result:
     """The quiet sandbox has an origin and a process of its own, so only the gate can delay it."""
-    context = multiprocessing.get_context("spawn")
+    context, prompts = multiprocessing.get_context("spawn"), noise.NOISES[name].quiet_prompts
     with (
         _gateway(folder, origin, quiet, noise.NOISES[name].sandboxes) as (worker, routes),
         ProcessPoolExecutor(1, context) as pool,
     ):
-        pool.submit(_quiet, routes[0], worker, 0.1).result()
+        pool.submit(_quiet, routes[0], prompts, worker, 0.1).result()
         noisy = context.Process(target=noise.make, args=(name, routes[1:]))
         idle, deadline = _cpu_seconds(worker), time.monotonic() + 20
         noisy.start()
@@ -138,7 +141,7 @@ def measure(name: str, folder: Path, origin: Origin, quiet: Origin, seconds: flo
                 if time.monotonic() > deadline:
                     raise BenchError("the noisy sandbox caused no work")
                 time.sleep(0.005)
-            result = pool.submit(_quiet, routes[0], worker, seconds).result()
+            result = pool.submit(_quiet, routes[0], prompts, worker, seconds).result()
             if not noisy.is_alive():
                 raise BenchError("the noisy sandbox stopped early")
             return result

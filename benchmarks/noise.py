@@ -35,6 +35,7 @@ class Noise:
     clients: int  # Each sandbox has this many, and each repeats `visit`.
     visit: Callable[[Route], Awaitable[None]]
     sandboxes: int = 1
+    quiet_prompts: bool = False  # If true, the quiet sandbox sends prompts, which a thread reads.
 
 
 async def _discard(connection: Http1 | Http2) -> None:
@@ -161,6 +162,7 @@ NOISES = {
     "unread": Noise("Unread HTTP/2 downloads, 8 sandboxes", 10, _unread, sandboxes=8),
     "descriptors": Noise("100 streams each to an HTTP/1 origin", 50, _unread_from_http1),
     "prompts": Noise("118 MiB prompts", 1, _prompt),
+    "parser": Noise("118 MiB prompts, beside 40 KB ones", 1, _prompt, quiet_prompts=True),
     "dns": Noise("A flood of DNS queries", 1, _dns_flood),
 }
 
