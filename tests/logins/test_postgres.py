@@ -1,15 +1,18 @@
 """Real psql and psycopg, through the gate to a real server."""
 
+import asyncio
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from unittest.mock import AsyncMock, Mock
 
 import psycopg
 import pytest
 
 from gatekeeper.exchange.protocols.postgres import Startup, message
 from gatekeeper.live_client import find_gates
+from gatekeeper.proxy.postgres import session
 from gatekeeper.quota import Quota, Rate
 from tests.fleet.gateway import Gateway
 from tests.logins.servers import StallingLink, TlsPostgres, forwarded
@@ -244,6 +247,15 @@ def test_a_reload_cancels_the_query_of_a_session_that_it_ends(gate, server, logi
         wait_for(lambda: direct.execute(ASLEEP).fetchone())
         gate.load(allow=["api.test"])
         wait_for(lambda: not direct.execute(ASLEEP).fetchone())
+
+
+def test_the_sandbox_pays_for_the_cancel_of_its_query(monkeypatch):
+    monkeypatch.setattr(session, "dial", dial := AsyncMock(side_effect=OSError))
+    ended = Mock(state=session.LoginState.OPEN, **{"gate.limits.connect_timeout": 1})
+    session.PostgresSession.close_legs(ended, Mock())
+    cancel, payer = ended.gate.spawn.call_args.args
+    asyncio.run(cancel)
+    assert payer is ended and dial.call_args.args[1] is ended.account
 
 
 @pytest.mark.slow
