@@ -10,6 +10,7 @@ sandbox's behalf.
 `ceiling` puts one policy under another, and `labels` fills in `${label.NAME}`.
 
 A `variant` is a policy that shares most of its rules, index and `digest` with another.
+`cache_budget` bounds what all policies, and the exchange, remember.
 
 The values are in `model` (rules, requests and decisions) and in `secret`, `sources` and
 `positions`. Each part of a rule has a module: `targets` (with `names`, `addresses` and `suffixes`),
