@@ -94,6 +94,7 @@ class LivePolicy:
                 continue
             before = self.current
             self._put_in_force(watcher.current.policy)
+            await asyncio.sleep(0)  # Now the loop closes the sockets that the policy forbids.
             later = "" if self.current.run == before.run else ", but run: waits for the next start"
             if self.current.digest != before.digest:
                 _tell(f"reloaded the policy{later}")

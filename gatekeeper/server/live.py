@@ -32,7 +32,7 @@ class OwnWorker:
         self._sink: EventSink | None = None
 
     async def tell_all(self, order: object) -> list[Any]:
-        return [self._worker.apply(order)]
+        return [await self._worker.put_in_force(order)]
 
     async def record(self, event: Event) -> None:
         self._worker.apply(RecordEvent(event))

@@ -27,7 +27,7 @@ async def run_single(
         async for had_hangup, problem in follow(watcher, hangup, asyncio.to_thread):
             if had_hangup:
                 worker.apply(ReopenLog())
-            worker.apply(ReloadFailed() if problem else NewPolicy(watcher.current))
+            await worker.put_in_force(ReloadFailed() if problem else NewPolicy(watcher.current))
             on_reload(problem)
 
     await worker.start()

@@ -3,8 +3,10 @@
 import asyncio
 import ssl
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import isawaitable
 from socket import socket
 from typing import TYPE_CHECKING, Any, Self
 
@@ -193,8 +195,17 @@ class Worker:
             snapshot.refusing = "the store is lost"
         return snapshot
 
+    def put_in_force(self, order: object) -> Awaitable[object]:
+        """Apply an order at once. Await the answer before you tell anybody that it holds.
+
+        The loop closes an aborted socket only in its next turn, and until then the kernel goes
+        on sending what it has.
+        """
+        answer = self.apply(order)
+        return answer if isawaitable(answer) else asyncio.sleep(0, answer)
+
     def apply(self, order: object) -> object:
-        """Put an order in force, on open connections too. Return its answer, or an awaitable."""
+        """Apply an order, to open connections too. Return its answer, or an awaitable."""
         match order:
             case NewPolicy(policy):
                 self._sandbox.adopt(policy)

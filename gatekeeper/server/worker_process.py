@@ -58,7 +58,7 @@ class _WorkerProcess:
 
     def _on_order(self, order: object) -> object:
         if not isinstance(order, Subscribe):
-            return self._worker.apply(order)
+            return self._worker.put_in_force(order)
         (self._recorder.subscribe if order.wanted else self._recorder.unsubscribe)(self._on_event)
         return None
 

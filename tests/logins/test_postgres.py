@@ -233,9 +233,10 @@ def test_nothing_that_the_gate_holds_leaves_after_a_reload(gate, server, client_
         load(gate, link.port, databases=["postgres"], users=["plain" if revoked else "gate"])
         late = link.resume()
         wire.close()
-    assert late == 0 if revoked else late > size // 2
+    assert (late == 0 if revoked else late > size // 2), late
     with server.direct() as direct:
-        assert direct.execute("SELECT to_regclass(%s) IS NULL", [table]).fetchone() == (revoked,)
+        is_missing = "SELECT to_regclass(%s) IS NULL"
+        wait_for(lambda: direct.execute(is_missing, [table]).fetchone() == (revoked,))
 
 
 ASLEEP = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
