@@ -233,7 +233,7 @@ def test_nothing_that_the_gate_holds_leaves_after_a_reload(gate, server, client_
         load(gate, link.port, databases=["postgres"], users=["plain" if revoked else "gate"])
         late = link.resume()
         wire.close()
-    assert (late == 0 if revoked else late > size // 2), late
+    assert late == 0 if revoked else late > size // 2, late
     with server.direct() as direct:
         is_missing = "SELECT to_regclass(%s) IS NULL"
         wait_for(lambda: direct.execute(is_missing, [table]).fetchone() == (revoked,))

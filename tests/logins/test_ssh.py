@@ -220,7 +220,7 @@ def test_nothing_that_the_gate_holds_leaves_after_a_reload(work, sshd, size, rev
         work.load(allow=[work.rule(push=["refs/heads/other" if revoked else "refs/heads/agent/x"])])
         late = link.resume()
         work.finish(push)
-    assert (late == 0 if revoked else late > size // 2), late
+    assert late == 0 if revoked else late > size // 2, late
     assert work.refs == ([] if revoked else ["refs/heads/agent/x"])
 
 
