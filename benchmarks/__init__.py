@@ -1,4 +1,4 @@
-"""Gatekeeper beside other proxies, on loopback. docs/performance.md gives the method.
+"""Gatekeeper beside other proxies, on loopback. docs/contributing/benchmarks.md gives the method.
 
 origin, gate, peers   the servers, started through `processes`
 client                connections that check every answer

@@ -15,10 +15,8 @@ from benchmarks import report
 from benchmarks.figures import BASELINE, verdicts
 from benchmarks.origin import nginx
 from benchmarks.processes import LOAD_CORES, BenchError
-from benchmarks.session import ENGINES, ROWS, STARTERS, Session
+from benchmarks.session import APART, ENGINES, ROWS, STARTERS, Session
 from gatekeeper.cli.options import Exit, bad_input, refusing
-
-_APART = "neighbours"  # It takes five minutes, so it runs only when it is named.
 
 
 def _choose(text: str | None, known: Collection[str], option: str) -> list[str]:
@@ -49,10 +47,10 @@ def main(
     """Measure gatekeeper beside Squid, sandbox-runtime and mitmdump."""
     rows, names = _choose(only, ROWS, "--only"), _choose(proxies, STARTERS, "--proxies")
     if only is None:
-        rows.remove(_APART)
+        rows = [row for row in rows if row not in APART]
     runs = runs or (1 if quick else 5)
-    if write and (only not in (None, _APART) or proxies or quick or profile or baseline):
-        bad_input(f"--write needs a whole run, or else --only {_APART}")
+    if write and (only not in (None, *APART) or proxies or quick or profile or baseline):
+        bad_input(f"--write needs a whole run, or else --only {' or '.join(APART)}")
     names += [BASELINE] if baseline else []
     if profile and (len(rows) > 1 or rows == ["start"] or not ENGINES.keys() & names):
         bad_input("--profile needs a gate in --proxies, and one row in --only other than start")
@@ -78,7 +76,7 @@ def main(
     if failures:
         raise typer.Exit(Exit.INCONCLUSIVE)
     if write and only:
-        report.replace_between(report.PAGE, _APART, text)
+        report.replace_between(report.PAGE, only, text)
     elif write:
         report.write(report.PAGE, figures, text)
     if any(verdict.outcome == "missed" for verdict in verdicts(figures)):

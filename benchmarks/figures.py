@@ -7,6 +7,7 @@ GATE, ENGINE, SQUID, MITMDUMP = "gatekeeper", "gatekeeper-mitmproxy", "squid", "
 PEEKING = "squid-peeking"  # for comparison only: targets are held to the cheaper Squid
 RUNTIME = "sandbox-runtime"
 BASELINE = "baseline"  # another checkout of gatekeeper
+GATEWAY, UNACCOUNTED = "gateway", "gateway-unaccounted"  # Only the row `accounting` runs these.
 LABELS = {
     GATE: "gatekeeper",
     BASELINE: "baseline",
@@ -75,6 +76,7 @@ TARGETS = {
     "neighbours-failed": [Target(0.01)],
     "neighbours-lost": [Target(5, 0.01)],
     "neighbours-memory": [Target(512, 384)],
+    "accounting": [Target(1.05)],
     "start": [Target(1)],
 }
 

@@ -5,7 +5,7 @@ import secrets
 import socketserver
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from benchmarks.client import Proxy, Route
 from benchmarks.origin import API, FILES, MODEL, RELAY, Origin
 from benchmarks.processes import LOOPBACK, PROXY_CORES, Process, running
 from gatekeeper.broker.placeholders import placeholder
+from gatekeeper.client import Client
 from gatekeeper.identity import LOCAL
 from gatekeeper.net.ca import Authority
 from gatekeeper.policy import load
@@ -25,6 +26,7 @@ from gatekeeper.state import placeholder_key
 
 READY = "gatekeeper: ready"
 UNANSWERED = "unanswered"  # The resolver ignores names that begin with this.
+_SANDBOX = "127.0.0.2"
 
 _POLICY = """\
 version: 1
@@ -63,6 +65,34 @@ def resolver() -> Iterator[int]:
             server.shutdown()
 
 
+def _write_policy(file: Path, origin: Origin, more_secrets: Iterable[str], llm: bool) -> None:
+    policy = _POLICY.format(
+        api=API,
+        model=MODEL,
+        files=FILES,
+        relay=RELAY,
+        port=origin.port,
+        llm="llm: anthropic, " if llm else "",
+        more_secrets="".join(
+            f'  {name}: {{from: "env:{name}", hosts: ["{API}:{origin.port}"]}}\n'
+            for name in more_secrets
+        ),
+    )
+    file.write_text(policy + rules.entries(196))
+
+
+def _serve(module: str, origin: Origin, folder: Path, resolver_port: int) -> list[str]:
+    command = [sys.executable, "-m", module, "serve", "--state-dir", str(folder / "state")]
+    command += ["--listen", f"{LOOPBACK}:0", "--metrics", f"{LOOPBACK}:0"]
+    command += ["--resolver", f"{LOOPBACK}:{resolver_port}", "--upstream-ca", str(origin.ca_file)]
+    return [*command, "--audit-log", str(folder / "audit.jsonl")]
+
+
+def _trusted(folder: Path) -> Path:
+    (file := folder / "trusted.pem").write_bytes(Authority.open(folder / "state").certificate_pem)
+    return file
+
+
 def launch(
     engine: str,
     origin: Origin,
@@ -73,23 +103,9 @@ def launch(
 ) -> AbstractContextManager[Process]:
     """`checkout` holds another version to run. It gets no `llm:` rule, which it may not know."""
     more = {f"KEY_{n}": secrets.token_urlsafe(36) for n in range(1, secret_count)}
-    policy = _POLICY.format(
-        api=API,
-        model=MODEL,
-        files=FILES,
-        relay=RELAY,
-        port=origin.port,
-        llm="" if checkout else "llm: anthropic, ",
-        more_secrets="".join(
-            f'  {name}: {{from: "env:{name}", hosts: ["{API}:{origin.port}"]}}\n' for name in more
-        ),
-    )
-    (folder / "policy.yaml").write_text(policy + rules.entries(196))
-    command = [sys.executable, "-m", "gatekeeper", "serve", "--engine", engine]
-    command += ["--policy", str(folder / "policy.yaml"), "--state-dir", str(folder / "state")]
-    command += ["--listen", f"{LOOPBACK}:0", "--metrics", f"{LOOPBACK}:0"]
-    command += ["--resolver", f"{LOOPBACK}:{resolver_port}", "--upstream-ca", str(origin.ca_file)]
-    command += ["--audit-log", str(folder / "audit.jsonl")]
+    _write_policy(folder / "policy.yaml", origin, more, llm=not checkout)
+    command = _serve("gatekeeper", origin, folder, resolver_port)
+    command += ["--engine", engine, "--policy", str(folder / "policy.yaml")]
     env = {"API_KEY": origin.secret, **more}
     return running(command, folder / "gatekeeper.out", PROXY_CORES, env, cwd=checkout)
 
@@ -103,8 +119,24 @@ def gatekeeper(
         launch(engine, origin, folder, resolver_port, secret_count, checkout) as process,
     ):
         (port,) = re.findall(r"proxy on \S+:(\d+)", process.wait_for(READY))
-        state, ca_file = folder / "state", folder / "trusted.pem"
-        ca_file.write_bytes(Authority.open(state).certificate_pem)
         secret = load(folder / "policy.yaml").secrets["API_KEY"]
-        credential = placeholder(placeholder_key(state), LOCAL, secret)
-        yield Proxy(Route(origin, int(port), ca_file, credential), process, folder / "audit.jsonl")
+        credential = placeholder(placeholder_key(folder / "state"), LOCAL, secret)
+        route = Route(origin, int(port), _trusted(folder), credential)
+        yield Proxy(route, process, folder / "audit.jsonl")
+
+
+@contextmanager
+def gateway(module: str, origin: Origin, folder: Path) -> Iterator[Proxy]:
+    """One worker and one sandbox, with the same policy. `module` is run as the command."""
+    (folder / "policies").mkdir()
+    _write_policy(folder / "policies/all.yaml", origin, (), llm=True)
+    env = {"API_KEY": origin.secret, "GATEKEEPER_CONTROL_TOKEN": (token := secrets.token_hex())}
+    with resolver() as resolver_port:
+        command = _serve(module, origin, folder, resolver_port)
+        command += ["--workers=1", f"--policies={folder}/policies", f"--control={LOOPBACK}:0"]
+        with running(command, folder / "gateway.out", PROXY_CORES, env) as process:
+            ports = dict(re.findall(r"(\w+) on \S+:(\d+)", process.wait_for(READY)))
+            client = Client(f"{LOOPBACK}:{ports['control']}", token)
+            credential = client.create("job", "all", sources=[_SANDBOX]).env["API_KEY"]
+            route = Route(origin, int(ports["proxy"]), _trusted(folder), credential, _SANDBOX)
+            yield Proxy(route, process, folder / "audit.jsonl")

@@ -30,7 +30,7 @@ def program(name: str) -> str:
     folders += ["/usr/sbin", "/usr/lib/squid"]
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
-    raise BenchError(f"{name} is not installed; docs/performance.md lists what is needed")
+    raise BenchError(f"{name} is not installed; see docs/contributing/benchmarks.md")
 
 
 def free_port() -> int:

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +17,18 @@ import uvloop
 
 from benchmarks import agent, events, gate, neighbours, peers, probes, reload, rules
 from benchmarks.client import Proxy
-from benchmarks.figures import BASELINE, ENGINE, GATE, MITMDUMP, PEEKING, RUNTIME, SQUID, Figure
+from benchmarks.figures import (
+    BASELINE,
+    ENGINE,
+    GATE,
+    GATEWAY,
+    MITMDUMP,
+    PEEKING,
+    RUNTIME,
+    SQUID,
+    UNACCOUNTED,
+    Figure,
+)
 from benchmarks.noise import NOISES
 from benchmarks.origin import API, Origin, nginx
 from benchmarks.processes import BenchError, profiled
@@ -31,7 +42,10 @@ STARTERS: dict[str, Callable[[Origin, Path], AbstractContextManager[Proxy]]] = {
     RUNTIME: peers.sandbox_runtime,
     MITMDUMP: peers.mitmdump,
 }
-ROWS = ["session", *WORK, "secrets", "sse", "idle", "rules", "reload", "neighbours", "start"]
+_GATEWAYS = {GATEWAY: "gatekeeper", UNACCOUNTED: "benchmarks.unaccounted"}
+APART = ["neighbours", "accounting"]  # Each takes minutes, so it runs only when it is named.
+ROWS = ["session", *WORK, "secrets", "sse", "idle", "rules", "reload", "start", *APART]
+_ACCOUNTING_ROUNDS = 3  # A difference of 5% shows only in this many times the usual runs.
 _FIRST_BYTE_ROWS = ("occasional", "prompt", "prompt-llm", "packages")
 _MANY_SECRETS = 100
 # These take part only where they differ from their neighbours, which keeps a whole run short.
@@ -73,7 +87,7 @@ class Session:
         print(f"measuring {row}", file=sys.stderr)
         special = {"sse": self._sse, "idle": self._idle, "rules": self._rules, "start": self._start}
         special |= {"reload": self._reload, "session": self._agent, "secrets": self._secrets}
-        special["neighbours"] = self._neighbours
+        special |= {"neighbours": self._neighbours, "accounting": self._accounting}
         special.get(row, partial(self._cpu, row))()
 
     def _cpu(self, row: str) -> None:
@@ -208,6 +222,25 @@ class Session:
         for (key, title, unit), values in zip(_WORST, zip(*results, strict=True), strict=False):
             self._figure(f"neighbours-{key}", title, unit).add(GATE, max(values))
 
+    def _accounting(self) -> None:
+        """Runs each row of CPU time for a gateway's one sandbox, with accounts and without."""
+        if GATE not in self.names:
+            return
+        runs = self.runs * _ACCOUNTING_ROUNDS
+        pair = replace(self, names=list(_GATEWAYS), runs=runs, profile=None, figures=[])
+        ratios = []
+        for row in ("session", *WORK):
+            first = len(pair.figures)
+            pair.measure(row)
+            both = pair.figures[first]
+            if both.samples.keys() == _GATEWAYS.keys():
+                figure = self._figure(f"accounting-{row}", f"With accounts: {both.title}", "×")
+                turns = zip(both.samples[GATEWAY], both.samples[UNACCOUNTED], strict=True)
+                figure.samples[GATE] = [with_ / without for with_, without in turns]
+                ratios.append(figure.medians[GATE])
+        if ratios:
+            self._figure("accounting", "With accounts, worst row", "×").add(GATE, max(ratios))
+
     def _start(self) -> None:
         figure = self._figure("start", "serve, start to ready", "s")
         with gate.resolver() as port:
@@ -246,10 +279,10 @@ class Session:
 
     @contextmanager
     def _proxy(self, name: str) -> Iterator[Proxy]:
-        baseline = partial(gate.gatekeeper, ENGINES[GATE], checkout=self.baseline)
-        start = baseline if name == BASELINE else STARTERS[name]
-        with start(self.origin, self._new_folder()) as proxy:
-            uvloop.run(probes.check_job(proxy, scrubs=name in ENGINES))
+        ours = {each: partial(gate.gateway, module) for each, module in _GATEWAYS.items()}
+        ours[BASELINE] = partial(gate.gatekeeper, ENGINES[GATE], checkout=self.baseline)
+        with (STARTERS | ours)[name](self.origin, self._new_folder()) as proxy:
+            uvloop.run(probes.check_job(proxy, scrubs=name in ENGINES | ours))
             yield proxy
         if API not in proxy.log.read_text():
             self.failures.append(f"{name}: it logged no request")

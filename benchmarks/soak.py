@@ -1,7 +1,7 @@
 """Mixed traffic through a gateway on loopback, while sandboxes come and go and policies reload.
 
 Exits with 1 unless memory and descriptors stay flat and the audit log accounts for every request.
-docs/performance.md gives the method.
+docs/contributing/benchmarks.md gives the method.
 """
 
 import argparse

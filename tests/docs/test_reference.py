@@ -65,7 +65,11 @@ def test_the_manual_shows_when_to_use_each_command(name):
 def test_each_option_that_a_page_names_exists(page):
     known = options(GATEKEEPER).union({"--help"}, *map(options, LEAVES.values()))
     known.update(FOREIGN.get(page.name, "").split())
-    if page.name in ("performance", "sweep"):  # they are also the manual of these programs
+    if page.name in (
+        "benchmarks",
+        "performance",
+        "sweep",
+    ):  # they are also the manual of these programs
         for program in CHECKOUT.glob("benchmarks/*.py"):
             source = program.read_text()
             known |= named(source)
