@@ -22,6 +22,7 @@ from gatekeeper.limits import KIB, MIB, Limits
 
 FLUSH_SECONDS = 0.01
 FLUSH_BYTES = 128 * KIB
+_FORMAT_TOGETHER = 32
 # The log counts as stalled when this much waits, or when it has taken nothing for this long.
 STALL_BYTES = 8 * MIB
 STALL_SECONDS = 10.0
@@ -65,6 +66,7 @@ class LogWriter:
             chain.join()
 
         self._state = _State.WRITING
+        self._unformatted: list[Event] = []
         self._batch: list[bytes] = []
         self._room_in_batch = FLUSH_BYTES
         self._backlog_full = False
@@ -84,9 +86,10 @@ class LogWriter:
         self._open_with_line: set[str | None] = set()
 
     def write(self, event: Event, may_sum: bool) -> None:
-        if self.shares is not None and self._state is not _State.CLOSED:
-            if self.shares.is_over(event.uid or event.sandbox):
-                self._write_over_share(self.shares, shorten(event), may_sum)
+        if (shares := self.shares) is not None:
+            is_over = event.uid != shares.exempt and shares.is_over(event.uid or event.sandbox)
+            if is_over and self._state is not _State.CLOSED:
+                self._write_over_share(shares, shorten(event), may_sum)
                 return
             if not may_sum:
                 self._track_open(event, has_line=True)
@@ -115,17 +118,25 @@ class LogWriter:
             (self._open_with_line if has_line else self._open_without_line).add(event.id)
 
     def _append(self, event: Event) -> None:
-        line = self._format(event)
-        if self.shares is not None:
-            self.shares.charge(event.uid or event.sandbox, len(line))
-        self._batch.append(line)
-        self._room_in_batch -= len(line)
-        if self._room_in_batch < 0:
+        self._unformatted.append(event)
+        if self.shares is not None and event.uid != self.shares.exempt:
+            self._format_events()
+            self.shares.charge(event.uid or event.sandbox, len(self._batch[-1]))
+        elif len(self._unformatted) >= _FORMAT_TOGETHER:
+            self._format_events()
+        if self._room_in_batch <= 0:
             self._submit_batch()
         if self._flush_timer is None and self._state is not _State.CLOSED:
             # A timer would wake a quiet gate once more for each line, with its caches cold.
             quiet = monotonic() - self._flushed_at > FLUSH_SECONDS
             self._flush_timer = self._loop.call_later(0 if quiet else FLUSH_SECONDS, self._flush)
+
+    def _format_events(self) -> None:
+        """Formatting several at once costs far fewer misses of the CPU's caches."""
+        events, self._unformatted = self._unformatted, []
+        lines = [*map(self._format, events)]
+        self._batch += lines
+        self._room_in_batch -= sum(map(len, lines))
 
     def reopen(self) -> None:
         if self._state is not _State.CLOSED:
@@ -139,7 +150,7 @@ class LogWriter:
         """
         if self._state is _State.CLOSED:
             return 0
-        self._batch += map(self._format, self._summaries.take())
+        self._unformatted += self._summaries.take()
         self._submit_batch()
         self._enter(_State.CLOSED)
         self._backlog_full, self._room_in_batch = False, 0
@@ -156,6 +167,7 @@ class LogWriter:
         self._on_health(state is _State.WRITING)
 
     def _submit_batch(self) -> None:
+        self._format_events()
         lines, self._batch = self._batch, []
         if self._state is _State.CLOSED:
             for line in lines:

@@ -41,6 +41,7 @@ class LogShares:
         """`room` is this worker's part of the log's files. It is infinite for a stream."""
         self._rate, self._burst = bytes_per_second, room * PART_OF_FILES
         self._known: set[str] = set()  # It has the uids of the gateway's first two sandboxes.
+        self.exempt = ""  # A lone sandbox gets everything, unless the log is slow. This is its uid.
         self._accounts: dict[str | None, _Account] = {}
         self._forgot_at = monotonic()
         self._added_while_slow: Counter[str | None] | None = None
@@ -51,14 +52,19 @@ class LogShares:
         """These may have written through any worker, and their history outlasts them."""
         for uid in uids:
             if len(self._known) > 1:
-                return
+                break
             self._known.add(uid)
+        self._note_exemption()
+
+    def _note_exemption(self) -> None:
+        is_alone = len(self._known) == 1 and self._added_while_slow is None
+        self.exempt = min(self._known) if is_alone else ""
 
     def charge(self, sandbox: str | None, size: int) -> None:
         if (account := self._accounts.get(sandbox)) is None:
             self._forget_idle()
             account = self._accounts[sandbox] = _Account(0, monotonic())
-        if self._known != {sandbox}:  # A lone sandbox gets everything.
+        if len(self._known) != 1 or sandbox not in self._known:
             account.used += size
         if self._added_while_slow is not None:
             self._added_while_slow[sandbox] += size
@@ -78,6 +84,7 @@ class LogShares:
             self._added_while_slow = None
         elif self._added_while_slow is None:
             self._added_while_slow = Counter()
+        self._note_exemption()
 
     def coarsen(self, event: Event) -> Event:
         """Return as much of a shortened event as its summary may keep."""

@@ -12,7 +12,6 @@ An account also lists the holders of its memory and descriptors, for `proxy.capa
 
 import asyncio
 import heapq
-import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
@@ -29,7 +28,9 @@ CREDIT = 0.010  # An idle account saves up this many seconds, which is enough fo
 _LONGEST_REST = 0.05
 _SHARED_SECONDS = 10  # The loop counts as shared for this long after two sandboxes have used it.
 # A step handles this much input. A peer chooses what its bytes cost, as with tiny frames.
-_SHARED_PIECE, _LONE_PIECE, _UNSHARED_PIECE = 16 * KIB, 64 * KIB, MIB
+_SHARED_PIECE, _SLOW_PIECE, _WHOLE_READ = 16 * KIB, 64 * KIB, MIB
+# A sandbox that is alone gets whole reads, except for this long after a step that took this long.
+_SLOW_SECONDS, _SLOW_STEP = 60, 0.020
 
 type Step = Callable[[], object]  # It must not raise.
 
@@ -47,7 +48,7 @@ class Holder(Protocol):
 class Account:
     __slots__ = (
         *("__weakref__", "descriptors", "has_neighbours", "holders", "is_anonymous", "queue"),
-        *("scheduler", "used"),
+        *("_slow_until", "scheduler", "used"),
     )
 
     def __init__(self, scheduler: "Scheduler", has_neighbours: bool, is_anonymous: bool) -> None:
@@ -57,6 +58,7 @@ class Account:
         self.queue: deque[Step | asyncio.Future[None]] = deque()
         self.holders: dict[Holder, int] = {}  # The value is its number of descriptors.
         self.descriptors = 0
+        self._slow_until = 0.0
 
     @property
     def account(self) -> "Account":
@@ -79,10 +81,15 @@ class Account:
             bool(self.queue) or self.used >= scheduler.clock or scheduler.turn > LONE_TURN
         )
 
+    @property
+    def has_active_neighbours(self) -> bool:
+        return self.has_neighbours and self.scheduler.is_shared
+
     def piece_size(self) -> int:
-        if not self.has_neighbours:
-            return _UNSHARED_PIECE
-        return _SHARED_PIECE if self.scheduler.is_shared else _LONE_PIECE
+        if self.has_active_neighbours:
+            return _SHARED_PIECE
+        is_slow = self.has_neighbours and perf_counter() < self._slow_until
+        return _SLOW_PIECE if is_slow else _WHOLE_READ
 
     def spend(self, seconds: float) -> None:
         """Charges for time on the event loop."""
@@ -91,8 +98,11 @@ class Account:
         scheduler.turn += seconds
         if self is not scheduler.latest:
             scheduler.note_change(self)
-        if scheduler.turn > scheduler.turn_limit and not scheduler.busy:
-            scheduler.end_turn(self.used)
+        if scheduler.turn > scheduler.half_turn:
+            if seconds > _SLOW_STEP:
+                self._slow_until = perf_counter() + _SLOW_SECONDS
+            if not scheduler.busy:
+                scheduler.plan_round(self.used, busy=scheduler.turn > scheduler.turn_limit)
 
     def run(self, step: Step) -> None:
         """Takes the step now, or else in the account's turn."""
@@ -119,12 +129,13 @@ class Scheduler:
         self.descriptors = 0
         self.busy = False  # If true, the turn has been used up, or steps are waiting.
         self.turn = 0.0  # The steps have taken this long since the last round.
-        self.turn_limit = LONE_TURN
+        self._limit_turn(LONE_TURN)
         self.clock, self.floor = CREDIT, 0.0
         self.latest: Account | None = None
         self.on_round: Callable[[float], None] = lambda seconds: None
         self._latest_sandbox: Account | None = None
         self._shared_until = 0.0
+        self._round_is_planned = False
         self._waiting: list[tuple[float, int, Account]] = []
         self._order = count()
 
@@ -143,19 +154,28 @@ class Scheduler:
         self.latest = account
         if not account.is_anonymous:
             if self._latest_sandbox not in (account, None):
-                self._shared_until, self.turn_limit = perf_counter() + _SHARED_SECONDS, SHARED_TURN
+                self._shared_until = perf_counter() + _SHARED_SECONDS
+                self._limit_turn(SHARED_TURN)
             self._latest_sandbox = account
 
-    def end_turn(self, used: float) -> None:
-        """Nobody is waiting yet, so the account that has used up the turn owes nothing for it."""
+    def _limit_turn(self, seconds: float) -> None:
+        self.turn_limit, self.half_turn = seconds, seconds / 2
+
+    def plan_round(self, used: float, busy: bool) -> None:
+        """Nobody is waiting yet, so the account that has used the turn owes nothing for it.
+
+        A round is planned halfway through a turn. If the loop gets to it in time, no step waits.
+        """
         self._advance(used)
-        self.busy = True
-        asyncio.get_running_loop().call_soon(self._begin_round)
+        self.busy = busy
+        if not self._round_is_planned:
+            self._round_is_planned = True
+            asyncio.get_running_loop().call_soon(self._begin_round)
 
     def add(self, account: Account) -> None:
         heapq.heappush(self._waiting, (max(account.used, self.floor), next(self._order), account))
         if not self.busy:
-            self.end_turn(account.used)
+            self.plan_round(account.used, busy=True)
 
     def _advance(self, used: float) -> None:
         if used > self.clock:
@@ -164,13 +184,13 @@ class Scheduler:
     def _begin_round(self) -> None:
         spent, self.turn = self.turn, 0.0
         shared = self.is_shared or (self.latest is not None and self.latest.is_anonymous)
-        self.turn_limit = SHARED_TURN if shared else LONE_TURN
+        self._limit_turn(SHARED_TURN if shared else LONE_TURN)
         loop = asyncio.get_running_loop()
         try:
             self.on_round(spent)
         finally:
             if not self._waiting:
-                self.busy = False
+                self.busy = self._round_is_planned = False
             elif shared and spent > LONE_TURN:
                 # A step cannot be interrupted, so a long one is followed by a pause of the same
                 # length, in which the accounts that use little can finish their work.
@@ -179,6 +199,7 @@ class Scheduler:
                 try:
                     self._serve()
                 finally:
+                    self.busy = bool(self._waiting) or self.turn > self.turn_limit
                     loop.call_soon(self._begin_round)
 
     def _serve(self) -> None:
@@ -216,39 +237,44 @@ def create_task[T](work: Coroutine[Any, Any, T], payer: Payer | None = None) -> 
     payer = payer or current_account.get()
     if payer is None or not payer.account.has_neighbours:
         return asyncio.create_task(work)
-
-    async def run() -> T:
-        return await _take_steps(work, payer)
-
-    task = asyncio.create_task(run())
-    task.add_done_callback(lambda _: work.close())  # It may be cancelled before it has begun.
-    return task
+    return asyncio.create_task(_Steps(work, payer))
 
 
-@types.coroutine
-def _take_steps[T](work: Coroutine[Any, Any, T], payer: Payer) -> Generator[Any, None, T]:
-    """Drives `work` as `await` would, but times each step and waits for the account's turn."""
-    awaited: list[object] = []
-    error: BaseException | None = None
-    while True:
+class _Steps[T](Coroutine[Any, Any, T]):
+    """Passes a task's steps on to `work`, but times each and waits for the account's turn."""
+
+    __slots__ = ("_has_waited", "_payer", "_work")
+
+    def __init__(self, work: Coroutine[Any, Any, T], payer: Payer) -> None:
+        self._work, self._payer, self._has_waited = work, payer, False
+
+    def send(self, value: None) -> Any:
+        account = self._payer.account
+        if account.scheduler.busy and not self._has_waited and account.must_wait():
+            self._has_waited = True
+            account.enqueue(turn := asyncio.get_running_loop().create_future())
+            return next(turn.__await__())  # This is what `await turn` gives the task.
+        return self._take(account, self._work.send, None)
+
+    def throw(self, error: Any, *_: Any) -> Any:
         try:
-            if awaited:
-                yield awaited.pop()
-            if (account := payer.account).must_wait():
-                account.enqueue(turn := asyncio.get_running_loop().create_future())
-                yield from turn
-        except GeneratorExit:
-            work.close()
-            raise
-        except BaseException as thrown:
-            error = thrown
-        current_account.set(payer.account)
+            return self._take(self._payer.account, self._work.throw, error)
+        finally:
+            del error  # Its traceback has this frame, so that would be a reference cycle.
+
+    def _take(self, account: Account, step: Callable[[Any], Any], argument: object) -> Any:
+        self._has_waited = False
+        if current_account.get() is not account:
+            current_account.set(account)
         began = perf_counter()
         try:
-            awaited.append(work.send(None) if error is None else work.throw(error))
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
+            return step(argument)
         finally:
-            error = None
-            payer.account.spend(perf_counter() - began)
+            del argument
+            self._payer.account.spend(perf_counter() - began)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Generator[Any, None, T]:
+        raise TypeError("only its task drives it")

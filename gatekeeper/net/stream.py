@@ -1,25 +1,20 @@
-"""A TCP connection, with or without TLS, whose receiver can be swapped.
-
-Where sandboxes share a gate, all that a stream's input causes is a step of its account, so it may
-have to wait for its turn.
-"""
+"""A TCP connection, with or without TLS, whose receiver can be swapped."""
 
 import asyncio
 import socket
 import ssl
 from collections.abc import Callable
-from time import perf_counter
 from typing import Protocol, cast
 
 from gatekeeper.net.shares import Account
 from gatekeeper.net.sockets import reset_on_close, unsent_in_kernel
 from gatekeeper.net.stream_state import Input, StreamState
+from gatekeeper.net.stream_turns import InputInTurns
 from gatekeeper.net.tls_session import RECORD_BYTES, SLICE_BYTES, TlsSession, TlsState
 
 _HIGH_WATER = 128 * 1024
 _LINGER_SECONDS = 2.0
 _IDLE_BYTES = 24 * 1024  # An idle connection with TLS was measured to take this much memory.
-_SECONDS_PER_BYTE = 1e-9  # This is about what it costs to read a byte and keep it.
 
 
 class Receiver(Protocol):
@@ -64,20 +59,17 @@ def _flush_all() -> None:
 _OPEN, _INPUT_OPEN, _TLS_OPEN = StreamState.OPEN, Input.OPEN, TlsState.OPEN
 
 
-class Stream(asyncio.Protocol):
+class Stream(InputInTurns):
     __slots__ = (
-        *("_close_timeout", "_handshake", "_loop", "_out", "_out_size"),
-        *("_paused", "_resets_unless_closed", "_state", "_timer", "_transport", "full", "input"),
-        *("_deferred", "_due_end", "_largest_write", "_unread", "_waiting"),
-        *("account", "on_lost", "on_made", "receiver", "tls", "tls_error"),
+        *("_close_timeout", "_handshake", "_largest_write", "_loop", "_out", "_out_size"),
+        *("_paused", "_resets_unless_closed", "_state", "_timer", "full", "input"),
+        *("on_lost", "on_made", "receiver", "tls", "tls_error"),
     )
-
-    _transport: asyncio.Transport
 
     def __init__(self, receiver: Receiver, close_timeout: float, account: Account) -> None:
         """`close_timeout` is how long a closing stream waits for a peer that does not read."""
+        super().__init__(account)
         self.receiver: Receiver | None = receiver
-        self.account = account
         self.input = _INPUT_OPEN
         self.tls: TlsSession | None = None
         self.tls_error: ssl.SSLError | None = None  # It ended TLS after the handshake.
@@ -93,11 +85,6 @@ class Stream(asyncio.Protocol):
         self._out_size = 0
         self._paused = self._resets_unless_closed = False
         self._largest_write = 0  # The buffers for writing have grown to this size.
-        # While `_waiting` for the account's turn, the other three are due in this order.
-        self._waiting = False
-        self._deferred: Callable[[], None] | None = None
-        self._unread = b""
-        self._due_end: bool | None = None
 
     @property
     def closed(self) -> bool:
@@ -113,40 +100,25 @@ class Stream(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_HIGH_WATER)
-        self.account.hold(self, 1)
         if self.on_made:
-            self.on_made()
+            self.on_made()  # This may choose the account.
             self.on_made = None
+        self.account.hold(self, 1)
 
-    def data_received(self, data: bytes) -> None:
-        account = self.account
-        if not (account.has_neighbours or self._waiting):
-            self._receive(data)
-        elif (
-            self._waiting
-            or (account.scheduler.busy and account.must_wait())
-            or (len(data) > RECORD_BYTES and len(data) > account.piece_size())
-        ):
-            self._keep_for_later(data)
-        else:
-            began = perf_counter()
-            self._receive(data)
-            account.spend(perf_counter() - began)
-
-    def _receive(self, data: bytes) -> None:
+    def _receive(self, data: bytes | memoryview) -> None:
         receiver = self.receiver
         if receiver is None or self.input is not _INPUT_OPEN:
             return
         try:
             if (tls := self.tls) is None:
-                receiver.received(data)
+                receiver.received(bytes(data))
                 return
             if self._handshake is not None:
                 if not self._continue_handshake(tls, data):
                     return
                 data = b""  # What came behind the handshake is already in the session's buffer.
-            if data := tls.decrypt(data, self.full):
-                receiver.received(data)
+            if plain := tls.decrypt(data, self.full):
+                receiver.received(plain)
             if tls.state is not _TLS_OPEN:
                 self._tls_ended(tls)
         except Exception as error:
@@ -161,8 +133,7 @@ class Stream(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.account.release(self)
         if self._unread:  # An origin may refuse an upload and then reset the connection.
-            self._receive(self._unread[: self.account.piece_size()])
-            self._unread = b""
+            self._receive(self._take_unread()[: self.account.piece_size()])
         if self._resets_unless_closed and self._state is StreamState.CLOSING:
             reset_on_close(self.raw_socket(), False)  # The loop closes the socket after this call.
         aborted = self._state is StreamState.ABORTED
@@ -199,46 +170,17 @@ class Stream(asyncio.Protocol):
             if receiver := self.receiver:
                 _notify(receiver, lambda: receiver.ended(clean))
 
-    # The account's turns.
+    # These serve the account's turns, and its count of memory.
 
-    def _keep_for_later(self, data: bytes) -> None:
-        """Input that will be discarded waits too, since reading it takes time."""
-        self._unread += data
-        self.account.spend(len(data) * _SECONDS_PER_BYTE)
-        self._wait_for_turn()
+    def _has_receiver(self) -> bool:
+        return self.receiver is not None
 
-    def defer(self, step: Callable[[], None]) -> None:
-        """Lets the receiver go on with `step` in a later turn. No input comes before that."""
-        self._deferred = step
-        self._wait_for_turn()
-
-    def _wait_for_turn(self) -> None:
-        # Pausing costs two system calls, so a little input is kept without it.
-        if len(self._unread) >= RECORD_BYTES and not self._transport.is_closing():
-            self._transport.pause_reading()
-        if not self._waiting:
-            self._waiting = True
-            self.account.enqueue(self._take_turn)
-
-    def _take_turn(self) -> None:
-        step, self._deferred = self._deferred, None
-        if self.receiver is None:
-            # This pays for the read that will follow, so that one turn resumes only a few streams.
-            self.account.spend(len(self._unread) * _SECONDS_PER_BYTE)
-            self._unread = b""
-        elif step:
+    def _call(self, step: Callable[[], None]) -> None:
+        if self.receiver:
             _notify(self.receiver, step)
-        else:
-            size = self.account.piece_size()
-            piece, self._unread = self._unread[:size], self._unread[size:]
-            self._receive(piece)
-        if self._deferred or self._unread:
-            self.account.enqueue(self._take_turn)
-            return
-        self._waiting = False
-        if self._due_end is not None:
-            self._end(self._due_end)
-        elif not (self._paused or self._transport.is_closing() or self.peer_closed):
+
+    def _resume_unless_paused(self) -> None:
+        if not (self._paused or self._transport.is_closing() or self.peer_closed):
             self._transport.resume_reading()
 
     def move_to(self, account: Account) -> None:
@@ -248,7 +190,7 @@ class Stream(asyncio.Protocol):
         self.account = account
 
     def memory(self) -> int:
-        size = _IDLE_BYTES + self._largest_write + len(self._unread)
+        size = _IDLE_BYTES + self._largest_write + self._unread_memory()
         size += self.tls.largest_read if self.tls else 0
         return size + self.unsent() + (self.receiver.buffered() if self.receiver else 0)
 
@@ -275,7 +217,7 @@ class Stream(asyncio.Protocol):
             self._receive(hello)
         return handshake
 
-    def _continue_handshake(self, tls: TlsSession, data: bytes) -> bool:
+    def _continue_handshake(self, tls: TlsSession, data: bytes | memoryview) -> bool:
         """Returns True once TLS is established."""
         try:
             if not tls.continue_handshake(data):
@@ -299,7 +241,7 @@ class Stream(asyncio.Protocol):
             self.input, self.tls_error = Input.FAILED, tls.error
             self._transport.abort()
         else:
-            self._unread = b""
+            self._take_unread()
             self._end(clean=True)
 
     # The receiver calls these.
@@ -428,8 +370,7 @@ class Stream(asyncio.Protocol):
             await asyncio.sleep(0.001)
         if self.closed or self._transport.is_closing():
             raise ConnectionResetError
-        unread, self._unread = self._unread, b""
-        self._receive(unread)
+        self._receive(self._take_unread())
         sock = socket.socket(fileno=socket.dup(self.raw_socket().fileno()))
         sock.setblocking(False)
         self.receiver = None

@@ -44,7 +44,7 @@ class TlsSession:
     def selected_alpn_protocol(self) -> str | None:
         return self._ssl.selected_alpn_protocol()
 
-    def continue_handshake(self, data: bytes) -> bool:
+    def continue_handshake(self, data: bytes | memoryview) -> bool:
         """Returns True once the handshake is complete. Raises SSLError if it fails."""
         self._incoming.write(data)
         try:
@@ -56,7 +56,7 @@ class TlsSession:
                 self._transport.write(self._outgoing.read())
         return True
 
-    def decrypt(self, data: bytes, congested: bool) -> bytes:
+    def decrypt(self, data: bytes | memoryview, congested: bool) -> bytes:
         """Returns the plain text of the records that are complete, even if `state` then changes."""
         incoming, read = self._incoming, self._ssl.read
         pieces = []
@@ -105,6 +105,6 @@ class TlsSession:
         self._transport.write(self._outgoing.read())
 
 
-def _slices(data: bytes) -> list[memoryview]:
+def _slices(data: bytes | memoryview) -> list[memoryview]:
     view = memoryview(data)
     return [view[start : start + SLICE_BYTES] for start in range(0, len(data), SLICE_BYTES)]

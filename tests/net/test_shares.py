@@ -180,3 +180,54 @@ def test_input_that_a_closing_stream_discards_also_waits_for_its_turn():
         assert transport.resume_reading.called
 
     asyncio.run(scenario())
+
+
+def test_a_sandbox_that_is_alone_waits_for_nothing_while_its_turns_are_short(steps):
+    async def scenario():
+        [lone] = accounts(Scheduler(), 1)
+        for count in range(1, 101):
+            lone.run(steps.make("lone", 0.001))
+            assert len(steps) == count
+            await asyncio.sleep(0)
+
+    asyncio.run(scenario())
+
+
+def test_reads_are_cut_up_beside_a_neighbour_and_after_a_slow_step(steps):
+    async def pieces(account):
+        receiver, transport = Mock(), Mock(**{"is_closing.return_value": False})
+        (stream := Stream(receiver, 1, account)).connection_made(transport)
+        stream.data_received(data := bytes(range(256)) * 1000)
+        async with asyncio.timeout(30):
+            while account.queue:
+                await asyncio.sleep(0)
+        received = [call.args[0] for call in receiver.received.call_args_list]
+        assert b"".join(received) == data
+        return max(map(len, received))
+
+    async def scenario():
+        lone, other = accounts(Scheduler(), 2)
+        assert await pieces(lone) == 256_000
+        lone.run(steps.make("slow", 0.1))
+        assert await pieces(lone) == 64 * 1024
+        steps.now += 61
+        assert await pieces(lone) == 256_000
+        other.run(steps.make("other"))
+        assert await pieces(lone) == 16 * 1024
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("turns", [0, 1, 3], ids=["unstarted", "queued", "running"])
+def test_a_cancelled_task_ends_its_work(steps, turns):
+    async def scenario():
+        [account] = accounts(Scheduler(), 1)
+        account.run(steps.make("uses up the turn", 0.1))
+        task = create_task(work := asyncio.sleep(3600), account)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled() and work.cr_frame is None
+
+    asyncio.run(scenario())

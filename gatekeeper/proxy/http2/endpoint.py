@@ -11,13 +11,13 @@ import h2.exceptions
 from h2.errors import ErrorCodes
 
 from gatekeeper.exchange.message import Fields, Headers
-from gatekeeper.net.shares import SHARED_TURN
+from gatekeeper.net.shares import LONE_TURN, SHARED_TURN
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.http2.fields import lowered
 from gatekeeper.proxy.mitm.http2 import GoAwayReceived, H2Connection
 
-# The one sandbox of a gate holds up only itself, and longer turns split fewer writes.
-_UNSHARED_BYTES, _UNSHARED_TURN = 16 * 1024, 0.01
+# A sandbox that is alone holds up only itself, and longer turns split fewer writes.
+_LONE_BYTES = 16 * 1024
 _HEAD_EVENTS = (
     h2.events.RequestReceived,
     h2.events.ResponseReceived,
@@ -189,9 +189,9 @@ class Http2Endpoint[S: Http2Stream]:
 
     def received(self, data: bytes) -> None:
         """Works in turns, as one read can hold thousands of frames while other clients wait."""
-        is_shared = self.stream.account.has_neighbours
-        self.h2.incoming_buffer.bytes_at_once = 0 if is_shared else _UNSHARED_BYTES
-        until = perf_counter() + (SHARED_TURN if is_shared else _UNSHARED_TURN)
+        is_shared = self.stream.account.has_active_neighbours
+        self.h2.incoming_buffer.bytes_at_once = 0 if is_shared else _LONE_BYTES
+        until = perf_counter() + (SHARED_TURN if is_shared else LONE_TURN)
         while (is_open := self._receive_frames(data)) and self.h2.incoming_buffer.has_more:
             data = b""
             if perf_counter() > until:
