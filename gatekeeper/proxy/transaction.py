@@ -26,7 +26,7 @@ from gatekeeper.proxy.approval import approve_request
 from gatekeeper.proxy.held_body import HeldBody, Progress
 from gatekeeper.proxy.interfaces import AddonSteps, OriginSide
 from gatekeeper.proxy.large_body import LARGE_BODY_BYTES, LargeBodySender
-from gatekeeper.proxy.offload import run_in_thread
+from gatekeeper.proxy.offload import read_body_in_thread
 from gatekeeper.proxy.secrets import fetch_secrets
 from gatekeeper.proxy.transaction_response import ResponseSteps
 from gatekeeper.proxy.transaction_state import TransactionState
@@ -186,7 +186,7 @@ class HttpTransaction(ResponseSteps):
 
     async def _parse_in_thread(self, body: bytes, policy: Policy) -> None:
         exchange = self.exchange
-        await run_in_thread(exchange.sandbox, partial(exchange.read_body, body))
+        await read_body_in_thread(exchange, body)
         self.state, self._task = _JUDGING, None
         if exchange.sandbox.policy is not policy:  # `review` passed over it while it was parsed.
             revoke_if_forbidden(self)
