@@ -48,7 +48,9 @@ class SandboxIdentity:
     def adopt(self, policy: Policy) -> None:
         self.keyring = Keyring(self._key, self.uid, policy.secrets.values(), self._project)
         self.policy = policy
-        # `exchange.caches` keeps its matchers here, so that their secrets go with the policy.
+        # `exchange.caches` keeps these here, so that the secrets in them go with the policy.
+        self.fetched: dict[Any, Any] = {}
+        self.fetched_share = CacheShare(self.fetched.clear)
         self.matchers: dict[tuple[bytes, ...], Any] = {}
         self.matchers_share = CacheShare(self.matchers.clear)
 

@@ -50,7 +50,8 @@ def _fitting(lines: bytes, room: int) -> bytes:
 
 def _fitting_linked(chain: Chain | None, lines: bytes, room: int) -> tuple[bytes, bool]:
     """Like `_fitting`, but leave room for the chain's fields. Also return whether they do fit."""
-    if len(lines) + CHAIN_BYTES * lines.count(b"\n") <= room:
+    # The first test saves counting the lines, unless the room is nearly used up.
+    if len(lines) * CHAIN_BYTES <= room or len(lines) + CHAIN_BYTES * lines.count(b"\n") <= room:
         return lines, True
     room -= CHAIN_BYTES if chain else 0
     part = _fitting(lines, room)

@@ -35,7 +35,8 @@ class Spool:
         self._sink = open_sink()
         self._reopen = threading.Event()
         self._abandoned = threading.Event()
-        self._batches: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        # Each batch comes with the number of lines that had been given by its end.
+        self._batches: queue.SimpleQueue[tuple[bytes, int] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="audit log", daemon=True)
         self._thread.start()
 
@@ -52,7 +53,7 @@ class Spool:
         self._bytes_given += len(batch)
         self._lines_given += len(lines)
         self._batches_given += 1
-        self._batches.put(batch)
+        self._batches.put((batch, self._lines_given))
 
     def reopen(self) -> None:
         self._reopen.set()
@@ -66,16 +67,16 @@ class Spool:
             written = self.bytes_written
             self._thread.join(timeout)
         self._abandoned.set()
-        return max(self._lines_given - self._lines_written, 0)
+        return self._lines_given - self._lines_written
 
     def _run(self) -> None:
-        while (batch := self._batches.get()) is not None and self._deliver(batch):
+        while (batch := self._batches.get()) is not None and self._deliver(*batch):
             self._batches_done += 1
         if batch is None:
-            self._deliver(self._last_lines())
+            self._deliver(self._last_lines(), self._lines_given)
         self._close_sink()
 
-    def _deliver(self, batch: bytes) -> bool:
+    def _deliver(self, batch: bytes, lines_by_end: int) -> bool:
         while not self._abandoned.is_set():
             try:
                 if self._reopen.is_set():
@@ -91,9 +92,9 @@ class Spool:
                 self._on_error()
                 time.sleep(RETRY_SECONDS)
                 continue
-            self._lines_written += batch.count(b"\n", 0, done)
-            self.bytes_written += done
             batch = batch[done:]
+            self._lines_written = max(self._lines_written, lines_by_end - batch.count(b"\n"))
+            self.bytes_written += done
             if not batch:
                 self.error = None
                 return True

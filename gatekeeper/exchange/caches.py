@@ -1,9 +1,9 @@
 """The caches of parsed requests and responses, each with the reason why its key is complete.
 
-Only `secret_matcher` holds real secret values, and it keeps them on the sandbox, which drops them
-with its policy. A policy's own caches (`Policy.site`, and those of a Site) go with that policy.
-The broker caches parsed AWS logins and client certificates, and `SecretStore.keep` empties those
-caches whenever a policy changes.
+Only `secret_matcher` and `keep_fetched` hold real secret values. They keep them on the sandbox,
+which drops them with its policy. A policy's own caches (`Policy.site`, and those of a Site) go
+with that policy. The broker caches parsed AWS logins and client certificates, and
+`SecretStore.keep` empties those caches whenever a policy changes.
 
 A sandbox chooses the keys, and a head can grow twentyfold when it is parsed. So the caches that
 have many or large entries count in `policy.cache_budget`.
@@ -31,6 +31,7 @@ from gatekeeper.policy.cache_budget import CacheShare
 _ENTRIES = 4096
 _WHOLE_HEADS = 256
 _SPARE_MATCHERS = 8
+_FETCHED = 16
 # An entry takes so much, and more for each of its parts, such as a line or a cookie.
 _ENTRY_BYTES, _PART_BYTES = 2048, 256
 
@@ -45,23 +46,23 @@ def request_line_finder(watched: Watched) -> Callable[[Fields], list[bytes]]:
     return line_finder(PARSED_IN_REQUESTS.union(guarded))
 
 
-def _charge(lines: Iterable[bytes]) -> None:
+def _size(lines: Iterable[bytes]) -> int:
     text = b",".join(lines)
     parts = text.count(b",") + text.count(b";")
-    _share.charge(_ENTRY_BYTES + 4 * len(text) + _PART_BYTES * parts)
+    return _ENTRY_BYTES + 4 * len(text) + _PART_BYTES * parts
 
 
 @lru_cache(_ENTRIES)
 def _request_headers_by_lines(version: Version, *lines: bytes) -> ParsedRequestHeaders:
     """The key is complete because parsing sees nothing but the version and these lines."""
-    _charge(lines)
+    _share.charge(_size(lines))
     return ParsedRequestHeaders(version, *lines)
 
 
 @lru_cache(_ENTRIES)
 def response_headers(version: Version, *lines: bytes) -> ParsedResponseHeaders:
     """Its key is complete likewise. `heads.read_response` keeps out a head that shows a secret."""
-    _charge(lines)
+    _share.charge(_size(lines))
     return ParsedResponseHeaders(version, *lines)
 
 
@@ -77,7 +78,7 @@ def request_credentials(
 ) -> RequestCredentials:
     """The key is complete because the keyring, the site and the parsed headers never change, and
     the method and the path count only through the names of the secrets in scope."""
-    _charge(chain(*headers.lines.values()))
+    _share.charge(_size(chain(*headers.lines.values())))
     # An entry keeps its site, even after the policy has let go of it.
     _share.charge(site.rules.cache_bytes + _PART_BYTES * len(in_scope))
     return RequestCredentials(keyring, site, headers, keeps_foreign, *in_scope)
@@ -103,6 +104,17 @@ def secret_matcher(sandbox: SandboxIdentity, values: tuple[bytes, ...]) -> Secre
         sandbox.matchers_share.charge(matcher.size)
         sandbox.matchers[values] = _matchers_in_use[values] = matcher
     return matcher
+
+
+def keep_fetched(
+    sandbox: SandboxIdentity, credentials: RequestCredentials, fetched: object, head: Fields
+) -> None:
+    """The key is complete because the credentials name the site and the secrets, and the caller
+    keeps only values that never change."""
+    if len(sandbox.fetched) >= _FETCHED:
+        sandbox.fetched_share.clear()
+    sandbox.fetched_share.charge(_size([head]))  # An entry keeps the parsed head alive.
+    sandbox.fetched[credentials] = fetched
 
 
 def clear() -> None:

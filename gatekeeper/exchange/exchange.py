@@ -17,7 +17,7 @@ from gatekeeper.exchange.codings import WebSocketFrames
 from gatekeeper.exchange.cookies import sets_cookie
 from gatekeeper.exchange.events import conclude, monotonic, request_event
 from gatekeeper.exchange.headers import ParsedResponseHeaders
-from gatekeeper.exchange.issued import IssuedValues, expected_tokens, search_upload
+from gatekeeper.exchange.issued import IssuedValues, expected_tokens
 from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import BodyUse, RequestVerdict
@@ -46,7 +46,7 @@ class RequestStage(Enum):
 
 class Exchange:
     __slots__ = (
-        *("_head_scrubbed", "_limits", "_matcher", "_observe", "_response_headers", "_started"),
+        *("_head_scrubbed", "_limits", "_matcher", "_observe", "_response_headers", "started"),
         *("_secrets_in_body", "client_info", "original", "received", "request", "sandbox"),
         *("request_trailers", "scrubber", "sent", "stage", "status", "swapper", "verdict"),
         *("_issued", "certificate", "token_response", "upload_search"),
@@ -79,7 +79,7 @@ class Exchange:
         self.sent = self.received = 0
         self._limits = limits
         self._observe = observe
-        self._started = monotonic()
+        self.started = monotonic()
         self._matcher: Matcher | None = None
         self._issued: IssuedValues | None = None
         self._head_scrubbed = False
@@ -146,7 +146,7 @@ class Exchange:
         """Takes what has been sent of a body that the driver will not keep for `read_response`."""
         verdict = self.verdict
         if verdict.site.secrets and self.request.length != 0 and not verdict.prompt_reader:
-            self.upload_search = search_upload(verdict, pieces)
+            self.upload_search = UploadSearch(self.request.fields, pieces)
 
     def mark_sent(self) -> None:
         self.stage = RequestStage.SENT
@@ -255,18 +255,17 @@ class Exchange:
     def event(self, refusal: Refusal | None) -> Event:
         verdict = self.verdict
         event = request_event(
-            self.client_info, verdict, self._started, self.status, self.sent, self.received
+            self.client_info, verdict, self.started, self.status, self.sent, self.received
         )
         if self._head_scrubbed or (self.scrubber is not None and self.scrubber.found):
             event.scrubbed = True
         if self.stage is not RequestStage.SENT:
             event.secrets = self._attempted_secrets()
             event.secrets_sent = () if event.secrets else None
-        elif verdict.credentials:
-            credentials = verdict.credentials
+        elif credentials := verdict.credentials:
             used = credentials.own_secrets() if credentials.has_sealed else credentials.used
-            event.secrets = tuple(used | self.swapper.used if self.swapper else used)
-            event.secrets_sent = event.secrets or None
+            if names := tuple(used | self.swapper.used if self.swapper else used):
+                event.secrets = event.secrets_sent = names
             if credentials.cookies:
                 event.cookies_dropped = credentials.drops_cookies(verdict.keeps_cookies)
             if self._issued:

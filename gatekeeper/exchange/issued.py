@@ -12,15 +12,12 @@ from gatekeeper.exchange.message import (
     Fields,
     ResponseHead,
     find_control,
-    line_finder,
     pack,
-    split,
     unpack,
 )
 from gatekeeper.exchange.request import RequestVerdict
 from gatekeeper.exchange.response import why_not_inflatable
-from gatekeeper.exchange.scrub import JoinedMatcher as JoinedMatcher
-from gatekeeper.exchange.scrub import Matcher, Values
+from gatekeeper.exchange.scrub import JoinedMatcher, Matcher, Values
 from gatekeeper.exchange.token_requests import (
     REGISTRY_KEYS,
     is_token_path,
@@ -47,7 +44,6 @@ _NESTED_FIELDS = tuple(depth + name for depth in ("", "*.", "*.*.") for name in 
 _POSSIBLE = TokenExpectation.POSSIBLE, OAUTH_FIELDS
 _REDIRECT_LINE = re.compile(rb"(?i)\nlocation:[^\r]*")
 _TOKEN_IN_URL = re.compile(rb"(?<=[?#&])(%b)=([^&#\s]+)" % "|".join(OAUTH_FIELDS).encode())
-_find_type = line_finder([b"content-type"])
 
 
 def to_scrub(seal: Seal, value: bytes) -> Values:
@@ -80,9 +76,8 @@ def expected_tokens(
         return None
     if not (is_post and headers.is_json_or_form):
         target = verdict.request.target
-        if not (
-            (sent_body or b"grant_type" in target) and _answers_grant(target, sent_body, headers)
-        ):
+        may_ask = sent_body or target.find(b"grant_type") >= 0  # For bytes, `in` is slower.
+        if not (may_ask and _answers_grant(target, sent_body, headers)):
             return None
     _require_readable(response, headers)
     return _POSSIBLE
@@ -236,7 +231,8 @@ class IssuedValues:
         if body != b"" and verdict.headers.tokens(b"content-encoding"):
             return True
         if body is None:
-            upload = search_upload(verdict, self._pieces) if self._pieces else self._upload
+            fields = verdict.request.fields
+            upload = UploadSearch(fields, self._pieces) if self._pieces else self._upload
             if upload is None or upload.found:
                 return True
 
@@ -249,11 +245,6 @@ class IssuedValues:
             return stands_in or bool(sent and (sent.find(text) or sent.find(unescape(text))))
 
         return not all(map(is_ours, login_values(_query(verdict)) + login_values(body or b"")))
-
-
-def search_upload(verdict: RequestVerdict, pieces: list[bytes]) -> UploadSearch:
-    lines = _find_type(verdict.request.fields)
-    return UploadSearch(b" ".join(split(line)[1] for line in lines), pieces)
 
 
 def sealed_fields(site: Site, method: str, path: str) -> list[str]:

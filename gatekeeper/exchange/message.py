@@ -75,18 +75,26 @@ def line_finder(names: Iterable[bytes]) -> Callable[[Fields], list[bytes]]:
 
     Of Content-Length it gives the name alone, so that heads which differ only in that look alike.
     """
-    tree = _tree([name.replace(b"_", b"-") + b":" for name in names])
-    return re.compile(b"\n(%b[^\r]*|%b)" % (tree, _tree([b"content-length:"]))).findall
+    rests = {name.lower().replace(b"_", b"-") + b":": rb"[^\r]*+" for name in names}
+    return re.compile(b"(?i)\n(%b)" % _tree(rests | {b"content-length:": b""})).findall
 
 
-def _tree(words: list[bytes]) -> bytes:
-    """Returns a pattern that looks at each character once, rather than once for each word."""
-    rests: dict[bytes, list[bytes]] = {}
-    for word in sorted(set(words)):
-        rests.setdefault(word[:1], []).append(word[1:])
-    branches = [
-        b"[%b]%b" % (re.escape(b"-_" if first == b"-" else first + first.upper()), _tree(rest))
-        for first, rest in rests.items()
-        if first
-    ]
-    return b"(?:%b)" % b"|".join(branches) if len(branches) > 1 else b"".join(branches)
+def _tree(words: dict[bytes, bytes]) -> bytes:
+    """Returns a pattern that looks at each character once, rather than once for each word.
+
+    Each word comes with the pattern for what follows it.
+    """
+    if b"" in words:
+        return words[b""]
+    rests: dict[bytes, dict[bytes, bytes]] = {}
+    for word in sorted(words):
+        rests.setdefault(word[:1], {})[word[1:]] = words[word]
+    branches = [_character(first, len(rests) > 1) + _tree(rest) for first, rest in rests.items()]
+    return b"(?:%b)" % b"|".join(branches)
+
+
+def _character(char: bytes, starts_branch: bool) -> bytes:
+    if char == b"-":
+        return b"[-_]"
+    # A branch is skipped fastest if it starts with a plain set. Elsewhere a literal is faster.
+    return b"(?-i:[%b])" % re.escape(char + char.upper()) if starts_branch else re.escape(char)

@@ -298,22 +298,22 @@ class RequestCredentials:
             return plain_key(found.name.encode()) in credentials.watched_keys(site.secrets)
         return True
 
-    def swap_fields(self, fields: Fields, values: SecretValues, keep_cookies: bool) -> Fields:
-        """Returns the fields for a guarded host. This object is cached, so it keeps no value."""
-        edits = self._edits.get(keep_cookies)
-        if edits is None:
-            edits = self._edits[keep_cookies] = self._edits_without_values(keep_cookies)
-        fields = edits.apply(fields)
+    def head_edits(self, values: SecretValues, keep_cookies: bool) -> Edits:
+        """Returns the edits for a guarded host. This object is cached, so it keeps no value."""
+        if keep_cookies not in self._edits:
+            self._edits[keep_cookies] = self._edits_without_values(keep_cookies)
+        edits = self._edits[keep_cookies].copy()
         for line, name, found in self._headers:
-            fields = fields.replace(line, b"\n%b: %b\r" % (name, found.swap(values)), 1)
-        if self.has_sealed and self.cookies:
-            opened = {key: values[key[1].decode()] for key in self._cookies_to_open(keep_cookies)}
-            fields = open_cookies(fields, opened, self._keeps_unsealed(keep_cookies))
+            edits.swaps.append((line, b"\n%b: %b\r" % (name, found.swap(values))))
         for secret in self._injected:
             assert secret.inject is not None
             text = secret.inject.value.encode().replace(b"{secret}", values[secret.name])
-            fields += b"%b: %b\r\n" % (secret.inject.header.encode(), fit_for_header(text, secret))
-        return fields
+            edits.add(secret.inject.header.encode(), fit_for_header(text, secret))
+        return edits
+
+    def swap_cookies(self, fields: Fields, values: SecretValues, keep_cookies: bool) -> Fields:
+        opened = {key: values[key[1].decode()] for key in self._cookies_to_open(keep_cookies)}
+        return open_cookies(fields, opened, self._keeps_unsealed(keep_cookies))
 
     def _edits_without_values(self, keep_cookies: bool) -> Edits:
         headers = self._parsed

@@ -24,8 +24,7 @@ REGISTRY_KEYS = frozenset((b"service", b"scope", b"account", b"client_id", b"off
 _TOKEN_NAMES = frozenset(
     "token access_token accesstoken access-token token.oauth2 auth refresh revoke".split()
 )
-_ENDINGS = tuple("nNhHeE2/.")
-_may_hide_its_end = re.compile(r"[%;\\]").search
+_ENDINGS = (*_TOKEN_NAMES, "/", ".")
 _FIELD = re.compile(
     rb'"([\w.-]{1,64})"\s{0,64}:\s{0,64}"([^"]*+)'  # JSON
     rb'|name="?([^"\r]{1,64})"?\r\n(?:[^\r]{1,256}\r\n){0,4}\r\n([^\r]*+)'  # A multipart form
@@ -42,8 +41,10 @@ names_a_grant = re.compile(rb'(?:\A|[?&])grant_type=|"grant_type"\s*:\s*"').sear
 
 def is_token_path(path: str) -> bool:
     """Issuers give the last segment of their token endpoint one of a few names."""
-    # The first two tests rule out most paths at a fraction of the cost.
-    return bool((path.endswith(_ENDINGS) or _may_hide_its_end(path)) and token_readings(path))
+    # These tests rule out most paths at a fraction of the cost.
+    if "%" in path or ";" in path or "\\" in path or path.lower().endswith(_ENDINGS):
+        return bool(token_readings(path))
+    return False
 
 
 def token_readings(path: str) -> list[Reading]:

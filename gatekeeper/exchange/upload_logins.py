@@ -4,6 +4,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from gatekeeper.exchange.message import Fields, line_finder, split
 from gatekeeper.exchange.token_requests import LOGIN_ENDINGS, LOGIN_NAMES
 from gatekeeper.limits import KIB
 
@@ -25,6 +26,7 @@ _FORM = (
     rb"[&;]%b%%%b%b=" % (_KEY, _LETTER, _KEY),
 )
 _MULTIPART = (rb'[; ]name="?(%b|%b(%b))\]?"?\r\n' % (LOGIN_NAMES, _KEY, LOGIN_ENDINGS),)
+_find_type = line_finder([b"content-type"])
 _may_be_json = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*+(?:[{\[]|\Z)").match
 
 
@@ -38,22 +40,29 @@ def _compiled(patterns: tuple[bytes, ...]) -> "hyperscan.Database":
     return database
 
 
+def _syntaxes_of(fields: Fields, start: bytes) -> list[tuple[bytes, ...]]:
+    kind = b" ".join(split(line)[1] for line in _find_type(fields)).lower()
+    syntaxes: list[tuple[bytes, ...]] = []
+    if kind.startswith(b"multipart/"):
+        syntaxes.append(_MULTIPART)
+    elif not kind or b"urlencoded" in kind:
+        syntaxes.append(_FORM)
+    if _may_be_json(start):  # Many origins ignore the type.
+        syntaxes.append(_JSON)
+    return syntaxes
+
+
 class UploadSearch:
     """A file that is neither a form nor JSON cannot log in, so it is not read."""
 
-    def __init__(self, content_type: bytes, pieces: list[bytes]) -> None:
-        self.buffered = 0
+    def __init__(self, fields: Fields, pieces: list[bytes]) -> None:
+        """`fields` are those of the request's head."""
+        self._fields = fields
+        self._unsearched = [*pieces]
+        self.buffered = sum(map(len, pieces))
         self._found = False
-        self._unsearched: list[bytes] = []
-        self._tail, kind = b"&", content_type.lower()
-        self._syntaxes: list[tuple[bytes, ...]] = []
-        if kind.startswith(b"multipart/"):
-            self._syntaxes.append(_MULTIPART)
-        elif not kind or b"urlencoded" in kind:
-            self._syntaxes.append(_FORM)
-        self._has_begun = False
-        for piece in pieces:
-            self.feed(piece)
+        self._tail = b"&"
+        self._syntaxes: list[tuple[bytes, ...]] | None = None  # The body's first bytes decide.
 
     @property
     def found(self) -> bool:
@@ -61,11 +70,7 @@ class UploadSearch:
         return self._found
 
     def feed(self, data: bytes) -> None:
-        if data and not self._has_begun:
-            self._has_begun = True
-            if _may_be_json(data):  # Many origins ignore the type.
-                self._syntaxes.append(_JSON)
-        if self._found or not self._syntaxes:
+        if self._found or self._syntaxes == []:
             return
         self._unsearched.append(data)
         self.buffered += len(data) + _PIECE_OVERHEAD
@@ -74,11 +79,13 @@ class UploadSearch:
 
     def _catch_up(self) -> None:
         pieces, self._unsearched, self.buffered = self._unsearched, [], 0
-        for piece in pieces:
-            self._search(piece)
+        for piece in filter(None, pieces):
+            if self._syntaxes is None:
+                self._syntaxes = _syntaxes_of(self._fields, piece)
+            self._search(self._syntaxes, piece)
 
-    def _search(self, data: bytes) -> None:
-        for patterns in self._syntaxes:
+    def _search(self, syntaxes: list[tuple[bytes, ...]], data: bytes) -> None:
+        for patterns in syntaxes:
             for text in (self._tail + data[:_OVERLAP], data):
                 _compiled(patterns).scan(text, self._on_match)
         self._tail = (self._tail + data[-_OVERLAP:])[-_OVERLAP:]

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gatekeeper.exchange import mirror
 from gatekeeper.exchange.credentials import SecretValues
-from gatekeeper.exchange.headers import PARSED_IN_REQUESTS
+from gatekeeper.exchange.headers import PARSED_IN_REQUESTS, Edits
 from gatekeeper.exchange.message import Fields, RequestHead, pack, unpack, without
 from gatekeeper.exchange.offers import OFFER_HEADERS
 from gatekeeper.exchange.request import RequestVerdict
@@ -37,9 +37,11 @@ class FetchedSecrets(Struct, frozen=True):
     matcher: Matcher | None = None  # It finds every value that the response must not show.
     signing_key: SigningKey | None = None  # It is needed when the verdict has a `signing`.
     certificate: Certificate | None = None  # The request's connection must present it.
+    # They put the values into the head, and are made on first use. The key is `keeps_cookies`.
+    edits: dict[bool, Edits] = {}
 
 
-NO_SECRETS = FetchedSecrets({})
+NO_SECRETS = FetchedSecrets({})  # It is for a host that is not guarded, so it gets no edits.
 
 
 def build_upstream_request(
@@ -49,10 +51,15 @@ def build_upstream_request(
     request, site, credentials = verdict.request, verdict.site, verdict.credentials
     target, length, held = request.target, request.length, body
     if credentials and site.guarded:
-        fields = credentials.swap_fields(request.fields, secrets.values, verdict.keeps_cookies)
+        values, keeps_cookies = secrets.values, verdict.keeps_cookies
+        if (edits := secrets.edits.get(keeps_cookies)) is None:
+            edits = secrets.edits[keeps_cookies] = credentials.head_edits(values, keeps_cookies)
+        fields = edits.apply(request.fields)
+        if credentials.cookies and credentials.has_sealed:
+            fields = credentials.swap_cookies(fields, values, keeps_cookies)
         if credentials.in_target:
-            target = credentials.swap_target(target, secrets.values)
-        body = body and credentials.swap_body(body, secrets.values)
+            target = credentials.swap_target(target, values)
+        body = body and credentials.swap_body(body, values)
     else:
         fields = verdict.headers.edits.apply(request.fields)
     if request.websocket and verdict.prompt_reader:  # Its messages must stay readable.

@@ -11,6 +11,7 @@ KEEP_ALIVE_SECONDS = 60
 _KEEP_ALIVE = {"TCP_KEEPIDLE": KEEP_ALIVE_SECONDS, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}
 _LINGER = {reset: struct.pack("ii", reset, 0) for reset in (False, True)}
 _SIOCOUTQNSD = 0x894B
+_ZERO = bytes(4)
 _TCP_CLOSE = b"\x07"
 
 
@@ -34,10 +35,13 @@ def reset_on_close(sock: socket.socket, reset: bool) -> None:
 
 def unsent_in_kernel(sock: socket.socket) -> int:
     """Counts the bytes that wait for the peer's window. Only Linux can tell."""
-    if sys.platform == "linux":
-        with suppress(OSError, ValueError):
-            size = int.from_bytes(fcntl.ioctl(sock.fileno(), _SIOCOUTQNSD, bytes(4)), sys.byteorder)
-            # A reset discards the bytes, but leaves their count.
-            if size and sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != _TCP_CLOSE:
-                return size
-    return 0
+    if sys.platform != "linux":
+        return 0
+    try:  # Every upload comes here, and `suppress` would cost more than the system call.
+        count = fcntl.ioctl(sock.fileno(), _SIOCOUTQNSD, _ZERO)
+        # A reset discards the bytes, but leaves their count.
+        if count == _ZERO or sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) == _TCP_CLOSE:
+            return 0
+    except (OSError, ValueError):
+        return 0
+    return int.from_bytes(count, sys.byteorder)

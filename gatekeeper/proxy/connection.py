@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Awaitable, Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import partial
 from time import monotonic
 
@@ -28,7 +28,7 @@ RefusalWriter = Callable[[Refusal], bytes]
 ProxyLogin = tuple[str, str]
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     """What the connection is waiting for.
 
         ACCEPTED ──> PROXY_TLS                              on a port that speaks TLS
@@ -75,6 +75,8 @@ _TIMEOUTS = {
     Phase.LOGIN: Reason.HANDSHAKE_TIMEOUT,
     Phase.DIALLING: Reason.CONNECT_TIMEOUT,
 }
+# A slow origin or person does not make a client a stalled one.
+_WAITS_FOR_OTHERS = (Phase.AWAITING_APPROVAL, Phase.DIALLING)
 
 
 def write_nothing(refusal: Refusal) -> bytes:
@@ -161,8 +163,7 @@ class ClientConnection(Activity):
         self.phase, self._due_refusal = phase, due_refusal
         limit = _TIMEOUTS.get(phase)  # The wait for a person has a timer of its own.
         self.deadline = monotonic() + getattr(self.gate.limits, limit) if limit else NEVER
-        # A slow origin or person does not make this a stalled client.
-        if phase in (Phase.AWAITING_APPROVAL, Phase.DIALLING):
+        if phase in _WAITS_FOR_OTHERS:
             self.gate.admission.handshaking.pop(self, None)
 
     def identify_by_address(self, address: str) -> None:

@@ -7,11 +7,11 @@ from gatekeeper.broker.aws_keys import login_in
 from gatekeeper.broker.certificates import certificate_in
 from gatekeeper.broker.sources import Unavailable
 from gatekeeper.broker.store import SecretStore
-from gatekeeper.exchange.caches import secret_matcher
-from gatekeeper.exchange.issued import JoinedMatcher, to_scrub
+from gatekeeper.exchange.caches import keep_fetched, secret_matcher
+from gatekeeper.exchange.issued import to_scrub
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.request import RequestVerdict
-from gatekeeper.exchange.scrub import Matcher, RotatingMatcher
+from gatekeeper.exchange.request import BodyUse, RequestVerdict
+from gatekeeper.exchange.scrub import JoinedMatcher, Matcher, RotatingMatcher
 from gatekeeper.exchange.sigv4 import SigningKey
 from gatekeeper.exchange.upstream import NO_SECRETS, FetchedSecrets
 from gatekeeper.reasons import Reason
@@ -19,9 +19,23 @@ from gatekeeper.reasons import Reason
 
 def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets:
     """Never blocks. It raises Pending for a value that is on its way, and a Refusal for none."""
+    site, credentials = verdict.site, verdict.credentials
+    if not (site.secrets and credentials):
+        return FetchedSecrets({}) if site.guarded else NO_SECRETS
+    if site.secrets_rotate or credentials.has_sealed or verdict.signing or verdict.message_secrets:
+        return _fetch(store, verdict)
+    fetched: FetchedSecrets | None = verdict.sandbox.fetched.get(credentials)
+    if fetched is None:
+        fetched = _fetch(store, verdict)
+        # A certificate's dates are checked each time, and a body's credentials never recur.
+        if fetched.certificate is None and BodyUse.FIELDS not in verdict.body_uses:
+            keep_fetched(verdict.sandbox, credentials, fetched, verdict.request.fields)
+    return fetched
+
+
+def _fetch(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets:
+    assert verdict.credentials is not None
     sandbox, at_host = verdict.sandbox, verdict.site.secrets
-    if not (at_host and verdict.credentials):
-        return NO_SECRETS
     values, certificate = {}, None
     for secret in (*verdict.credentials.used.values(), *verdict.message_secrets):
         try:
@@ -36,6 +50,7 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
 
     # The response must show none of this host's secrets, whichever the request has used.
     known = store.known(sandbox, at_host, fetch=True)
+    tokens: tuple[bytes, ...] = ()
     cookies: tuple[bytes, ...] = ()
     if verdict.credentials.has_sealed:
         for text, seal in verdict.credentials.to_open(verdict.keeps_cookies).items():
@@ -43,7 +58,7 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
                 raise Refusal(Reason.SECRET_OUT_OF_SCOPE, rule=seal.secret.where)
             values[text.decode()] = opened[1]
             if text in verdict.credentials.sealed:
-                known += to_scrub(*opened)
+                tokens += to_scrub(*opened)
             elif not verdict.prompt_reader:  # A model's answer does not repeat a cookie.
                 cookies += to_scrub(*opened)
     matcher: Matcher | None
@@ -52,6 +67,8 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
         matcher = RotatingMatcher(known, sent, partial(secret_matcher, sandbox))
     else:
         matcher = secret_matcher(sandbox, known) if known else None
+    if tokens:
+        matcher = JoinedMatcher(tokens, matcher, partial(secret_matcher, sandbox))
     if cookies:  # Many change with each response, so their matcher is not kept.
         matcher = JoinedMatcher(cookies, matcher)
     if verdict.signing:

@@ -63,9 +63,9 @@ class TransactionBase(AuditedActivity):
         assert sandbox is not None
         self.state = _JUDGING
         self.deadline = RESTART
-        self.open_line_at, self.event_id = monotonic() + OPEN_LINE_SECONDS, None
         self.request = request  # This stays the client's head, even if an addon replaces it.
         self.exchange = Exchange(client_info, sandbox, request, gate.limits, gate.observe)
+        self.open_line_at, self.event_id = self.exchange.started + OPEN_LINE_SECONDS, None
         self._gate, self._upstream, self._client = gate, upstream, client
         self._held: HeldBody | None = None  # It is set in HOLDING_BODY.
         self._task: asyncio.Task[None] | None = None  # It is set in the states that `_wait` enters.

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
-from enum import Enum, auto
+from enum import IntEnum, auto
 from importlib import import_module
 
 from gatekeeper.exchange.connection import (
@@ -15,9 +15,10 @@ from gatekeeper.exchange.connection import (
     judge_target,
 )
 from gatekeeper.exchange.refusal import Approval, Refusal
+from gatekeeper.identity import SandboxIdentity
 from gatekeeper.net.descriptors import require_spare
 from gatekeeper.net.synthetic import name_for
-from gatekeeper.policy import Policy, Site, is_address
+from gatekeeper.policy import Site, is_address
 from gatekeeper.proxy.approval import approve_connection
 from gatekeeper.proxy.client_hello import read_hello
 from gatekeeper.proxy.connection import (
@@ -43,7 +44,7 @@ TRUST_HINT = "it may not trust the gate's CA; see `gatekeeper env`, or use `tls:
 _EXPIRY_HINT = "the gate's CA expired; replace it with `gatekeeper ca prepare`, then `switch`"
 
 
-class Payload(Enum):
+class Payload(IntEnum):
     """What the first bytes in a tunnel look like."""
 
     TLS = auto()
@@ -61,22 +62,18 @@ class Tunnel:
         self._success_reply, connection.write_refusal = success_reply, write_refusal
 
     @property
-    def _policy(self) -> Policy:
+    def _sandbox(self) -> SandboxIdentity:
         assert self._client_info.sandbox is not None
-        return self._client_info.sandbox.policy
-
-    @property
-    def _approvable(self) -> Policy | None:
-        assert self._client_info.sandbox is not None
-        return self._client_info.sandbox.approvable
+        return self._client_info.sandbox
 
     async def open(self, host: str, port: int) -> None:
         self._client_info.host, self._client_info.port = host, port
         self._connection.charge_to_sandbox()
+        sandbox = self._sandbox
         if is_address(host):  # The gate's own DNS may have handed it out for a name.
-            host = name_for(self._policy, host) or host
+            host = name_for(sandbox.policy, host) or host
         await self._carry_out(
-            judge_target(self._policy, host, port, self._gate.observe, self._approvable)
+            judge_target(sandbox.policy, host, port, self._gate.observe, sandbox.approvable)
         )
 
     async def _carry_out(self, verdict: ConnectionVerdict) -> None:
@@ -130,18 +127,18 @@ class Tunnel:
         reader.hand_over(Http1Server(self._gate, self._connection.pool, reader.stream, client_info))
 
     async def serve_opaque(self, host: str, port: int) -> None:
-        self._client_info.protocol = "tcp"
+        sandbox, self._client_info.protocol = self._sandbox, "tcp"
         await self._carry_out(
-            judge_opaque(self._policy, host, port, self._gate.observe, self._approvable)
+            judge_opaque(sandbox.policy, host, port, self._gate.observe, sandbox.approvable)
         )
 
     async def serve_tls(self, host: str, port: int) -> None:
         self._client_info.protocol = "tls"
         self._connection.write_refusal = lambda refusal: _ACCESS_DENIED_ALERT
         self._connection.enter(Phase.TLS_HANDSHAKE)
-        hello = await self._read_hello()
+        hello, sandbox = await self._read_hello(), self._sandbox
         await self._carry_out(
-            judge_hello(self._policy, host, port, hello, self._gate.observe, self._approvable)
+            judge_hello(sandbox.policy, host, port, hello, self._gate.observe, sandbox.approvable)
         )
 
     async def _read_hello(self) -> ClientHello:

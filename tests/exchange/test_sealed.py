@@ -462,8 +462,15 @@ def test_a_cookie_after_an_upload_works_unless_that_could_log_in(api, kind, body
 @pytest.mark.parametrize(("name", "is_login"), [(b"password", True), (b"comment", False)])
 def test_a_login_is_found_anywhere_in_an_upload_of_which_little_is_kept(before, name, is_login):
     body = b'{"a": "%b", "%b": "x", "b": "%b"}' % (b"a" * before, name, b"b" * before)
-    search = UploadSearch(b"application/json", [])
+    search = UploadSearch(b"\r\nContent-Type: application/json\r\n", [])
     for start in range(0, len(body), 5003):
         search.feed(body[start : start + 5003])
         assert search.buffered <= 2**19
     assert search.found is is_login
+
+
+def test_a_sealed_token_is_not_compiled_together_with_the_hosts_secrets(drive):
+    driver = drive(allow=[rule()], secrets={"API_KEY": secret()})
+    reply = driver.send(headers=bearer(get_token(driver)), reply=Reply(ACCESS.encode())).reply
+    assert reply.body == b"*" * len(ACCESS)
+    assert {*driver.sandbox.matchers} == {(SECRETS["API_KEY"].encode(),), (ACCESS.encode(),)}

@@ -12,7 +12,7 @@ BEFORE_SENDING = """
     exchange.request_credentials:RequestCredentials._take
     exchange.exchange:Exchange.judge exchange.exchange:Exchange.read_body
     exchange.exchange:Exchange.build_upstream_request
-    exchange.request_credentials:RequestCredentials.swap_fields
+    exchange.request_credentials:RequestCredentials.head_edits
     broker.store:SecretStore.value
     broker.store:SecretStore.known net.resolver:Resolver.addresses
     policy:Site.address_denial net.dialler:Dialler.dial exchange.exchange:Exchange.mark_sent

@@ -1,5 +1,6 @@
 """mitmproxy's buffered HTTP/2 connection, with bounded windows and tables."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,8 +21,13 @@ _PIECE_OVERHEAD = 128  # Python takes this many bytes to keep a piece of data in
 _HEADERS_FRAME = b"\x01"
 
 
-def _ignore(headers: object) -> None:
+def _ignore(*_: object) -> None:
     return None
+
+
+# hpack traces every field. That would show secrets, and takes time even while logging is off.
+for _name in ("hpack.hpack", "hpack.table"):
+    logging.getLogger(_name).debug = _ignore  # type: ignore[method-assign,assignment]
 
 
 class _Encoder(hpack.Encoder):
@@ -84,7 +90,7 @@ class H2Connection(BufferedH2Connection):
     def _begin_new_stream(self, stream_id: int, allowed_ids: Any) -> Any:
         # We count bodies ourselves: h2 would end the connection for one stream's wrong length.
         stream = super()._begin_new_stream(stream_id, allowed_ids)
-        stream._initialize_content_length = _ignore  # type: ignore[method-assign]
+        stream._initialize_content_length = _ignore  # type: ignore[method-assign,assignment]
         return stream
 
     def _receive_frame(self, frame: Any) -> list[h2.events.Event]:
