@@ -31,7 +31,7 @@ from gatekeeper.server.settings import Address, GatewaySettings, Settings, Start
 from gatekeeper.server.stderr import never_block
 from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
-from gatekeeper.server.watch import PolicyWatcher, follow
+from gatekeeper.server.watch import QUICK_POLL_SECONDS, PolicyWatcher, follow
 from gatekeeper.server.worker import Keys
 from gatekeeper.server.worker_process import worker_specs
 from gatekeeper.state import StateError, store_key
@@ -143,7 +143,8 @@ class _Gateway:
 
     async def follow_policies(self) -> None:
         supervisor, watcher = self.supervisor, self._watcher
-        async for had_hangup, problem in follow(watcher, supervisor.hangup, supervisor.in_thread):
+        reloads = follow(watcher, supervisor.hangup, supervisor.in_thread, QUICK_POLL_SECONDS)
+        async for had_hangup, problem in reloads:
             if had_hangup:
                 await supervisor.order(ReopenLog())
                 await supervisor.order_controller(ReopenLog())

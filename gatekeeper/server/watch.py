@@ -12,7 +12,9 @@ from gatekeeper.proxy.errors import report
 from gatekeeper.server.writers import Writers
 from gatekeeper.state import Stamp, stamp
 
-POLL_SECONDS = 0.1
+# Each poll wakes an idle gate, and polls are most of what it costs.
+POLL_SECONDS = 0.25
+QUICK_POLL_SECONDS = 0.1
 
 type MayBeCutShort = Callable[[Path], bool]
 
@@ -45,13 +47,17 @@ class PolicyWatcher[T: Loaded]:
         self._extra_files += files
         self._when_read |= _stamps(self._extra_files)
 
+    @property
+    def is_changing(self) -> bool:
+        return self._when_polled != self._when_read
+
     def changed(self) -> bool:
         """Return whether the files have changed, and have then been still for one poll."""
         before, self._when_polled = self._when_polled, _stamps(self._when_read)
         still_open = self._writers.still_open(self._awaited)
         if self._when_polled != before:
             return False
-        return still_open is None if self._awaited else self._when_polled != self._when_read
+        return still_open is None if self._awaited else self.is_changing
 
     def reload(self, hangup: bool) -> str | None:
         """Return the problem, if there is one. With SIGHUP, the operator vouches for the files."""
@@ -104,11 +110,13 @@ async def follow[T: Loaded](
     watcher: PolicyWatcher[T],
     hangup: asyncio.Event,
     in_thread: Callable[[Callable[[], str | None]], Awaitable[str | None]],
+    poll_seconds: float = POLL_SECONDS,
 ) -> AsyncIterator[tuple[bool, str | None]]:
     """Reload on a change or on SIGHUP. Yield whether it was the latter, and any problem."""
     while True:
         # `wait_for` around each poll would cost an idle gate three turns of its loop.
-        waits = [asyncio.create_task(each) for each in (_await_change(watcher), hangup.wait())]
+        polling = _await_change(watcher, poll_seconds)
+        waits = [asyncio.create_task(each) for each in (polling, hangup.wait())]
         try:
             done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -121,7 +129,7 @@ async def follow[T: Loaded](
         yield asked, await in_thread(partial(watcher.reload, asked))
 
 
-async def _await_change[T: Loaded](watcher: PolicyWatcher[T]) -> None:
-    await asyncio.sleep(POLL_SECONDS)
+async def _await_change[T: Loaded](watcher: PolicyWatcher[T], poll_seconds: float) -> None:
+    await asyncio.sleep(QUICK_POLL_SECONDS)
     while not watcher.changed():
-        await asyncio.sleep(POLL_SECONDS)
+        await asyncio.sleep(QUICK_POLL_SECONDS if watcher.is_changing else poll_seconds)
