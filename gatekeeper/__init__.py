@@ -9,5 +9,5 @@ reasons   every reason that the gate gives for a verdict
 limits    sizes and deadlines that bound what a peer can cost
 quota     how much one sandbox may use
 state     the state folder and its keys
-stderr    lines for the operator, on standard error
+operator_output  lines for the operator, on standard error
 """
