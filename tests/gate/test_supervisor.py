@@ -72,7 +72,7 @@ class Worker:
     approvals = type("Waiters", (), {})
     async def start(self, metrics): pass
     async def stop(self, timeout, hurry): return not self.recorder.close()
-    def apply(self, order):
+    def put_in_force(self, order):
         if order == "hang" and self.number:
             os.kill(os.getpid(), signal.SIGSTOP)
         for _ in range({"hang": 0, 4: 1500}.get(order, 1)):

@@ -63,7 +63,7 @@ def test_a_key_is_validated_once(monkeypatch):
 def test_a_key_exchange_is_a_step_of_the_account(monkeypatch):
     """A step ends in `spend`, so the time of one must cover what the clock gained in it."""
     clock, charged = [0.0], []
-    for module in ("shares", "stream"):
+    for module in ("shares", "stream_turns"):
         monkeypatch.setattr(f"gatekeeper.net.{module}.perf_counter", lambda: clock[0])
     monkeypatch.setattr(Account, "spend", lambda account, seconds: charged.append(seconds))
 
