@@ -46,6 +46,7 @@ class Place(NamedTuple):
     inode: int = 0
     at_start: bool = False
     last_link: Callable[[], bytes] = bytes  # It reads the link that the log ends with, if any.
+    path: str = ""
 
 
 def signing_key(placeholder_key: bytes) -> Ed25519PrivateKey:
@@ -130,6 +131,8 @@ class Chain:
         if not link or place.at_start or place.inode != inode:
             # What came before in a pipe is not known, so each run opens one afresh.
             opens = place.at_start or not (link or earlier or place.inode)
+            if not link and place.path and not self._note_first_use(place.path):
+                opens = opens and bool(earlier)  # The lines of an earlier run may have been lost.
             bodies[0] += b',"follows":"%b"' % (link or earlier) + b',"opens_file":true' * opens
         link = link or origin(hexlify(os.urandom(6)))
         closing, now = lines == self._closing_line, time.monotonic()
@@ -164,6 +167,16 @@ class Chain:
             link = b"%b.%d.%b" % (chain_id, number, link_hash(link, body))
             pieces += body, b',"chain":"', link, b'"}\n'
         return b"".join(pieces), link
+
+    def _note_first_use(self, log: str) -> bool:
+        """Return True only if it is certain that no run has written to this path before."""
+        mark = self._state / "audit-started" / sha256(os.fsencode(log)).hexdigest()[:32]
+        try:
+            mark.parent.mkdir(mode=0o700, exist_ok=True)
+            mark.touch(exist_ok=False)
+        except OSError:  # The mark exists, or the state folder is read-only.
+            return False
+        return True
 
     def _note_continuation(self, earlier: bytes, link: bytes) -> None:
         mark = continuation_mark(self._state, earlier)

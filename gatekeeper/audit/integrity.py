@@ -182,7 +182,8 @@ class _Verifier:
         elif self._runs:
             self._doubt(at, "nothing ties this run to the one before, so a run may be missing")
         elif not follows[2] and self.lines == 1:
-            self._doubt(at, "the file had text before this line, which is missing")
+            causes = "the log was emptied, cut or moved, or the gate's state folder is read-only"
+            self._doubt(at, f"earlier lines may be missing: {causes}")
         previous = earlier if number > 1 else chain.origin(chain_id)
         run = self._runs[chain_id] = _Run(previous, number - 1, at)
         return run

@@ -93,6 +93,7 @@ class StreamSink:
         self._is_file = stat.S_ISREG(os.fstat(fd).st_mode)
         self._readable = None
         if self._is_file:
+            self._name = os.path.realpath(f"/dev/fd/{fd}")
             # A shell opens the file for writing only. If we may not read it, we cannot see a torn
             # last line, and the log's readers have to split that line.
             with suppress(OSError):
@@ -110,9 +111,9 @@ class StreamSink:
         # holder.
         fcntl.lockf(self._fd, fcntl.LOCK_EX)
         try:
-            place = Place()
+            place = Place(path=self._name)
             if self._readable is not None:
-                place = Place(last_link=partial(last_link, self._readable))
+                place = Place(last_link=partial(last_link, self._readable), path=self._name)
                 if _is_torn(self._readable, os.fstat(self._fd).st_size):
                     os.write(self._fd, b"\n")
             return _send(self._chain, lines, place, partial(_append, self._fd))
@@ -173,7 +174,7 @@ class RotatingFile:
         os.close(self._fd)
 
     def _append(self, lines: bytes, held: os.stat_result) -> int:
-        place = Place(held.st_ino, not held.st_size, self._last_link)
+        place = Place(held.st_ino, not held.st_size, self._last_link, self._name)
         send, self._own_end = self._send_to_file, held.st_size
         while self._notices:
             self._notices = self._notices[_send(self._chain, self._notices, place, send) :]

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -217,3 +218,31 @@ def test_a_broken_last_line_does_not_let_all_before_it_go_unnoticed(log):
     run_gate(log)
     edit(log, lambda x: x[7:])
     assert verdict(log, with_state=False) == ("unknown", 1)
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize("lose", [lambda log: log.write_bytes(b""), os.unlink])
+def test_a_log_that_was_lost_between_two_runs_does_not_look_whole(log, lose, crash):
+    run_gate(log, crash=crash)
+    lose(log)
+    run_gate(log), run_gate(log)
+    assert verdict(log, with_state=False) == ("unknown", 1)
+    run_gate(other := log.with_name("other"))
+    assert verdict(other) == ("intact",)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="/dev/fd names the file only on Linux")
+def test_an_emptied_file_behind_standard_output_does_not_look_whole(log):
+    for mode, outcome in ("ab", "intact"), ("ab", "intact"), ("wb", "unknown"):
+        with log.open(mode) as file:
+            sink = StreamSink(os.dup(file.fileno()), chain := Chain(KEY, log.parent))
+        with closing(sink):
+            write(sink, UNCHAINED)
+            write(sink, chain.leave())
+        assert verdict(log)[0] == outcome
+
+
+def test_a_gate_that_cannot_remember_its_logs_does_not_vouch_for_their_start(log):
+    (log.parent / "audit-started").touch()  # Unlike permissions, this stops root too.
+    run_gate(log)
+    assert verdict(log) == ("unknown", 1) and len(read_back(log)) == 5
