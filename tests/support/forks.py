@@ -87,7 +87,8 @@ class ForkServers(ExitStack):
 
 def _can_fork(call, variables):
     return (
-        isinstance(call["args"], list | tuple)
+        sys.platform == "linux"
+        and isinstance(call["args"], list | tuple)
         and tuple(call["args"][: len(GATEKEEPER)]) == GATEKEEPER
         and not any(call[option] for option in _UNSUPPORTED.split())
         and call["umask"] == call["process_group"] == -1
