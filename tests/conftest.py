@@ -41,6 +41,10 @@ def pytest_collection_modifyitems(config, items):
     gc.freeze()
 
 
+def pytest_runtest_setup():
+    gc.enable()  # A command that an earlier test called in this process may have left it off.
+
+
 @pytest.fixture(scope="session")
 def engine(request):
     """The default engine, unless the test is marked with `both_engines`."""
