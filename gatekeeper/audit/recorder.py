@@ -40,6 +40,7 @@ class Recorder:
         self._collector: OtlpSender | None = None
 
     def record(self, event: Event) -> None:
+        """The caller must not change the event afterwards, since its line may be made later."""
         # An event that comes with an id has been named elsewhere, so it must keep its own line.
         if may_sum := event.id is None:
             event.id = new_event_id()

@@ -22,9 +22,10 @@ PostgreSQL login. `described` puts a URL before the same judges, for `policy exp
 and replays of a log.
 
 Real secret values come in as `upstream.FetchedSecrets`, or in a response that `issued` is about to
-seal. They reach only the request that `upstream` builds and `sigv4` signs, the messages that
-`websocket.Swapper` rewrites, the matchers in `scrub`, and the client certificate that an Exchange
-keeps for its dial. A verdict holds only placeholders and sealed values.
+seal. They reach only the request that `upstream` builds and `sigv4` signs, the edits that it is
+built with, the messages that `websocket.Swapper` rewrites, the matchers in `scrub`, and the client
+certificate that an Exchange keeps for its dial. `caches` says which of these outlast a request. A
+verdict holds only placeholders and sealed values.
 
 The other modules serve these. `credentials` reads one credential, and `bodies` a form or JSON, with
 `multipart` and `shallow`. `aws_errors` words a refusal for AWS's clients. `caches` holds all that

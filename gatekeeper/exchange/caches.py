@@ -1,9 +1,9 @@
 """The caches of parsed requests and responses, each with the reason why its key is complete.
 
 Only `secret_matcher` and `keep_fetched` hold real secret values. They keep them on the sandbox,
-which drops them with its policy. A policy's own caches (`Policy.site`, and those of a Site) go
-with that policy. The broker caches parsed AWS logins and client certificates, and
-`SecretStore.keep` empties those caches whenever a policy changes.
+which drops them with its policy, and when it is ended. A policy's own caches (`Policy.site`, and
+those of a Site) go with that policy. The broker caches parsed AWS logins and client certificates,
+and `SecretStore.keep` empties those caches whenever a policy changes.
 
 A sandbox chooses the keys, and a head can grow twentyfold when it is parsed. So the caches that
 have many or large entries count in `policy.cache_budget`.
@@ -107,13 +107,18 @@ def secret_matcher(sandbox: SandboxIdentity, values: tuple[bytes, ...]) -> Secre
 
 
 def keep_fetched(
-    sandbox: SandboxIdentity, credentials: RequestCredentials, fetched: object, head: Fields
+    sandbox: SandboxIdentity,
+    site: Site,
+    credentials: RequestCredentials,
+    fetched: object,
+    head: Fields,
 ) -> None:
     """The key is complete because the credentials name the site and the secrets, and the caller
     keeps only values that never change."""
     if len(sandbox.fetched) >= _FETCHED:
         sandbox.fetched_share.clear()
-    sandbox.fetched_share.charge(_size([head]))  # An entry keeps the parsed head alive.
+    # An entry keeps the parsed head and the site alive.
+    sandbox.fetched_share.charge(_size([head]) + site.rules.cache_bytes)
     sandbox.fetched[credentials] = fetched
 
 

@@ -31,7 +31,10 @@ class Certificate(Protocol):
 
 
 class FetchedSecrets(Struct, frozen=True):
-    """What the driver has fetched for one allowed request."""
+    """What the driver has fetched for an allowed request.
+
+    If its values never change, a sandbox's requests with the same RequestCredentials share it.
+    """
 
     values: SecretValues  # These are for the verdict's credentials and `message_secrets`.
     matcher: Matcher | None = None  # It finds every value that the response must not show.

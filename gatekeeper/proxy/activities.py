@@ -107,6 +107,7 @@ class Activities(set[Activity]):
         caches.clear()
         ended = set(sandboxes)
         for sandbox in ended:
+            sandbox.fetched_share.clear()
             sandbox.matchers_share.clear()
 
         def stop(activity: Activity) -> None:

@@ -27,9 +27,10 @@ def fetch_secrets(store: SecretStore, verdict: RequestVerdict) -> FetchedSecrets
     fetched: FetchedSecrets | None = verdict.sandbox.fetched.get(credentials)
     if fetched is None:
         fetched = _fetch(store, verdict)
-        # A certificate's dates are checked each time, and a body's credentials never recur.
-        if fetched.certificate is None and BodyUse.FIELDS not in verdict.body_uses:
-            keep_fetched(verdict.sandbox, credentials, fetched, verdict.request.fields)
+        # Credentials in a target or a body are read anew for each request, so they never recur.
+        recurs = not (credentials.in_target or BodyUse.FIELDS in verdict.body_uses)
+        if recurs and fetched.certificate is None:  # A certificate's dates are checked each time.
+            keep_fetched(verdict.sandbox, site, credentials, fetched, verdict.request.fields)
     return fetched
 
 

@@ -30,7 +30,8 @@ A stream that is held only for a person leaves HOLDING_BODY unread if it is too 
 - The retry is for a request that the origin did not process, or an idempotent one on a reused
   connection, and only while its body is still queued.
 - Addons see a streamed response's pieces, and its end, in SENDING_RESPONSE.
-- A client that still waits for 100 Continue skips FINISHING_UPLOAD. The origin's close ends it.
+- A client that still waits for 100 Continue skips FINISHING_UPLOAD. That state also ends if the
+  origin closes.
 
 `stop` leads from any state to DONE, for a refusal, a failure, a deadline or a client that has left.
 Before SENDING_RESPONSE the client gets the refusal as its response. From then on, the response is

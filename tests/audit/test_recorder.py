@@ -36,6 +36,13 @@ async def test_an_event_is_written_soon_to_a_private_file(log):
     recorder.close()
 
 
+@pytest.mark.parametrize("number", [1, 31, 32, 33, 1000])
+@in_loop
+async def test_events_keep_their_order_however_they_are_batched(log, number):
+    lines = record_all(log, [event(port=port) for port in range(number)])
+    assert [line["port"] for line in lines] == [*range(number)]
+
+
 @in_loop
 async def test_each_event_gets_an_id_unless_it_drew_one(log):
     drawn = new_event_id()
