@@ -26,6 +26,7 @@ SHARED_TURN = 0.001
 LONE_TURN = 0.005  # No account skips the queue in a turn that has lasted longer than this.
 CREDIT = 0.010  # An idle account saves up this many seconds, which is enough for a new connection.
 _LONGEST_REST = 0.05
+_MOST_KEPT = 1024
 _SHARED_SECONDS = 10  # The loop counts as shared for this long after two sandboxes have used it.
 # A step handles this much input. A peer chooses what its bytes cost, as with tiny frames.
 _SHARED_PIECE, _SLOW_PIECE, _WHOLE_READ = 16 * KIB, 64 * KIB, MIB
@@ -138,12 +139,16 @@ class Scheduler:
         self._round_is_planned = False
         self._waiting: list[tuple[float, int, Account]] = []
         self._order = count()
+        # While steps wait, a sandbox must not shed its debt by closing all its connections.
+        self._kept: deque[Account] = deque(maxlen=_MOST_KEPT)
 
     def account(self, owner: object, has_neighbours: bool = True) -> Account:
         """`owner` is a sandbox, or the address of a client that has not been identified."""
         account = self.accounts.get(owner)
         if account is None:
             account = self.accounts[owner] = Account(self, has_neighbours, isinstance(owner, str))
+            if self.busy and not account.is_anonymous:
+                self._kept.append(account)
         return account
 
     @property
@@ -181,7 +186,7 @@ class Scheduler:
         if used > self.clock:
             self.clock, self.floor = used, used - CREDIT
 
-    def _begin_round(self) -> None:
+    def _begin_round(self, has_rested: bool = False) -> None:
         spent, self.turn = self.turn, 0.0
         shared = self.is_shared or (self.latest is not None and self.latest.is_anonymous)
         self._limit_turn(SHARED_TURN if shared else LONE_TURN)
@@ -191,10 +196,12 @@ class Scheduler:
         finally:
             if not self._waiting:
                 self.busy = self._round_is_planned = False
-            elif shared and spent > LONE_TURN:
+                self._kept.clear()
+            elif shared and spent > LONE_TURN and not has_rested:
                 # A step cannot be interrupted, so a long one is followed by a pause of the same
-                # length, in which the accounts that use little can finish their work.
-                loop.call_later(min(spent, _LONGEST_REST), self._begin_round)
+                # length, in which the accounts that use little can finish their work. No
+                # second pause follows, or they could keep the queues waiting for ever.
+                loop.call_later(min(spent, _LONGEST_REST), self._begin_round, True)
             else:
                 try:
                     self._serve()

@@ -71,6 +71,38 @@ def test_busy_accounts_get_equal_time_whatever_their_steps_cost(steps):
     asyncio.run(scenario())
 
 
+def test_accounts_that_skip_the_queue_cannot_keep_it_waiting(steps, monkeypatch):
+    async def scenario():
+        def pause(seconds, *resume):
+            if len(steps) < 100:
+                scheduler.account(object()).run(steps.make("newcomer", 0.03))
+            loop.call_soon(*resume)
+
+        monkeypatch.setattr(loop := asyncio.get_running_loop(), "call_later", pause)
+        noisy, quiet = accounts(scheduler := Scheduler(), 2)
+        noisy.run(steps.make("noisy", 0.03))
+        quiet.spend(0)
+        quiet.run(steps.make("quiet"))
+        await steps.until(3)
+        assert steps[:3] == ["noisy", "newcomer", "quiet"]
+
+    asyncio.run(scenario())
+
+
+def test_a_sandbox_that_closes_all_its_connections_keeps_its_debt(steps):
+    async def scenario():
+        [busy], noisy = accounts(scheduler := Scheduler(), 1), object()
+        for _ in range(10):
+            busy.run(steps.make("busy"))
+        scheduler.account(noisy).spend(1)
+        scheduler.account(object()).spend(0)
+        scheduler.account(noisy).run(steps.make("noisy"))
+        await steps.until(11)
+        assert steps[-1] == "noisy"
+
+    asyncio.run(scenario())
+
+
 def test_the_tasks_that_a_task_starts_wait_in_its_account_too(steps):
     async def work(name):
         steps.make(name)()
