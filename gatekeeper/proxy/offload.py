@@ -70,7 +70,8 @@ async def run_in_thread[T](
     await jobs.lock.acquire()
     loop, account, seconds = asyncio.get_running_loop(), current_account.get(), list[float]()
     threads = _QUICK if small and jobs.is_quiet else _MAIN
-    job = loop.run_in_executor(threads, _catch_refusal, work, seconds)
+    wanted = [work]
+    job = loop.run_in_executor(threads, _catch_refusal, wanted, seconds)
 
     def release(_: object) -> None:
         jobs.charge(sum(seconds))
@@ -84,17 +85,22 @@ async def run_in_thread[T](
     job.add_done_callback(release)
     # If the caller is gone, asyncio would otherwise report an exception that nobody retrieved.
     job.add_done_callback(lambda _: job.cancelled() or job.exception())
-    await asyncio.wait([job])
+    try:
+        await asyncio.wait([job])
+    finally:
+        wanted.clear()  # Nobody is charged for the body of an abandoned job, so it must not wait.
     results, refusals = job.result()
     if refusals:
         raise refusals.pop()  # Popping it avoids a reference cycle through this frame.
     return results.pop()
 
 
-def _catch_refusal[T](work: Callable[[], T], seconds: list[float]) -> tuple[list[T], list[Refusal]]:
+def _catch_refusal[T](
+    wanted: list[Callable[[], T]], seconds: list[float]
+) -> tuple[list[T], list[Refusal]]:
     began = thread_time()
     try:
-        return [work()], []
+        return [work() for work in wanted], []
     except Refusal as refusal:
         # The traceback is a reference cycle, which would keep the body until it is collected.
         refusal.__context__ = None

@@ -2,6 +2,7 @@ import asyncio
 import gzip
 import json
 import threading
+import weakref
 
 import pytest
 
@@ -15,17 +16,18 @@ from tests.support.waiting import DEADLINE
 
 def test_sandboxes_take_turns_and_an_abandoned_job_never_reaches_the_thread():
     noisy, quiet = (SandboxIdentity(name, Policy(), b"key") for name in ("noisy", "quiet"))
-    done, go = [], threading.Event()
+    done, began, go = [], threading.Event(), threading.Event()
 
     async def scenario():
         def job(sandbox, name):
             return asyncio.create_task(
-                run_in_thread(sandbox, lambda: (go.wait(30), done.append(name)))
+                run_in_thread(sandbox, lambda: (began.set(), go.wait(30), done.append(name)))
             )
 
         first, abandoned, last = (job(noisy, name) for name in ("first", "abandoned", "last"))
         other = job(quiet, "other")
         await asyncio.sleep(0)
+        assert began.wait(DEADLINE)
         first.cancel()
         abandoned.cancel()
         await asyncio.sleep(0.01)
@@ -38,6 +40,27 @@ def test_sandboxes_take_turns_and_an_abandoned_job_never_reaches_the_thread():
 
 def sandbox():
     return SandboxIdentity("job", Policy(), b"key")
+
+
+def test_an_abandoned_job_frees_its_body_while_the_thread_is_busy():
+    class Work:
+        def __call__(self):
+            raise AssertionError
+
+    async def scenario(go):
+        slow = asyncio.create_task(run_in_thread(sandbox(), lambda: go.wait(DEADLINE)))
+        body = weakref.ref(work := Work())
+        abandoned = asyncio.create_task(run_in_thread(sandbox(), work))
+        await asyncio.sleep(0)
+        abandoned.cancel()
+        await asyncio.wait([abandoned])
+        del work, abandoned
+        await asyncio.sleep(0)
+        is_freed = body() is None
+        go.set()
+        assert await slow and is_freed
+
+    asyncio.run(scenario(threading.Event()))
 
 
 @pytest.mark.parametrize("small", [False, True])
