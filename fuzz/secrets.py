@@ -14,7 +14,7 @@ from fuzz.content import upstream_of_bytes
 from fuzz.pieces import PLACEHOLDER, SECRET, Target, pieces
 from gatekeeper.exchange.message import unpack
 from gatekeeper.exchange.refusal import Refusal
-from gatekeeper.exchange.websocket import Swapper
+from gatekeeper.exchange.websocket import Message, Swapper
 from gatekeeper.identity import LOCAL, SandboxIdentity
 from gatekeeper.limits import MIB
 from gatekeeper.policy import loads
@@ -130,8 +130,15 @@ def swapped(data):
     lines = data.replace(b"$A", PLACEHOLDER[:9]).replace(b"$B", PLACEHOLDER[9:]).split(b"\n")
     frames = b"".join(frame(line[0], line[1:60_000]) for line in lines if line)
     swapper = Swapper({"KEY": (PLACEHOLDER, AWKWARD)}, MIB)
+    out, named = b"", []
     try:
-        out = b"".join(map(swapper.feed, pieces(frames)))
+        for item in (item for piece in pieces(frames) for item in swapper.messages.feed(piece)):
+            if isinstance(item, Message):
+                message, names = swapper.swap(item)
+                out += b"".join(swapper.messages.write_in_frames(message))
+                named += names
+            else:
+                out += item
     except Refusal:
         return
     used = False
@@ -145,7 +152,7 @@ def swapped(data):
         ]
         if document := as_json(before):
             assert as_json(after[1]) == document.replace(PLACEHOLDER.decode(), escaped)
-    assert swapper.used or not used
+    assert named or not used
 
 
 HEAD = (

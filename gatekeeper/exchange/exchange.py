@@ -37,6 +37,8 @@ from gatekeeper.limits import Limits
 from gatekeeper.policy import Site
 from gatekeeper.reasons import Reason
 
+_STRING_BYTES = 56  # Python takes this many bytes to keep a string in a tuple.
+
 
 class RequestStage(Enum):
     NEW = auto()
@@ -91,6 +93,13 @@ class Exchange:
         return bool((reader := self.verdict.prompt_reader) and reader.is_compressed)
 
     @property
+    def action_bytes(self) -> int:
+        """Estimates the memory of the actions, such as a prompt's URLs, which outlast the body."""
+        readers = (each.action_reader for each in (self.verdict, self.original) if each)
+        kept = [reader.actions for reader in readers if reader and reader.actions]
+        return sum(sum(map(len, actions)) + _STRING_BYTES * len(actions) for actions in kept)
+
+    @property
     def _judges_messages(self) -> bool:
         return self.request.websocket and self.verdict.prompt_reader is not None
 
@@ -139,7 +148,7 @@ class Exchange:
             if secret in self.verdict.message_secrets
         }
         if self._judges_messages:
-            return Swapper(swaps, self._limits.prompt_bytes, self.verdict.judge_message)
+            return Swapper(swaps, self._limits.prompt_bytes)
         return Swapper(swaps, self._limits.held_body_bytes) if swaps else None
 
     def forget_body(self, pieces: list[bytes]) -> None:

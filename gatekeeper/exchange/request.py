@@ -166,10 +166,9 @@ class RequestVerdict:
     def prompt_reader(self) -> PromptReader | None:
         return self.action_reader if isinstance(self.action_reader, PromptReader) else None
 
-    def judge_message(self, text: bytes) -> None:
-        """Judges a whole message that the client sends on a WebSocket to a model API."""
-        if (reader := self.prompt_reader) and reader.feed_message(text):
-            self._decide()
+    def judge_messages(self) -> None:
+        """Judges what the `prompt_reader` has found in a WebSocket's messages."""
+        self._decide()
 
     def judge_again(self) -> None:
         """Judges what is known of the request by the sandbox's present policy."""

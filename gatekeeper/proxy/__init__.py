@@ -35,6 +35,8 @@ activities  all that is under way, for deadlines, changes of policy and shutdown
 capacity    shares out memory and descriptors; `net.shares` has the accounts, and shares out time
 budgets     the bodies that are held whole
 large_body  sends a large held body in pieces
+message_sender  judges and sends the WebSocket messages that must be read
+body_queue  passes a body from callbacks to a task
 upload_tail the end of an upload that outlasts its transaction
 interfaces  what a transaction, its client and its origin call on each other
 errors      turns any exception into a refusal

@@ -8,6 +8,7 @@ transaction_base      the data, flow control, deadlines and the end
 """
 
 import asyncio
+from collections.abc import Iterable
 from functools import partial
 from time import monotonic
 
@@ -26,6 +27,7 @@ from gatekeeper.proxy.approval import approve_request
 from gatekeeper.proxy.held_body import HeldBody, Progress
 from gatekeeper.proxy.interfaces import AddonSteps, OriginSide
 from gatekeeper.proxy.large_body import LARGE_BODY_BYTES, LargeBodySender
+from gatekeeper.proxy.message_sender import MessageSender
 from gatekeeper.proxy.offload import read_body_in_thread
 from gatekeeper.proxy.secrets import fetch_secrets
 from gatekeeper.proxy.transaction_response import ResponseSteps
@@ -139,20 +141,31 @@ class HttpTransaction(ResponseSteps):
         elif exchange.upload_search:
             exchange.upload_search.feed(data)
         if origin is None:
-            self._pause_body(self._queued_bytes >= _QUEUE_BYTES)
+            self.pause_body(self._queued_bytes >= _QUEUE_BYTES)
             return
         if self._queued_bytes > _QUEUE_BYTES and self._queue is not None:
             exchange.forget_body(self._queue)
             self._queue = None
         if swapper := exchange.swapper:
-            used = len(swapper.used)
-            data = swapper.feed(data)
-            if self.event_id and len(swapper.used) > used:
-                self.log_open()
-            self._charge(swapper.messages.held)
-        origin.send_body(data, last, exchange.request_trailers)
+            if not isinstance(self._sender, MessageSender):
+                self._sender = MessageSender(self, swapper, partial(self._gate.spawn, payer=self))
+            self._sender.put(data, last)
+        else:
+            origin.send_body(data, last, exchange.request_trailers)
         self.deadline = RESTART
         self._finish_if_uploaded()
+
+    def note_secrets(self, names: Iterable[str]) -> None:
+        """Takes the secrets of a WebSocket message that is about to leave."""
+        assert self.exchange.swapper is not None
+        used = self.exchange.swapper.used
+        if new := [name for name in names if name not in used]:
+            used.update(dict.fromkeys(new))
+            if self.event_id:
+                self.log_open()
+
+    def apply_new_policy(self) -> None:
+        revoke_if_forbidden(self)
 
     def _hold(self, held: HeldBody, data: bytes) -> None:
         if not self.exchange.verdict.may_stop_holding:
@@ -160,18 +173,22 @@ class HttpTransaction(ResponseSteps):
         self._after_holding(held, held.add(data, self._origin_body_ended))
 
     def _after_holding(self, held: HeldBody, progress: Progress) -> None:
-        self._charge(0 if progress is Progress.ALLOWED else held.data.tell())
+        self.charge(0 if progress is Progress.ALLOWED else held.data.tell())
         if progress is Progress.NEEDS_MORE:
             return
         body, self._held = held.data.getvalue(), None
-        is_prompt = self.exchange.verdict.prompt_reader is not None
-        on_loop = _PARSE_PROMPT_ON_LOOP_BYTES if is_prompt else _PARSE_ON_LOOP_BYTES
+        reader = self.exchange.verdict.prompt_reader
+        on_loop = _PARSE_PROMPT_ON_LOOP_BYTES if reader else _PARSE_ON_LOOP_BYTES
         if not self.account.has_neighbours:
-            on_loop = _PARSE_UNSHARED_BYTES
+            on_loop, reader = _PARSE_UNSHARED_BYTES, None
         if progress is Progress.ALLOWED:
             self._queue, self._queued_bytes = [body], len(body)
             self._allowed(None)
-        elif len(body) > on_loop or self.exchange.inflates:
+        elif (
+            len(body) > on_loop
+            or self.exchange.inflates
+            or (reader and not reader.read_ahead(body))
+        ):
             parse = partial(self._parse_in_thread, body, self.exchange.sandbox.policy)
             self._wait(TransactionState.PARSING_BODY, _PARSE_SECONDS, parse)
         else:
@@ -235,14 +252,14 @@ class HttpTransaction(ResponseSteps):
             self.state, self._held = TransactionState.HOLDING_BODY, HeldBody(self.exchange.verdict)
             self._held.refusal, self.deadline = refusal, RESTART
         self._task = None
-        self._pause_body(False)
+        self.pause_body(False)
         if self._held is None:
             self._allowed(body)
 
     async def _await_secret(self, pending: Pending, body: bytes | None) -> None:
         await asyncio.wait([pending.done])
         self._task = None
-        self._pause_body(False)
+        self.pause_body(False)
         self._allowed(body)
 
     async def _connect(self) -> None:
@@ -251,7 +268,7 @@ class HttpTransaction(ResponseSteps):
         # The policy may have changed during the dial, so the address is checked once more.
         if origin.address is not None:
             self.exchange.verdict.check_address(origin.address)
-        self._pause_body(False)
+        self.pause_body(False)
         self._send(origin)
 
     def _send(self, origin: OriginSide) -> None:
@@ -263,14 +280,14 @@ class HttpTransaction(ResponseSteps):
         if self._upstream_request.length != 0 and (self._queue or self._origin_body_ended):
             queued = b"".join(self._queue or ())
             if self._origin_body_ended and len(queued) > LARGE_BODY_BYTES:
-                self._sender = LargeBodySender(queued, self.account, self._send_piece)
+                self._sender = LargeBodySender(queued, self.account, self.send_piece)
                 self._sender.send_next()
             else:
                 origin.send_body(queued, self._origin_body_ended, self.exchange.request_trailers)
         if self._origin_paused:
             origin.pause(True)
 
-    def _send_piece(self, piece: bytes, last: bool) -> None:
+    def send_piece(self, piece: bytes, last: bool) -> None:
         assert self._origin is not None  # The sender is cancelled when the origin goes.
         self.deadline = RESTART
         if last:

@@ -20,6 +20,7 @@ from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.held_body import HeldBody
 from gatekeeper.proxy.interfaces import AddonSteps, ClientSide, OriginSide, Upstream
 from gatekeeper.proxy.large_body import LargeBodySender
+from gatekeeper.proxy.message_sender import MessageSender
 from gatekeeper.proxy.transaction_state import TransactionState
 from gatekeeper.reasons import Reason
 
@@ -71,7 +72,8 @@ class TransactionBase(AuditedActivity):
         self._task: asyncio.Task[None] | None = None  # It is set in the states that `_wait` enters.
         self._addons: AddonSteps | None = None  # It is set from REQUEST_HOOKS on.
         self._origin: OriginSide | None = None  # It is set from AWAITING_RESPONSE until released.
-        self._sender: LargeBodySender | None = None  # It is set while a large body leaves.
+        # It is set while a large body leaves, or WebSocket messages that must be read.
+        self._sender: LargeBodySender | MessageSender | None = None
         # The body waits here for an origin, and then stays for as long as a retry is possible.
         self._queue: list[bytes] | None = []
         self._queued_bytes = self._charged_bytes = self._interim_count = 0
@@ -86,7 +88,9 @@ class TransactionBase(AuditedActivity):
 
     def buffered(self) -> int:
         head = len(self.request.target) + len(self.request.fields)
-        body = max(self._gate.budget.held_by(self), self._queued_bytes if self._queue else 0)
+        # A body grows when its placeholders are swapped.
+        queued = max(self._queued_bytes, len(self._queue[0])) if self._queue else 0
+        body = max(self._gate.budget.held_by(self), queued) + self.exchange.action_bytes
         readers = filter(None, (self.exchange.scrubber, self.exchange.upload_search))
         return _OWN_BYTES + _HEAD_COPIES * head + body + sum(each.buffered for each in readers)
 
@@ -101,10 +105,12 @@ class TransactionBase(AuditedActivity):
     def origin_congested(self, full: bool) -> None:
         if self._sender:
             self._sender.pause(full)
-        self._pause_body(full)
+            if self.exchange.swapper:
+                return  # Its sender pauses the client.
+        self.pause_body(full)
         self._finish_if_uploaded()
 
-    def _pause_body(self, paused: bool) -> None:
+    def pause_body(self, paused: bool) -> None:
         if self._addons:
             self._addons.pause_request(paused)
         else:
@@ -118,7 +124,7 @@ class TransactionBase(AuditedActivity):
         if self._origin is not None:
             self._origin.pause(paused)
 
-    def _charge(self, size: int) -> None:
+    def charge(self, size: int) -> None:
         """Sets this transaction's share of the memory budget to `size`."""
         self._gate.budget.charge(self.exchange.sandbox, self, size - self._charged_bytes)
         self._charged_bytes = size
@@ -175,7 +181,7 @@ class TransactionBase(AuditedActivity):
             if self._addons:
                 self._addons.pause_request(False)
 
-    def _cancel_sender(self, sender: LargeBodySender) -> None:
+    def _cancel_sender(self, sender: LargeBodySender | MessageSender) -> None:
         sender.cancel()
         self._sender = None
 
@@ -188,7 +194,7 @@ class TransactionBase(AuditedActivity):
             if self._origin_has_request():
                 self._finish()
             elif self._origin and not self._sender:
-                self._charge(self._origin.unsent)
+                self.charge(self._origin.unsent)
 
     def _finish(self) -> None:
         self._end(None)
@@ -235,7 +241,7 @@ class TransactionBase(AuditedActivity):
         self.state = _DONE
         self._gate.activities.discard(self)
         if self._charged_bytes:
-            self._charge(0)
+            self.charge(0)
         if self._task:
             self._task.cancel()
             self._task = None  # This breaks a reference cycle that would keep a held body.

@@ -72,7 +72,7 @@ class ResponseSteps(TransactionBase):
         self.deadline = RESTART
         body = exchange.seal_tokens(data, last)
         if body is None or self._charged_bytes:
-            self._charge(len(held.held) if body is None else 0)
+            self.charge(len(held.held) if body is None else 0)
         if body is None:
             return None
         body = exchange.scrubber.feed(body, last) if exchange.scrubber else body
@@ -112,7 +112,7 @@ class ResponseSteps(TransactionBase):
         self.state, self.deadline = _SENDING_RESPONSE, RESTART
         self.exchange.status, self._response_length = response.status, response.length
         if self._charged_bytes and not self._sender:
-            self._charge(0)
+            self.charge(0)
         if response.status == 101:  # The client's frames now flow as if they were a body.
             self._client_body_ended = self._origin_body_ended = False
         self._client.send_head(response)

@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from gatekeeper.environment.git import git_variables
-from gatekeeper.exchange.websocket import Message, Messages, Swapper
+from gatekeeper.exchange.websocket import Message, Swapper
 from gatekeeper.policy import PolicyError
 from gatekeeper.verify.tokens import is_placeholder
 from tests.exchange.driver import Driver, secret
@@ -94,9 +94,8 @@ def test_escapes_in_json_are_swapped():
     body = json.dumps({"key": held}).replace("/", "\\/").replace("+", "\\u002B").encode()
     sent = driver.send("POST", "/", {"Content-Type": "application/json"}, body).assert_allowed()
     assert json.loads(sent.body) == {"key": REAL}
-    frames = Messages(from_client=True, limit=999)
     swapper = Swapper({"API_KEY": (held.encode(), REAL.encode())}, 999)
-    (message,) = frames.feed(swapper.feed(frames.write(Message(body, True))))
+    message, _ = swapper.swap(Message(body, True))
     assert json.loads(message.content) == {"key": REAL}
 
 

@@ -8,7 +8,8 @@ import pytest
 import websockets.sync.client
 import websockets.sync.server
 
-from gatekeeper.exchange.websocket import Message, Messages, Swapper
+from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.exchange.websocket import FRAME_BYTES, Message, Swapper
 from tests.support.canary import SECRETS
 from tests.support.origins import LOOPBACK
 
@@ -59,6 +60,19 @@ def test_a_placeholder_is_swapped_in_text_messages_only_where_declared(gate, ech
 def test_a_secret_is_escaped_in_any_json_message(wrap):
     swapper = Swapper({"KEY": (b"placeholder", b'a"b\\')}, 1000)
     message = Message(json.dumps(wrap("placeholder")).encode(), is_text=True)
-    sent = swapper.feed(Messages(from_client=True, limit=1000).write(message))
-    [arrived] = Messages(from_client=True, limit=1000).feed(sent)
-    assert json.loads(arrived.content) == wrap('a"b\\')
+    assert json.loads(swapper.swap(message)[0].content) == wrap('a"b\\')
+
+
+def test_a_placeholder_is_found_across_the_slices_of_a_search():
+    swapper = Swapper({"KEY": (b"a/b", b"value")}, 1000)
+    for before in range(FRAME_BYTES - 10, FRAME_BYTES + 30):
+        text = b"x" * before + b"a\\u002fb a/b"
+        swapped = Message(b"x" * before + b"value value", True)
+        assert swapper.swap(Message(text, True)) == (swapped, ["KEY"])
+
+
+def test_repeating_a_placeholder_cannot_multiply_a_message():
+    swapper = Swapper({"KEY": (b"placeholder", b"v" * 2000)}, 1000)
+    assert len(swapper.swap(Message(b"placeholder" * 100, True))[0].content) == 200_000
+    with pytest.raises(Refusal, match="body_too_large"):
+        swapper.swap(Message(b"placeholder" * 1000, True))

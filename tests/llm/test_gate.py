@@ -116,6 +116,22 @@ def test_each_message_of_a_websocket_is_judged(gate, origins, with_secret):
     assert len(provider.received) < provider.received.index(b"\r\n\r\n") + len(allowed + leak)
 
 
+def test_large_messages_are_judged_and_keep_their_order(gate, origins):
+    provider = origins.https(script=echo_messages)
+    gate.load(allow=[provider.rule(llm="openai"), DOCS])
+    socket = WebSocket.open(gate.open(provider), "/v1/responses")
+    padding = {"instructions": "€" * 200_000}
+    large = json.dumps(openai_image(ALLOWED_URL) | padding, ensure_ascii=False)
+    socket.send("{}").send(large).send('{"n": 3}')
+    assert [socket.receive() for _ in range(3)] == ["{}", large, '{"n": 3}']
+    passed = len(provider.received)
+
+    socket.send(json.dumps(openai_image() | padding, ensure_ascii=False))
+    assert URL in json.loads(socket.receive())["error"]["message"]
+    assert gate.event(verdict="deny")["actions"][:2] == ["llm:openai", f"get:{URL}"]
+    assert len(provider.received) == passed
+
+
 def test_a_message_sent_with_the_handshake_is_judged_too(gate, origins):
     provider = origins.https(script=echo_messages)
     gate.load(allow=[provider.rule(llm="openai")])

@@ -6,6 +6,7 @@ import json
 import threading
 import tracemalloc
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -20,10 +21,12 @@ from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.large_body import LARGE_BODY_BYTES
 from gatekeeper.proxy.offload import run_in_thread
 from gatekeeper.proxy.transaction import HttpTransaction
+from gatekeeper.proxy.transaction_state import TransactionState
 from gatekeeper.reasons import Reason
 from tests.support.waiting import DEADLINE
 
 POLICY = "allow: [{host: api.test, mcp: {tools: [read]}}]"
+PROMPTS = "allow: [{host: api.test, llm: openai}, docs.test]"
 REQUESTS = 4
 
 
@@ -37,9 +40,9 @@ class Side:
 
 
 class Worker:
-    def __init__(self):
+    def __init__(self, policy=POLICY):
         self.reasons = []
-        self.sandbox = SandboxIdentity("job", loads(POLICY), b"key")
+        self.sandbox = SandboxIdentity("job", loads(policy), b"key")
         recorder = SimpleNamespace(healthy=True, record=lambda e: self.reasons.append(e.reason))
         self.gate = Gate(Limits(held_body_bytes=16 * MIB), recorder, None, None, None, None)
 
@@ -48,9 +51,12 @@ class Worker:
 
     def post(self, name, size=MIB):
         call = {"name": name, "arguments": {"text": "a" * size}}
-        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call})
+        message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
+        return self.send(b"/mcp", json.dumps(message))
+
+    def send(self, path, body):
         fields = [(b"Host", b"api.test"), (b"Content-Type", b"application/json")]
-        request = RequestHead(b"POST", b"/mcp", "2", pack(fields), None)
+        request = RequestHead(b"POST", path, "2", pack(fields), None)
         client_info = ClientInfo("127.0.0.1", self.sandbox, "https", "api.test", 443)
         transaction = HttpTransaction(self.gate, self, client_info, Side(), request)
         transaction.start()
@@ -116,6 +122,39 @@ def test_bodies_whose_responses_go_on(kept):
         assert kept() < MIB
 
     asyncio.run(scenario(Worker()))
+
+
+def prompt(*urls):
+    return b"/v1/responses", json.dumps({"urls": urls})
+
+
+def test_the_urls_of_a_prompt_count_for_as_long_as_they_are_kept():
+    async def scenario(worker):
+        urls = (f"https://docs.test/{n}/" + "a" * 10_000 for n in range(100))
+        transaction = worker.send(*prompt(*urls))
+        await worker.settle()
+        transaction.response_head(ResponseHead(200, b"OK", "2", NO_FIELDS))
+        assert worker.gate.budget.total == 0 and transaction.buffered() > 1_000_000
+
+    asyncio.run(scenario(Worker(PROMPTS)))
+
+
+@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize("last", ["docs.test", "forbidden.test"])
+def test_a_small_prompt_with_many_urls_is_judged_in_a_thread(count, last):
+    async def scenario(worker):
+        worker.sandbox.meter = Mock()  # Only a gateway's sandboxes have one.
+        urls = [f"https://docs.test/{n}" for n in range(count)]
+        transaction = worker.send(*prompt(*urls, f"https://{last}/"))
+        assert (transaction.state is TransactionState.PARSING_BODY) == (count == 20)
+        async with asyncio.timeout(DEADLINE):
+            while transaction.state is TransactionState.PARSING_BODY:
+                await asyncio.sleep(0)
+        is_sent = transaction.state is TransactionState.AWAITING_RESPONSE
+        expected = (True, []) if last == "docs.test" else (False, ["action_not_allowed"])
+        assert (is_sent, worker.reasons) == expected
+
+    asyncio.run(scenario(Worker(PROMPTS)))
 
 
 @pytest.mark.parametrize("stopped", [False, True])

@@ -8,8 +8,8 @@ from mitmproxy import http
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.activities import RESTART
 from gatekeeper.proxy.addons import codings
-from gatekeeper.proxy.addons.body_queue import BodyQueue
 from gatekeeper.proxy.addons.hooks import BodyPlan, FlowHooks
+from gatekeeper.proxy.body_queue import BodyQueue
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.interfaces import AddonTarget
 from gatekeeper.proxy.offload import run_in_thread

@@ -15,10 +15,10 @@ from gatekeeper.exchange.message import Fields, ResponseHead, unpack, without
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.addons import flows, websocket
 from gatekeeper.proxy.addons.bodies import BufferedBodies
-from gatekeeper.proxy.addons.body_queue import BodyQueue, Write
 from gatekeeper.proxy.addons.hooks import BodyPlan, FlowHooks
 from gatekeeper.proxy.addons.loader import Addon
 from gatekeeper.proxy.addons.thread import AddonThread
+from gatekeeper.proxy.body_queue import BodyQueue, Write
 from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.interfaces import AddonTarget
 from gatekeeper.proxy.transaction_state import TransactionState

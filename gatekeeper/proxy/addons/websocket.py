@@ -8,8 +8,8 @@ from wsproto.frame_protocol import FrameProtocol, Opcode
 
 from gatekeeper.exchange.websocket import Message, Messages
 from gatekeeper.limits import KIB
-from gatekeeper.proxy.addons.body_queue import BodyQueue, Write
 from gatekeeper.proxy.addons.hooks import FlowHooks
+from gatekeeper.proxy.body_queue import BodyQueue, Write
 
 HOOKS = frozenset({"websocket_start", "websocket_message", "websocket_end"})
 

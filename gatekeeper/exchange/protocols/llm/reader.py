@@ -14,6 +14,7 @@ from gatekeeper.policy.actions import Actions
 
 # A WebSocket keeps this many actions of earlier messages, for the log and for a new policy.
 _REMEMBERED = 32
+_FEW_ACTIONS = 5  # The slowest URL takes a few milliseconds to judge.
 
 
 class PromptReader(ActionReader):
@@ -23,6 +24,7 @@ class PromptReader(ActionReader):
         super().__init__(head)
         self._request = ModelRequest(api, head, credential_keys, limits)
         self.is_compressed = bool(head.codings)
+        self._has_read_body = False
 
     def read_head(self, websocket: bool, overridden: bool) -> None:
         if overridden:
@@ -31,10 +33,21 @@ class PromptReader(ActionReader):
             self._read(partial(self._request.read_head, websocket))
 
     def feed(self, data: bytes, last: bool) -> bool:
-        if self.actions is not None:
-            return False
-        self._read(partial(self._request.read_body, data))
-        return True
+        if self.actions is None:
+            self.read_ahead(data)
+        has_learnt, self._has_read_body = self._has_read_body, False
+        return has_learnt
+
+    def read_ahead(self, body: bytes) -> bool:
+        """Reads what `feed` is about to be given. Says whether that will be quick to judge."""
+        if self.actions is None:
+            self._read(partial(self._request.read_body, body))
+            self._has_read_body = True
+        return self.is_quick_to_judge
+
+    @property
+    def is_quick_to_judge(self) -> bool:
+        return len(self.actions or ()) <= _FEW_ACTIONS
 
     def inflates_within(self, body: bytes, most: int) -> bool:
         return self._request.inflate(body, most) is not None

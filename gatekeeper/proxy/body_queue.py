@@ -56,8 +56,11 @@ class BodyQueue:
         else:
             self._writable.set()
 
+    async def wait_for_room(self) -> None:
+        await self._writable.wait()
+
     async def send(self, data: bytes, last: bool, write: Write) -> None:
         """Writes to the destination no faster than it takes the bytes."""
         for start in range(0, len(data) or last, _HIGH_WATER):
-            await self._writable.wait()
+            await self.wait_for_room()
             write(data[start : start + _HIGH_WATER], last and start + _HIGH_WATER >= len(data))
