@@ -1,6 +1,8 @@
 """What a worker holds for many sandboxes."""
 
+import asyncio
 import gc
+import itertools
 import time
 import weakref
 from types import SimpleNamespace
@@ -18,6 +20,7 @@ from gatekeeper.control.records import (
     token_hash,
 )
 from gatekeeper.quota import Quota
+from gatekeeper.server.gateway_worker import GatewayWorker
 
 
 class Activities(list):
@@ -63,3 +66,23 @@ def test_an_idle_sandbox_gives_up_its_own_policy_and_gets_it_back(monkeypatch):
     assert sum(policy() is not None for policy in policies) < 100
     assert made.by_token("1", "1") is sandboxes[1]
     assert sandboxes[1].policy.lookup("r1.test").allowed
+
+
+def test_a_reload_goes_in_slices_and_is_confirmed_after_the_last(monkeypatch):
+    gate, made, sandboxes = fleet_of(300, lambda n: f"r{n}")
+    gate.activities.extend(SimpleNamespace(sandbox=each) for each in sandboxes)
+    slices = []
+    gate.activities.review = lambda *reviewed: slices.append(reviewed)
+    edited = PolicyTemplate("p", {"p": b"params: [repo]\nallow: ['${repo}.example']"}, ("repo",))
+    clock = itertools.count(time.monotonic(), 0.001)
+    monkeypatch.setattr(fleet, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+
+    async def scenario():
+        order = StateDelta(policies=PolicySet({"p": edited}))
+        worker = SimpleNamespace(_fleet=made, _apply_delta=made.apply)
+        await GatewayWorker._reload(worker, order, order.policies)
+        assert {each for reviewed in slices for each in reviewed} == set(sandboxes)
+
+    asyncio.run(scenario())
+    assert max(map(len, slices)) < 10
+    assert not any(each.policy.lookup(f"r{each.name}.test").allowed for each in sandboxes)
