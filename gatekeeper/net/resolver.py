@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,7 +77,14 @@ class Resolver:
         require_spare()
         # A search list may not turn an allowed name into another; a lone label has no other use.
         question = dns.name.from_text(name, None if "." not in name else dns.name.root)
-        return await self._client.resolve(question, rdtype, search=True, raise_on_no_answer=False)
+        try:
+            return await self._client.resolve(
+                question, rdtype, search=True, raise_on_no_answer=False
+            )
+        except BaseException as error:
+            # dnspython's frames keep the error of each attempt, and those keep the frames.
+            traceback.clear_frames(error.__traceback__)
+            raise
 
     async def addresses(self, name: str) -> tuple[str, ...]:
         expiry, addresses = self._cache.get(name, (0, ()))

@@ -191,7 +191,7 @@ class Stream(InputInTurns):
 
     def memory(self) -> int:
         size = _IDLE_BYTES + self._largest_write + self._unread_memory()
-        size += self.tls.largest_read if self.tls else 0
+        size += self.tls.memory() if self.tls else 0
         return size + self.unsent() + (self.receiver.buffered() if self.receiver else 0)
 
     def evict(self, error: Exception) -> None:
@@ -235,6 +235,7 @@ class Stream(InputInTurns):
             if self.input is _INPUT_OPEN:
                 self.input = Input.FAILED
             self._handshake.set_exception(error)
+            self._handshake = None  # The error's traceback leads back here, which would be a cycle.
 
     def _tls_ended(self, tls: TlsSession) -> None:
         if tls.state is TlsState.FAILED:

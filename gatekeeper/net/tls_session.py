@@ -12,6 +12,7 @@ from enum import Enum, auto
 RECORD_BYTES = 16 * 1024
 # OpenSSL's buffers never shrink, so bulk data passes through them in slices.
 SLICE_BYTES = 4 * RECORD_BYTES
+_CLIENT_BYTES = 32 * 1024  # A client also keeps its peer's certificates. This was measured.
 
 
 class TlsState(Enum):
@@ -28,7 +29,7 @@ class TlsState(Enum):
 class TlsSession:
     """Is given the bytes that the transport has read, and writes to the transport itself."""
 
-    __slots__ = ("_incoming", "_outgoing", "_ssl", "_transport", "error", "largest_read", "state")
+    __slots__ = ("_incoming", "_largest_read", "_outgoing", "_ssl", "_transport", "error", "state")
 
     def __init__(
         self, transport: asyncio.Transport, context: ssl.SSLContext, server_name: str | None
@@ -39,7 +40,11 @@ class TlsSession:
         self._ssl = context.wrap_bio(self._incoming, self._outgoing, not server_name, server_name)
         self.state = TlsState.OPEN
         self.error: ssl.SSLError | None = None  # It may say why the state is FAILED.
-        self.largest_read = 0  # OpenSSL's buffer for input has grown to this size.
+        self._largest_read = 0  # OpenSSL's buffer for input has grown to this size.
+
+    def memory(self) -> int:
+        """Estimates what it takes beyond an idle server's session."""
+        return self._largest_read + (0 if self._ssl.server_side else _CLIENT_BYTES)
 
     def selected_alpn_protocol(self) -> str | None:
         return self._ssl.selected_alpn_protocol()
@@ -60,8 +65,8 @@ class TlsSession:
         """Returns the plain text of the records that are complete, even if `state` then changes."""
         incoming, read = self._incoming, self._ssl.read
         pieces = []
-        if (size := len(data)) > self.largest_read:
-            self.largest_read = min(size, SLICE_BYTES)
+        if (size := len(data)) > self._largest_read:
+            self._largest_read = min(size, SLICE_BYTES)
         for part in (data,) if size <= SLICE_BYTES else _slices(data):
             incoming.write(part)
             try:

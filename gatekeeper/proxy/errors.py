@@ -12,7 +12,8 @@ from gatekeeper.reasons import Reason
 
 def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
-        # The traceback is a reference cycle, which would keep a held body until it is collected.
+        # Tracebacks are reference cycles, which would keep a held body until it is collected.
+        error.__context__ = None
         return error.with_traceback(None)
     if isinstance(error, Exceeded):
         refusal = Refusal(Reason.QUOTA_EXCEEDED, error.what)

@@ -34,7 +34,8 @@ def tune() -> None:
     # After each system call, the loop waits this long for a thread that is parsing.
     sys.setswitchinterval(0.0005)
     gc.freeze()
-    gc.set_threshold(10_000)
+    # A collection holds up every sandbox, so the young ones are small and the full ones rare.
+    gc.set_threshold(2_500, 4, 100)
     gc.enable()  # The commands turn the collector off while they import.
 
 

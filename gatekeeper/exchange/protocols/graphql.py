@@ -60,8 +60,6 @@ def read_body(head: Head, body: bytes) -> Found:
 
 
 def _read(requests: list[dict[str, Any]], max_tokens: int) -> Actions:
-    from graphql import GraphQLError, parse  # The import is slow, and few policies need it.
-
     texts: dict[str, None] = {}
     for request in requests:
         texts[_text(request)] = None
@@ -70,16 +68,31 @@ def _read(requests: list[dict[str, Any]], max_tokens: int) -> Actions:
     found: list[str] = []
     tokens = max_tokens
     for text in texts:
-        try:
-            document = parse(text, no_location=True, max_tokens=max(tokens, 1))
-        except (GraphQLError, RecursionError):
+        if (document := _parse(text, max(tokens, 1))) is None:
             cause = f"its GraphQL is malformed, too deep, or has over {max_tokens:,} tokens"
-            raise Unreadable(cause) from None
+            raise Unreadable(cause)
         tokens -= document.token_count
         if not (fields := [*_root_fields(document)]):
             raise Unreadable("its GraphQL asks for nothing")
         found += fields
     return tuple(dict.fromkeys(found))
+
+
+def _parse(text: str, max_tokens: int) -> "DocumentNode | None":
+    # The import is slow, and few policies need it.
+    from graphql import GraphQLError, Lexer, Source, Token
+    from graphql.language.parser import Parser
+
+    lexer = Lexer(source := Source(text))
+    token: Token | None = lexer.token
+    try:
+        return Parser(source, no_location=True, max_tokens=max_tokens, lexer=lexer).parse_document()
+    except (GraphQLError, RecursionError):
+        return None
+    finally:
+        # Tokens refer to both neighbours, and collecting such cycles would stall every sandbox.
+        while token:
+            token.prev, token = None, token.next
 
 
 def _text(request: dict[str, Any]) -> str:

@@ -178,6 +178,7 @@ class Http2Server(Http2Endpoint[ClientStream], Session):
     def unregister(self) -> None:
         super().unregister()
         self._pool.close()
+        self.h2.stream_buffers.clear()  # h2 has reference cycles, which would keep these.
 
     def _send_goaway(self) -> None:
         if self.state is EndpointState.OPEN:
