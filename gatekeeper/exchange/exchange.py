@@ -22,6 +22,7 @@ from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.exchange.request import BodyUse, RequestVerdict
 from gatekeeper.exchange.response import BodyScrubber, body_scrubber
+from gatekeeper.exchange.review_work import review_work
 from gatekeeper.exchange.scrub import Matcher, SecretMatcher, mask
 from gatekeeper.exchange.token_responses import TokenResponse
 from gatekeeper.exchange.upload_logins import UploadSearch
@@ -159,6 +160,9 @@ class Exchange:
 
     def mark_sent(self) -> None:
         self.stage = RequestStage.SENT
+
+    def review_work(self, most: int) -> int:
+        return sum(review_work(each, most) for each in (self.verdict, self.original) if each)
 
     def review(self, address: str | None) -> None:
         """Raises a Refusal unless the exchange may go on under the sandbox's present policy."""

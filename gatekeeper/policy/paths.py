@@ -69,6 +69,10 @@ _STEPS: tuple[Callable[[str], str], ...] = (
 )
 
 
+def has_one_reading(path: str) -> bool:
+    return not _UNUSUAL.search(path)
+
+
 def readings(path: str) -> list[Reading] | None:
     """Returns every reading, with the one as sent first, or None if there are too many to judge."""
     if not path.startswith("/"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from time import monotonic
 
@@ -19,6 +20,7 @@ RESTART = -math.inf  # The next sweep sets it to `timeout()` from then, which sa
 
 OPEN_LINE_SECONDS = 1.0
 _LONGEST_SWEEP_INTERVAL = 0.5
+_REVIEW_WORK = 30_000  # For each sandbox, this is about a thousand ordinary URLs.
 
 
 class Activity:
@@ -48,6 +50,10 @@ class Activity:
 
     def review(self) -> None:
         """Raises a Refusal if the sandbox's present policy forbids it."""
+
+    def review_work(self, most: int) -> int:
+        """Estimates the work of `review` that the sandbox chose, as `exchange.review_work` does."""
+        return 0
 
     def drain(self) -> None:
         """Lets what has begun finish, and begins nothing new."""
@@ -94,9 +100,21 @@ class Activities(set[Activity]):
     __slots__ = ()
 
     def review(self, *sandboxes: SandboxIdentity) -> None:
-        """Ends whatever the new policies of these sandboxes forbid."""
+        """Ends whatever the new policies of these sandboxes forbid.
+
+        That cannot wait for their turns, so it also ends what would take too long to judge.
+        """
         caches.clear()
-        self._each_of(sandboxes, revoke_if_forbidden)
+        work = Counter[SandboxIdentity | None]()
+
+        def review(activity: Activity) -> None:
+            left = max(_REVIEW_WORK - work[activity.sandbox], 0)
+            work[activity.sandbox] += (own := activity.review_work(left))
+            if own > left:
+                raise Refusal(Reason.REVOKED, "too many open URLs would have to be checked again")
+            revoke_if_forbidden(activity)
+
+        self._each_of(sandboxes, review)
 
     def review_uids(self, uids: Iterable[str]) -> None:
         wanted = set(uids)

@@ -64,6 +64,7 @@ async def dial(
         raise Refusal(error.reason, error.detail) from None
     finally:
         account.release(holder)
+        del holder  # It refers to the task, whose error refers to this frame.
     keep_alive(sock)
     return sock, address
 

@@ -155,6 +155,10 @@ class TransactionBase(AuditedActivity):
         reason = Reason.FIRST_BYTE_TIMEOUT if self._awaits_first_byte() else Reason.IDLE_TIMEOUT
         self.stop(Refusal(_TASK_TIMEOUTS.get(self.state, reason)))
 
+    def review_work(self, most: int) -> int:
+        is_parsing = self.state is TransactionState.PARSING_BODY
+        return 0 if is_parsing else self.exchange.review_work(most)
+
     def review(self) -> None:
         # While the body is parsed, a thread is using the verdict. The review follows that.
         if self.state is not TransactionState.PARSING_BODY:

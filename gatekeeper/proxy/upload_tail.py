@@ -9,6 +9,7 @@ from typing import Protocol
 
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.events import connection_event
+from gatekeeper.exchange.exchange import Exchange
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.net.stream import Stream
 from gatekeeper.proxy.activities import NEVER, RESTART, Activity
@@ -52,6 +53,9 @@ class UploadTail(Activity):
 
     def _note(self, left: int) -> None:
         self._left = left
+
+    def review_work(self, most: int) -> int:
+        return self._upload.review_work(most) if isinstance(self._upload, Exchange) else 0
 
     def review(self) -> None:
         if self._stream.undelivered():

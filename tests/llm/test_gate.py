@@ -166,3 +166,31 @@ def test_the_log_hides_the_path_of_a_url_as_it_does_a_requests(start_gate, origi
     gate = start_gate(policy, "--audit-omit-paths", "drop.example")
     assert post(gate, provider, "/v1/messages", LEAK).status == 403
     assert gate.event(verdict="deny")["actions"] == ["llm:anthropic", "get:https://drop.example"]
+
+
+AMBIGUOUS = "1/2/3/4/%252e/..;b/%2f"
+
+
+@pytest.mark.parametrize(
+    ("urls", "end", "survives"),
+    [(100, "a%20b.png", True), (3000, "a.png", False), (300, AMBIGUOUS, False)],
+)
+def test_a_new_policy_ends_a_prompt_that_takes_too_long_to_check_again(
+    gate, origins, urls, end, survives
+):
+    provider = origins.https(script=echo_messages)
+    rules = [provider.rule(llm="openai"), DOCS]
+    gate.load(allow=rules)
+    costly, plain = (WebSocket.open(gate.open(provider), "/v1/responses") for _ in range(2))
+    images = (f"https://docs.example/{n}/{end}" for n in range(urls))
+    parts = [{"type": "input_image", "image_url": url} for url in images]
+    prompt = json.dumps({"input": [{"role": "user", "content": parts}]})
+    assert costly.send(prompt).receive() == prompt
+
+    gate.load(allow=[*rules, {"host": "other.example"}])
+    assert plain.send("{}").receive() == "{}"
+    if survives:
+        assert costly.send("{}").receive() == "{}"
+    else:
+        assert "too many open URLs" in gate.event(reason="revoked")["detail"]
+        assert "no longer allowed" in json.loads(costly.receive())["error"]["message"]
