@@ -69,7 +69,7 @@ def main(
                 session.measure(row)
 
     figures, failures = [figure for figure in session.figures if figure.samples], session.failures
-    text = report.tables(figures, machine, runs)
+    text = report.tables(figures, machine, None if only in APART else runs)
     print(report.as_json(figures, machine, runs, failures) if output == "json" else text)
     for failure in failures:
         print(f"failed: {failure}", file=sys.stderr)

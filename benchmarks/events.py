@@ -30,7 +30,9 @@ async def _emit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 @asynccontextmanager
 async def source(origin: Origin) -> AsyncIterator[None]:
-    with closing(await asyncio.start_server(_emit, LOOPBACK, origin.events_port)):
+    # Several clients may each start one.
+    server = await asyncio.start_server(_emit, LOOPBACK, origin.events_port, reuse_port=True)
+    with closing(server):
         yield
 
 

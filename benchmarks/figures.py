@@ -7,7 +7,6 @@ GATE, ENGINE, SQUID, MITMDUMP = "gatekeeper", "gatekeeper-mitmproxy", "squid", "
 PEEKING = "squid-peeking"  # for comparison only: targets are held to the cheaper Squid
 RUNTIME = "sandbox-runtime"
 BASELINE = "baseline"  # another checkout of gatekeeper
-GATEWAY, UNACCOUNTED = "gateway", "gateway-unaccounted"  # Only the row `accounting` runs these.
 LABELS = {
     GATE: "gatekeeper",
     BASELINE: "baseline",

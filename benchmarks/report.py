@@ -70,7 +70,7 @@ def _bound(bound: float | None, target: Target, unit: str) -> str:
     return f"{bound:g}×" if target.peer else f"under {_amount(f'{bound:g}', target, unit)}"
 
 
-def tables(figures: list[Figure], machine: dict[str, str], runs: int) -> str:
+def tables(figures: list[Figure], machine: dict[str, str], runs: int | None) -> str:
     names = [name for name in LABELS if any(name in figure.samples for figure in figures)]
     measured = [["Work", "Unit", *(LABELS[name] for name in names)]]
     for figure in figures:
@@ -84,7 +84,8 @@ def tables(figures: list[Figure], machine: dict[str, str], runs: int) -> str:
         judged.append([verdict.figure.title, amount, *bounds, verdict.outcome])
     facts = ", ".join(f"{name} {value}" for name, value in machine.items())
     parts = [table(rows) for rows in (measured, judged) if len(rows) > 1]
-    return "\n\n".join([*parts, f"Medians of {runs} run{'s' * (runs > 1)}. {facts}."])
+    medians = f"Medians of {runs} run{'s' * (runs > 1)}. " if runs else ""
+    return "\n\n".join([*parts, f"{medians}{facts}."])
 
 
 def as_json(figures: list[Figure], machine: dict[str, str], runs: int, failures: list[str]) -> str:

@@ -8,27 +8,16 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import httptools
 import uvloop
 
-from benchmarks import agent, events, gate, neighbours, peers, probes, reload, rules
+from benchmarks import accounting, agent, events, gate, neighbours, peers, probes, reload, rules
 from benchmarks.client import Proxy
-from benchmarks.figures import (
-    BASELINE,
-    ENGINE,
-    GATE,
-    GATEWAY,
-    MITMDUMP,
-    PEEKING,
-    RUNTIME,
-    SQUID,
-    UNACCOUNTED,
-    Figure,
-)
+from benchmarks.figures import BASELINE, ENGINE, GATE, MITMDUMP, PEEKING, RUNTIME, SQUID, Figure
 from benchmarks.noise import NOISES
 from benchmarks.origin import API, Origin, nginx
 from benchmarks.processes import BenchError, profiled
@@ -42,10 +31,8 @@ STARTERS: dict[str, Callable[[Origin, Path], AbstractContextManager[Proxy]]] = {
     RUNTIME: peers.sandbox_runtime,
     MITMDUMP: peers.mitmdump,
 }
-_GATEWAYS = {GATEWAY: "gatekeeper", UNACCOUNTED: "benchmarks.unaccounted"}
 APART = ["neighbours", "accounting"]  # Each takes minutes, so it runs only when it is named.
 ROWS = ["session", *WORK, "secrets", "sse", "idle", "rules", "reload", "start", *APART]
-_ACCOUNTING_ROUNDS = 3  # A difference of 5% shows only in this many times the usual runs.
 _FIRST_BYTE_ROWS = ("occasional", "prompt", "prompt-llm", "packages")
 _MANY_SECRETS = 100
 # These take part only where they differ from their neighbours, which keeps a whole run short.
@@ -223,23 +210,22 @@ class Session:
             self._figure(f"neighbours-{key}", title, unit).add(GATE, max(values))
 
     def _accounting(self) -> None:
-        """Runs each row of CPU time for a gateway's one sandbox, with accounts and without."""
         if GATE not in self.names:
             return
-        runs = self.runs * _ACCOUNTING_ROUNDS
-        pair = replace(self, names=list(_GATEWAYS), runs=runs, profile=None, figures=[])
-        ratios = []
-        for row in ("session", *WORK):
-            first = len(pair.figures)
-            pair.measure(row)
-            both = pair.figures[first]
-            if both.samples.keys() == _GATEWAYS.keys():
-                figure = self._figure(f"accounting-{row}", f"With accounts: {both.title}", "×")
-                turns = zip(both.samples[GATEWAY], both.samples[UNACCOUNTED], strict=True)
-                figure.samples[GATE] = [with_ / without for with_, without in turns]
-                ratios.append(figure.medians[GATE])
-        if ratios:
-            self._figure("accounting", "With accounts, worst row", "×").add(GATE, max(ratios))
+        found: dict[str, list[float]] = {}
+        with (
+            self._attempt("accounting", GATE),
+            accounting.gateways(self.origin, self._new_folder) as pairs,
+        ):
+            for work in WORK.values():
+                found[work.title] = uvloop.run(accounting.ratios(work, pairs, 3 * self.runs))
+            session = accounting.session_ratio(pairs[0], 3 if self.quick else agent.CALLS)
+            found["An agent's session"] = [uvloop.run(session)]
+            for number, (title, ratios) in enumerate(found.items()):
+                figure = self._figure(f"accounting-{number}", f"With accounts: {title}", "×")
+                figure.samples[GATE] = ratios
+            worst = max(map(statistics.median, found.values()))
+            self._figure("accounting", "With accounts, worst row", "×").add(GATE, worst)
 
     def _start(self) -> None:
         figure = self._figure("start", "serve, start to ready", "s")
@@ -279,10 +265,10 @@ class Session:
 
     @contextmanager
     def _proxy(self, name: str) -> Iterator[Proxy]:
-        ours = {each: partial(gate.gateway, module) for each, module in _GATEWAYS.items()}
-        ours[BASELINE] = partial(gate.gatekeeper, ENGINES[GATE], checkout=self.baseline)
-        with (STARTERS | ours)[name](self.origin, self._new_folder()) as proxy:
-            uvloop.run(probes.check_job(proxy, scrubs=name in ENGINES | ours))
+        baseline = partial(gate.gatekeeper, ENGINES[GATE], checkout=self.baseline)
+        start = baseline if name == BASELINE else STARTERS[name]
+        with start(self.origin, self._new_folder()) as proxy:
+            uvloop.run(probes.check_job(proxy, scrubs=name in ENGINES))
             yield proxy
         if API not in proxy.log.read_text():
             self.failures.append(f"{name}: it logged no request")

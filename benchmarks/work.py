@@ -32,6 +32,7 @@ class Work:
     # Sets one client up, unmetered, and gives the step that it repeats.
     client: Callable[[Route], AbstractAsyncContextManager[Step]]
     seconds: float = 0.4
+    is_paced: bool = False  # Its client mostly waits.
 
 
 # No two requests in a row are alike, or whatever a proxy remembers would flatter it.
@@ -123,8 +124,8 @@ def _download(title: str, host: str, path: str) -> Work:
 
 
 WORK = {
-    "events": Work("Scrubbed event stream", "µs/event", 1, _EVENTS, _streaming),
-    "occasional": Work("Occasional request", "µs/request", 1, 1, _occasional, seconds=1.2),
+    "events": Work("Scrubbed event stream", "µs/event", 1, _EVENTS, _streaming, is_paced=True),
+    "occasional": Work("Occasional request", "µs/request", 1, 1, _occasional, 1.2, is_paced=True),
     "prompt": Work("Prompt of 300 KB", "µs/request", 1, 1, partial(_prompting, API)),
     "prompt-llm": Work("Prompt of 300 KB, read", "µs/request", 1, 1, partial(_prompting, MODEL)),
     "packages": Work("Small package", "µs/request", 1, _PACKAGES, partial(_installing, FILES)),
@@ -144,23 +145,32 @@ WORK = {
 }
 
 
-async def cost(work: Work, proxy: Proxy, seconds: float) -> float:
-    """Microseconds of the proxy's CPU for one unit of `work`, over a run of `seconds`."""
+async def connect(work: Work, proxy: Proxy, stack: AsyncExitStack) -> list[Step]:
+    clients = [work.client(proxy.route) for _ in range(work.clients)]
+    return await asyncio.gather(*map(stack.enter_async_context, clients))
 
-    async def repeat(step: Step, deadline: float) -> int:
+
+async def repeat(steps: list[Step], seconds: float) -> int:
+    """Each client repeats its step, at least once. Returns how many steps they took in all."""
+    deadline = time.monotonic() + seconds
+
+    async def client(step: Step) -> int:
         await step()
-        steps = 1
+        taken = 1
         while time.monotonic() < deadline:
             await step()
-            steps += 1
-        return steps
+            taken += 1
+        return taken
 
+    return sum(await asyncio.gather(*map(client, steps)))
+
+
+async def cost(work: Work, proxy: Proxy, seconds: float) -> float:
+    """Microseconds of the proxy's CPU for one unit of `work`, over a run of `seconds`."""
     async with asyncio.timeout(seconds + 60), AsyncExitStack() as stack:
-        clients = [work.client(proxy.route) for _ in range(work.clients)]
-        steps = await asyncio.gather(*map(stack.enter_async_context, clients))
+        steps = await connect(work, proxy, stack)
         before = await settled_cpu(proxy.process)
         proxy.route.waits.clear()
-        deadline = time.monotonic() + seconds
-        counts = await asyncio.gather(*(repeat(step, deadline) for step in steps))
+        taken = await repeat(steps, seconds)
         spent = await settled_cpu(proxy.process) - before
-    return spent * 1e6 / (sum(counts) * work.units_per_step)
+    return spent * 1e6 / (taken * work.units_per_step)

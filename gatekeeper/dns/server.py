@@ -95,6 +95,8 @@ class DnsServer:
                 account.run(answer)
             if not account.has_neighbours:
                 return  # The socket's buffer is this sandbox's own queue.
+        # Neighbours' queries may be lost in the full buffer, so a flood never counts as alone.
+        self._scheduler.begin_sharing()
 
     async def _serve_tcp(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:

@@ -22,8 +22,8 @@ from weakref import WeakValueDictionary
 
 from gatekeeper.limits import KIB, MIB
 
-SHARED_TURN = 0.001
-LONE_TURN = 0.005  # No account skips the queue in a turn that has lasted longer than this.
+SHARED_TURN, LONE_TURN = 0.001, 0.010
+_LONG_TURN = 0.005  # No account skips the queue in a turn that has lasted longer than this.
 CREDIT = 0.010  # An idle account saves up this many seconds, which is enough for a new connection.
 _LONGEST_REST = 0.05
 _MOST_KEPT = 1024
@@ -79,7 +79,7 @@ class Account:
     def must_wait(self) -> bool:
         scheduler = self.scheduler
         return scheduler.busy and (
-            bool(self.queue) or self.used >= scheduler.clock or scheduler.turn > LONE_TURN
+            bool(self.queue) or self.used >= scheduler.clock or scheduler.turn > _LONG_TURN
         )
 
     @property
@@ -95,10 +95,10 @@ class Account:
     def spend(self, seconds: float) -> None:
         """Charges for time on the event loop."""
         scheduler = self.scheduler
-        self.used = (self.used if self.used > scheduler.floor else scheduler.floor) + seconds
-        scheduler.turn += seconds
         if self is not scheduler.latest:
             scheduler.note_change(self)
+        self.used += seconds
+        scheduler.turn += seconds
         if scheduler.turn > scheduler.half_turn:
             if seconds > _SLOW_STEP:
                 self._slow_until = perf_counter() + _SLOW_SECONDS
@@ -156,12 +156,15 @@ class Scheduler:
         return perf_counter() < self._shared_until
 
     def note_change(self, account: Account) -> None:
-        self.latest = account
+        self.latest, account.used = account, max(account.used, self.floor)
         if not account.is_anonymous:
             if self._latest_sandbox not in (account, None):
-                self._shared_until = perf_counter() + _SHARED_SECONDS
-                self._limit_turn(SHARED_TURN)
+                self.begin_sharing()
             self._latest_sandbox = account
+
+    def begin_sharing(self) -> None:
+        self._shared_until = perf_counter() + _SHARED_SECONDS
+        self._limit_turn(SHARED_TURN)
 
     def _limit_turn(self, seconds: float) -> None:
         self.turn_limit, self.half_turn = seconds, seconds / 2
@@ -197,7 +200,7 @@ class Scheduler:
             if not self._waiting:
                 self.busy = self._round_is_planned = False
                 self._kept.clear()
-            elif shared and spent > LONE_TURN and not has_rested:
+            elif shared and spent > _LONG_TURN and not has_rested:
                 # A step cannot be interrupted, so a long one is followed by a pause of the same
                 # length, in which the accounts that use little can finish their work. No
                 # second pause follows, or they could keep the queues waiting for ever.

@@ -49,7 +49,7 @@ def test_a_quiet_account_passes_all_that_a_noisy_one_has_queued(steps):
         noisy, quiet = accounts(Scheduler(), 2)
         for _ in range(100):
             noisy.run(steps.make("noisy"))
-        assert len(steps) == 3  # These have used up the turn.
+        assert len(steps) == 6  # These have used up the turn.
         await steps.until(20)
         before = len(steps)
         quiet.run(steps.make("quiet"))
