@@ -22,7 +22,7 @@ run: .venv/runtime.stamp ## Start the gate with a policy that needs no secret (A
 test: .venv/dev.stamp tools .tools/vendors.stamp ## Run the everyday tests (ARGS=flags for pytest)
 	$(PYTEST) -n $$((2 * $(CORES))) -m 'not slow' $(ARGS)
 
-test-all: test ## Then run the large transfers, containers, cluster and vendors' programs
+test-all: test ## Then run the large transfers, containers, clusters, vendors and the manual
 	$(PYTEST) -n $$(($(CORES) + 1)) -m slow $(ARGS)
 
 lint: .venv/dev.stamp ## Check style, types and layers

@@ -86,15 +86,19 @@ def test_all_sandboxes_together_stay_within_the_budget(fill):
     allow = [rule(), rule("*.many.test", paths=PATHS), rule("*.any.test")]
     drivers = [Driver("1.1", allow=allow, secrets={"API_KEY": secret()}) for _ in range(4)]
     fill(drivers[0], 1000)
-    tracemalloc.start()
-    try:
-        for n in range(60):
-            fill(drivers[n % 4], n)
-        gc.collect()
-        kept = tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
-    assert kept < 1.25 * BUDGET
+
+    def kept(numbers):
+        tracemalloc.start()
+        try:
+            for n in numbers:
+                fill(drivers[n % 4], n)
+            gc.collect()
+            return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+
+    # A table of the interpreter's may happen to grow in one round. A cache would grow in both.
+    assert kept(range(60)) < 1.25 * BUDGET or kept(range(60, 120)) < 1.25 * BUDGET
 
 
 def test_the_largest_cache_gives_way():

@@ -88,7 +88,8 @@ def test_sandboxes_take_turns_in_the_addon_thread(monkeypatch):
         await calls
 
     asyncio.run(scenario())
-    assert len(order) == 51 and order.index("quiet") < 5
+    # The noisy one has had the turn in which it was still alone.
+    assert len(order) == 51 and order.index("quiet") <= shares.LONE_TURN / 0.002 + 2
 
 
 @pytest.mark.parametrize("status", [200, 404])

@@ -11,12 +11,25 @@ import pytest
 
 from tests.support.gate import ENGINES
 
-# These need containers, a cluster or a vendor's programs. A single test can be marked `slow` too.
+# A single test can be marked `slow` too.
 _SLOW = (
-    "tests/agents/",
+    # Large transfers and crowds.
+    "tests/faults/test_crowds.py",
+    "tests/gate/test_memory.py",
+    # Containers, and networks of several hosts.
     "tests/deploy/",
+    "tests/verify/test_layouts.py",
+    # Clusters of replicas.
+    "tests/fleet/test_outages.py",
+    "tests/fleet/test_replicas.py",
+    "tests/fleet/test_teams.py",
+    # Vendors' programs.
+    "tests/agents/",
     "tests/run/test_day.py",
+    "tests/run/test_desktop.py",
     "tests/translate/test_validators.py",
+    # The manual's commands, each typed into a fresh shell.
+    "tests/docs/test_commands.py",
 )
 # Whole, each of these would keep one worker busy after the others have finished.
 _PARTS = {"tests/run": 3, "tests/fleet": 2}
