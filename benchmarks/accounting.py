@@ -5,6 +5,7 @@ short turns, and the gateway's other processes, which poll the store, do not cou
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
@@ -17,7 +18,7 @@ import uvloop
 from benchmarks import agent, events, gate, probes
 from benchmarks.client import Proxy
 from benchmarks.origin import Origin
-from benchmarks.processes import Process, settled_cpu
+from benchmarks.processes import LOAD_CORES, Process, settled_cpu
 from benchmarks.work import Work, connect, repeat
 
 _PAIRS = 5
@@ -36,6 +37,9 @@ def gateways(origin: Origin, new_folder: Callable[[], Path]) -> Iterator[list[Pa
     def start(module: str) -> Proxy:
         proxy = stack.enter_context(gate.gateway(module, origin, new_folder()))
         uvloop.run(probes.check_job(proxy, scrubs=True))
+        for pid in proxy.process.tree()[:-1]:  # So many would keep interrupting the workers.
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                os.sched_setaffinity(int(thread), LOAD_CORES)
         return replace(proxy, process=_Worker(proxy.process.child, proxy.process.output))
 
     with ExitStack() as stack:

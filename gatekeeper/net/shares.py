@@ -30,8 +30,9 @@ _MOST_KEPT = 1024
 _SHARED_SECONDS = 10  # The loop counts as shared for this long after two sandboxes have used it.
 # A step handles this much input. A peer chooses what its bytes cost, as with tiny frames.
 _SHARED_PIECE, _SLOW_PIECE, _WHOLE_READ = 16 * KIB, 64 * KIB, MIB
-# A sandbox that is alone gets whole reads, except for this long after a step that took this long.
-_SLOW_SECONDS, _SLOW_STEP = 60, 0.020
+# A sandbox that is alone gets whole reads. After a slow step it gets pieces, for so many times as
+# long as that step took, so slow steps can fill only a small part of the time.
+_SLOW_STEP, _SLOW_FACTOR = 0.050, 200
 
 type Step = Callable[[], object]  # It must not raise.
 
@@ -101,7 +102,7 @@ class Account:
         scheduler.turn += seconds
         if scheduler.turn > scheduler.half_turn:
             if seconds > _SLOW_STEP:
-                self._slow_until = perf_counter() + _SLOW_SECONDS
+                self._slow_until = perf_counter() + seconds * _SLOW_FACTOR
             if not scheduler.busy:
                 scheduler.plan_round(self.used, busy=scheduler.turn > scheduler.turn_limit)
 

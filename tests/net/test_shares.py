@@ -242,7 +242,7 @@ def test_reads_are_cut_up_beside_a_neighbour_and_after_a_slow_step(steps):
         assert await pieces(lone) == 256_000
         lone.run(steps.make("slow", 0.1))
         assert await pieces(lone) == 64 * 1024
-        steps.now += 61
+        steps.now += 21
         assert await pieces(lone) == 256_000
         other.run(steps.make("other"))
         assert await pieces(lone) == 16 * 1024
