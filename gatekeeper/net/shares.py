@@ -281,7 +281,7 @@ class _Steps[T](Coroutine[Any, Any, T]):
         try:
             return step(argument)
         finally:
-            del argument
+            del argument  # It may be an error, and would form the same cycle as in `throw`.
             self._payer.account.spend(perf_counter() - began)
 
     def close(self) -> None:
