@@ -4,25 +4,40 @@ They refuse nothing. Whatever they do not recognise goes, as raw bytes, to mitmp
 """
 
 import re
+from functools import lru_cache
 
 import httptools
 
-from gatekeeper.exchange.message import Fields
+from gatekeeper.exchange.headers import MAX_CACHED_BYTES
+from gatekeeper.exchange.message import TOKEN, Fields
 from gatekeeper.proxy import mitm
 
 _SIZE_LINE = re.compile(rb"([0-9a-fA-F]{1,8})\r\n").match
 _LONGEST_SIZE_LINE = 10
+_TOKEN_CHARACTERS = b"".join(re.findall(TOKEN, bytes(range(256))))
+_TO_SHAPE = bytes.maketrans(_TOKEN_CHARACTERS, b"a" * len(_TOKEN_CHARACTERS))
+_SHAPES = 256
 
 
-def is_valid_head(head: bytes, is_request: bool) -> bool:
-    parser = (httptools.HttpRequestParser if is_request else httptools.HttpResponseParser)(None)
+def are_valid_fields(fields: Fields) -> bool:
+    """Checks the fields' shape, in which every character of a token has become `a`.
+
+    The syntax treats those characters alike. A shape holds no secret, and it recurs even where
+    each message has a new date, length or id.
+    """
+    is_valid = _is_valid_cached if len(fields) <= MAX_CACHED_BYTES else _is_valid_shape
+    return is_valid(fields.translate(_TO_SHAPE))
+
+
+def _is_valid_shape(shape: Fields) -> bool:
     try:
-        parser.feed_data(head)
-    except httptools.HttpParserUpgrade:
-        pass  # This is raised only once the whole head has been read.
+        httptools.HttpResponseParser(None).feed_data(b"HTTP/1.1 200 OK%b\r\n" % shape)
     except httptools.HttpParserError:
-        return mitm.http1.is_valid_head(head, is_request)
+        return mitm.http1.are_valid_fields(shape)
     return True
+
+
+_is_valid_cached = lru_cache(_SHAPES)(_is_valid_shape)
 
 
 class ExpressChunkDecoder:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable
-from re import Match
 
 from gatekeeper.exchange.message import Fields, RequestHead, ResponseHead
 from gatekeeper.proxy import mitm
 from gatekeeper.proxy.http1 import express, syntax
-from gatekeeper.proxy.http1.syntax import HeadTooLarge, LineTooLong, Malformed
+from gatekeeper.proxy.http1.syntax import FirstLine, HeadTooLarge, LineTooLong, Malformed
 
 UNTIL_CLOSE = -1
 
@@ -19,68 +18,65 @@ _END_OF_HEAD = re.compile(rb"\n\r?\n").search
 
 class MessageParser:
     __slots__ = (
-        *("_chunks", "_express", "_is_valid", "_checked", "_remaining", "_limit", "_searched"),
+        *("_chunks", "_express", "_are_valid", "_remaining", "_limit", "_searched"),
         *("broken", "buffer", "in_body", "trailers"),
     )
 
     def __init__(self, use_express: bool, limit: int) -> None:
         self._express = use_express
-        self._is_valid = express.is_valid_head if use_express else mitm.http1.is_valid_head
+        self._are_valid = express.are_valid_fields if use_express else mitm.http1.are_valid_fields
         self._limit = limit
         self._searched = self._remaining = 0
         self._chunks: syntax.ChunkDecoder | None = None
-        self.buffer = self._checked = b""
+        self.buffer = b""
         self.in_body = self.broken = False
         self.trailers: Fields | None = None
-
-    def _head(
-        self, first_line: Callable[[bytes], Match[bytes] | None], is_request: bool
-    ) -> tuple[Match[bytes], Fields] | None:
-        buffer, searched = self.buffer, self._searched
-        end = buffer.find(b"\r\n\r\n", searched - 3 if searched > 3 else 0, self._limit) + 4
-        if end < 4:
-            self._searched = len(buffer)
-            # A head that is already malformed is refused now, as its end may never come.
-            line_ends_now = buffer.find(b"\n", 0, self._limit) >= searched
-            if _NOT_HTTP(buffer, searched, self._limit) or (
-                line_ends_now and not first_line(buffer)
-            ):
-                raise Malformed
-            if len(buffer) >= self._limit:
-                raise HeadTooLarge if buffer.find(b"\n", 0, self._limit) >= 0 else LineTooLong
-            return None
-        head = buffer[:end]
-        line = first_line(head)
-        if line is None:
-            raise Malformed
-        fields = head[line.end() - 2 : -2]
-        if fields != self._checked:
-            if not self._is_valid(head, is_request):
-                raise Malformed
-            self._checked = fields if is_request else b""  # A response's fields seldom recur.
-        self.buffer, self._searched = buffer[end:], 0  # A malformed head stays, for the log.
-        return line, fields
 
     def request(self) -> RequestHead | None:
         """Returns the next head, if all of it has arrived. Raises Malformed."""
         if self.buffer[:1] == b"\r" and (empty := _EMPTY_LINES(self.buffer)):
             self.buffer, self._searched = self.buffer[empty.end() :], 0
-        if found := self._head(syntax.request_line, True):
-            method, target, minor = found[0].groups()
-            return RequestHead(method, target, syntax.VERSIONS[minor], found[1])
+        if found := self._head(syntax.request_line):
+            (method, target, version, _), fields = found
+            return RequestHead(method, target, version, fields)
         return None
 
     def response(self) -> ResponseHead | None:
         searched = self._searched
         try:
-            found = self._head(syntax.status_line, False)
+            found = self._head(syntax.status_line)
         except Malformed:
             self._end_lines_with_crlf(searched)
-            found = self._head(syntax.status_line, False)
+            found = self._head(syntax.status_line)
         if found:
-            minor, status, reason = found[0].groups(b"")
-            return ResponseHead(int(status), reason, syntax.VERSIONS[minor], found[1])
+            (status, reason, version, _), fields = found
+            return ResponseHead(status, reason, version, fields)
         return None
+
+    def _head[T](
+        self, read_line: Callable[[bytes], FirstLine[T] | None]
+    ) -> tuple[FirstLine[T], Fields] | None:
+        buffer, searched = self.buffer, self._searched
+        end = buffer.find(b"\r\n\r\n", searched - 3 if searched > 3 else 0, self._limit)
+        if end < 0:
+            self._check_unfinished_head(read_line)
+            return None
+        line = read_line(buffer)
+        if line is None or not self._are_valid(fields := buffer[line[3] - 2 : end + 2]):
+            raise Malformed  # The head stays in the buffer, for the log.
+        self.buffer, self._searched = buffer[end + 4 :], 0
+        return line, fields
+
+    def _check_unfinished_head(self, read_line: Callable[[bytes], object]) -> None:
+        """A head that is already malformed is refused now, as its end may never come."""
+        buffer, searched, self._searched = self.buffer, self._searched, len(self.buffer)
+        line_end = buffer.find(b"\n", 0, self._limit)
+        if _NOT_HTTP(buffer, searched, self._limit) or (
+            line_end >= searched and not read_line(buffer)
+        ):
+            raise Malformed
+        if len(buffer) >= self._limit:
+            raise HeadTooLarge if line_end >= 0 else LineTooLong
 
     def _end_lines_with_crlf(self, searched: int) -> None:
         """A response's lines may end with LF (RFC 9112 section 2.2). Only the gate reads those."""

@@ -8,10 +8,14 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.reasons import Reason
 
 # A later minor version is read as the latest that we know (RFC 9110 section 6.2).
-VERSIONS: dict[bytes, Version] = {b"%d" % minor: "1.1" if minor else "1.0" for minor in range(10)}
-request_line = re.compile(rb"([!-~]+) ([!-~\x80-\xff]+) HTTP/1\.(\d)\r\n").match
-status_line = re.compile(rb"HTTP/1\.(\d) ([1-9]\d\d)(?: ([\t -~\x80-\xff]*))?\r\n").match
+_VERSIONS: dict[bytes, Version] = {b"%d" % minor: "1.1" if minor else "1.0" for minor in range(10)}
+_REQUEST_LINE = re.compile(rb"([!-~]+) ([!-~\x80-\xff]+) HTTP/1\.(\d)\r\n").match
+_STATUS_LINE = re.compile(rb"HTTP/1\.(\d) ([1-9]\d\d)(?: ([\t -~\x80-\xff]*))?\r\n").match
+_OK_LINE = b"HTTP/1.1 200 OK\r\n"
 _NAMED = re.compile(TOKEN + b":").match
+
+# These are a method and a target, or a status and a reason; the version; and the line's length.
+type FirstLine[T] = tuple[T, bytes, Version, int]
 
 
 class Malformed(Exception):
@@ -32,6 +36,22 @@ class ChunkDecoder(Protocol):
     broken: bool  # A fault is not raised, so that the data before it can still be passed on.
 
     def read(self, data: bytes) -> bytes: ...
+
+
+def request_line(data: bytes) -> FirstLine[bytes] | None:
+    if found := _REQUEST_LINE(data):
+        method, target, minor = found.groups()
+        return method, target, _VERSIONS[minor], found.end()
+    return None
+
+
+def status_line(data: bytes) -> FirstLine[int] | None:
+    if data.startswith(_OK_LINE):  # Most responses are spared the pattern.
+        return 200, b"OK", "1.1", len(_OK_LINE)
+    if found := _STATUS_LINE(data):
+        minor, status, reason = found.groups(b"")
+        return int(status), reason, _VERSIONS[minor], found.end()
+    return None
 
 
 def refusal_of(error: Malformed) -> Refusal:

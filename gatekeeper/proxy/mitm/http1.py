@@ -14,13 +14,13 @@ _SPACE_AFTER_SIZE = re.compile(rb"\A([0-9A-Fa-f]++)[ \t]++;")
 _LARGEST_CHUNK = 2**62
 
 
-def is_valid_head(head: bytes, is_request: bool) -> bool:
-    lines = head.split(b"\r\n")[1:-2]
+def are_valid_fields(fields: Fields) -> bool:
+    lines = fields.split(b"\r\n")[1:-1]
     try:
-        fields = _read_headers(lines).fields
+        read = _read_headers(lines).fields
     except (ValueError, IndexError):
         return False
-    return len(fields) == len(lines) and all(map(_FIELD_LINE, lines))
+    return len(read) == len(lines) and all(map(_FIELD_LINE, lines))
 
 
 class _SizeLineBuffer(ReceiveBuffer):
