@@ -19,6 +19,7 @@ from gatekeeper.exchange.headers import (
     PARSED_IN_REQUESTS,
     ParsedRequestHeaders,
     ParsedResponseHeaders,
+    read_content_type,
 )
 from gatekeeper.exchange.message import Fields, Version, line_finder
 from gatekeeper.exchange.offers import OFFER_HEADERS
@@ -70,6 +71,12 @@ def response_headers(version: Version, *lines: bytes) -> ParsedResponseHeaders:
 def request_headers(fields: Fields, version: Version, watched: Watched) -> ParsedRequestHeaders:
     """Saves the search too. The key is complete because `fields` and `watched` decide the lines."""
     return _request_headers_by_lines(version, *request_line_finder(watched)(fields))
+
+
+@lru_cache(_WHOLE_HEADS)
+def content_type(fields: Fields) -> bytes:
+    """The key is complete because the type is a part of it."""
+    return read_content_type(fields)
 
 
 @lru_cache(_ENTRIES)
@@ -128,7 +135,8 @@ def clear() -> None:
 
 
 def _clear_heads() -> None:
-    for cache in request_credentials, request_headers, _request_headers_by_lines, response_headers:
+    by_lines = _request_headers_by_lines, response_headers
+    for cache in request_credentials, request_headers, content_type, *by_lines:
         cache.cache_clear()
 
 

@@ -8,11 +8,14 @@ from gatekeeper.broker.sealing import MARK
 from gatekeeper.exchange.message import Fields, find_control, pack, split, unpack
 from gatekeeper.policy import Secret
 
-sets_cookie = re.compile(rb"\n[sS][eE][tT]-[cC][oO][oO][kK][iI][eE]:").search
 # Pages repeat such a cookie in their forms, and scripts copy it into a header of a similar name.
 is_csrf_name = re.compile(rb"(?i)[cx]srf").search
 
 _SET_COOKIE = re.compile(rb"(?i)(\nset-cookie:[ \t]*+)(?:([^=;\r]*+)(=[ \t]*+))?([^;\r]*)")
+
+
+def sets_cookie(fields: Fields) -> bool:
+    return fields.lower().find(b"\nset-cookie:") >= 0  # For bytes, `in` is slower.
 
 
 def seal_cookies(fields: Fields, seal: Callable[[bytes, bytes], bytes]) -> Fields:

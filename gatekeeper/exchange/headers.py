@@ -6,7 +6,7 @@ nothing else, which lets `caches` share it.
 
 import re
 
-from gatekeeper.exchange.message import Fields, Version, split, tokens
+from gatekeeper.exchange.message import Fields, Version, line_finder, split, tokens
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.reasons import Reason
 
@@ -42,6 +42,15 @@ _ENVELOPED_TYPE = re.compile(rb"(?i)application/(grpc(-web)?|connect(?=\+))($|[+
 _JSON_OR_FORM = re.compile(rb"(?i)application/(json|x-www-form-urlencoded)\s*(;|$)").match
 # Connection may not remove these: the next hop would read the message differently.
 _ESSENTIAL = frozenset(b"host content-length content-type content-encoding close".split())
+
+find_content_type = line_finder([b"content-type"])
+
+
+def read_content_type(fields: Fields) -> bytes:
+    lines = [line for line in find_content_type(fields) if line[8] in b"tT"]
+    if len(lines) > 1 or (lines and lines[0][7:8] == b"_"):
+        raise Refusal(Reason.BAD_REQUEST, "its Content-Type is ambiguous")
+    return split(lines[0])[1] if lines else b""
 
 
 class Edits:

@@ -10,14 +10,15 @@ from gatekeeper.exchange.headers import (
     PARSED_IN_RESPONSES,
     ParsedRequestHeaders,
     ParsedResponseHeaders,
+    read_content_type,
 )
 from gatekeeper.exchange.message import (
     Fields,
     RequestHead,
     ResponseHead,
     line_finder,
-    split,
     without,
+    without_length,
 )
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.reasons import Reason
@@ -25,7 +26,6 @@ from gatekeeper.reasons import Reason
 _MAX_METHOD = 32
 
 _find_in_response = line_finder(PARSED_IN_RESPONSES)
-_find_type = line_finder([b"content-type"])
 
 _LENGTH_LINE = re.compile(rb"(?i)\ncontent-length:[^\r]*\r")
 _METHOD = re.compile(rb"[A-Z][A-Z_-]{0,%d}" % (_MAX_METHOD - 1)).fullmatch
@@ -47,7 +47,8 @@ def read_request(request: RequestHead, watched: caches.Watched) -> ParsedRequest
     if method == b"CONNECT":
         raise Refusal(Reason.BAD_REQUEST, "CONNECT must be the first request on a connection")
     if len(fields) <= MAX_CACHED_BYTES:
-        headers = caches.request_headers(fields, request.version, watched)
+        key = fields if method == b"GET" else without_length(fields)
+        headers = caches.request_headers(key, request.version, watched)
     else:
         headers = _parse_uncached(request, watched)
     request.length = headers.length(fields, request.length)
@@ -70,14 +71,10 @@ def _parse_uncached(request: RequestHead, watched: caches.Watched) -> ParsedRequ
 
 
 def content_type(request: RequestHead) -> bytes:
-    """Returns the Content-Type.
-
-    It stays out of the cached headers, since each multipart boundary is new.
-    """
-    lines = [line for line in _find_type(request.fields) if line[8] in b"tT"]
-    if len(lines) > 1 or (lines and lines[0][7:8] == b"_"):
-        raise Refusal(Reason.BAD_REQUEST, "its Content-Type is ambiguous")
-    return split(lines[0])[1] if lines else b""
+    """It stays out of the parsed headers, since each multipart boundary is new."""
+    if len(request.fields) <= MAX_CACHED_BYTES:
+        return caches.content_type(without_length(request.fields))
+    return read_content_type(request.fields)
 
 
 def read_response(

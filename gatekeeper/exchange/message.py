@@ -64,6 +64,14 @@ def without(fields: Fields, *names: bytes) -> Fields:
     return pack(header for header in unpack(fields) if header[0].lower() not in names)
 
 
+def without_length(fields: Fields) -> Fields:
+    """Removes the digits of a plainly spelt Content-Length, so that a client's heads look alike."""
+    before, name_end, value = fields.rpartition(b"ength: ")
+    if before.endswith((b"\nContent-L", b"\ncontent-l")):
+        return before + name_end + value.lstrip(b"0123456789")
+    return fields
+
+
 def tokens(lines: Iterable[bytes]) -> list[bytes]:
     """Returns the members of a comma-separated list that may be spread over several lines."""
     members = (part.strip() for line in lines for part in split(line)[1].lower().split(b","))

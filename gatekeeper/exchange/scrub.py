@@ -103,7 +103,8 @@ class SecretMatcher:
         if self._texts and (len(data) > _FEW_BYTES or len(self._texts) > _FEW_TEXTS):
             self._all_at_once = self._all_at_once or _MultiSearch(self._texts)
             return self._all_at_once.find(data)
-        return self.find_each(data)
+        # Nearly all data holds no secret, which this shows without a loop in Python.
+        return self.find_each(data) if max(map(data.find, self._texts), default=-1) >= 0 else []
 
     def find_each(self, data: bytes) -> list[Span]:
         """Does without compiling a search."""

@@ -4,7 +4,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from gatekeeper.exchange.message import Fields, line_finder, split
+from gatekeeper.exchange.headers import find_content_type
+from gatekeeper.exchange.message import Fields, split
 from gatekeeper.exchange.token_requests import LOGIN_ENDINGS, LOGIN_NAMES
 from gatekeeper.limits import KIB
 
@@ -26,7 +27,6 @@ _FORM = (
     rb"[&;]%b%%%b%b=" % (_KEY, _LETTER, _KEY),
 )
 _MULTIPART = (rb'[; ]name="?(%b|%b(%b))\]?"?\r\n' % (LOGIN_NAMES, _KEY, LOGIN_ENDINGS),)
-_find_type = line_finder([b"content-type"])
 _may_be_json = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*+(?:[{\[]|\Z)").match
 
 
@@ -41,7 +41,7 @@ def _compiled(patterns: tuple[bytes, ...]) -> "hyperscan.Database":
 
 
 def _syntaxes_of(fields: Fields, start: bytes) -> list[tuple[bytes, ...]]:
-    kind = b" ".join(split(line)[1] for line in _find_type(fields)).lower()
+    kind = b" ".join(split(line)[1] for line in find_content_type(fields)).lower()
     syntaxes: list[tuple[bytes, ...]] = []
     if kind.startswith(b"multipart/"):
         syntaxes.append(_MULTIPART)
