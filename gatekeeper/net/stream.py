@@ -57,6 +57,7 @@ def _flush_all() -> None:
 
 # The data path compares with these, since a global is found faster than an enum's member.
 _OPEN, _INPUT_OPEN, _TLS_OPEN = StreamState.OPEN, Input.OPEN, TlsState.OPEN
+_INPUT_OVER = Input.ENDED, Input.TRUNCATED
 
 
 class Stream(InputInTurns):
@@ -93,7 +94,7 @@ class Stream(InputInTurns):
 
     @property
     def peer_closed(self) -> bool:
-        return self.input in (Input.ENDED, Input.TRUNCATED)
+        return self.input in _INPUT_OVER
 
     # The event loop calls these.
 
@@ -142,7 +143,7 @@ class Stream(InputInTurns):
         _unsent.discard(self)
         if self._timer:
             self._timer.cancel()
-        self._fail_handshake(ConnectionResetError())
+        self._fail_handshake()
         receiver, self.receiver, self.tls = self.receiver, None, None
         on_lost, self.on_lost = self.on_lost, None
         if on_lost:
@@ -166,7 +167,7 @@ class Stream(InputInTurns):
             self._due_end = clean or bool(self._due_end)
         elif self.input is _INPUT_OPEN:
             self.input = Input.ENDED if clean else Input.TRUNCATED
-            self._fail_handshake(ConnectionResetError())
+            self._fail_handshake()
             if receiver := self.receiver:
                 _notify(receiver, lambda: receiver.ended(clean))
 
@@ -212,7 +213,7 @@ class Stream(InputInTurns):
         self.tls = TlsSession(self._transport, context, server_name)
         handshake = self._handshake = self._loop.create_future()
         if self.input is not _INPUT_OPEN or self.closed:
-            self._fail_handshake(ConnectionResetError())
+            self._fail_handshake()
         else:
             self._receive(hello)
         return handshake
@@ -230,11 +231,11 @@ class Stream(InputInTurns):
             handshake.set_result(None)
         return True
 
-    def _fail_handshake(self, error: OSError) -> None:
+    def _fail_handshake(self, error: OSError | None = None) -> None:
         if self._handshake and not self._handshake.done():
             if self.input is _INPUT_OPEN:
                 self.input = Input.FAILED
-            self._handshake.set_exception(error)
+            self._handshake.set_exception(error or ConnectionResetError())
             self._handshake = None  # The error's traceback leads back here, which would be a cycle.
 
     def _tls_ended(self, tls: TlsSession) -> None:
@@ -249,29 +250,26 @@ class Stream(InputInTurns):
 
     def write(self, data: bytes) -> None:
         """Writes of one turn of the loop leave together: a system call is the largest cost."""
-        if not self._out:
-            if not _unflushed:
-                self._loop.call_soon(_flush_all)
-            _unflushed.append(self)
         self._out.append(data)
         self._out_size += len(data)
         if self._out_size >= RECORD_BYTES:
             self.flush()
+        elif len(self._out) == 1:
+            if not _unflushed:
+                self._loop.call_soon(_flush_all)
+            _unflushed.append(self)
 
     def flush(self) -> None:
-        if not self._out:
-            return
-        data = b"".join(self._out)
-        size, self._out, self._out_size = self._out_size, [], 0
-        transport, tls = self._transport, self.tls
-        if self._state is not _OPEN or not data or transport.is_closing():
+        pieces, size = self._out, self._out_size
+        self._out, self._out_size = [], 0
+        if not size or self._state is not _OPEN or self._transport.is_closing():
             return
         if size > self._largest_write:
-            self._largest_write = min(size, SLICE_BYTES)
-        if tls is None:
-            transport.write(data)
+            self._largest_write = min(size, SLICE_BYTES + RECORD_BYTES)
+        if self.tls is None:
+            self._transport.write(b"".join(pieces))
         else:
-            tls.send(data)
+            self.tls.send(pieces, size)
 
     def pause(self, paused: bool) -> None:
         if paused != self._paused and not self.closed:
@@ -357,7 +355,8 @@ class Stream(InputInTurns):
         return self._out_size + self.unsent() + unsent_in_kernel(self.raw_socket())
 
     def raw_socket(self) -> socket.socket:
-        return cast(socket.socket, self._transport.get_extra_info("socket"))
+        sock: socket.socket = self._transport.get_extra_info("socket")
+        return sock
 
     def peer(self) -> str | None:
         """Returns the peer's address, or None if it has left already."""
