@@ -12,7 +12,8 @@ Each step is given the policy afresh, since it can change between any two. No st
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.refusal import Refusal
@@ -35,14 +36,14 @@ class Action(Enum):
     ASK = auto()  # Relay if a person approves.
 
 
-class ConnectionVerdict(NamedTuple):
+class ConnectionVerdict(Struct, frozen=True):
     action: Action
     site: Site  # Its host is the name that was judged, which may replace an address.
     # With RELAY, `--observe` has waived this. With SNIFF, it is due if the client sends nothing.
     refusal: Refusal | None = None
 
 
-class ClientHello(NamedTuple):
+class ClientHello(Struct, frozen=True):
     name: str | None
     encrypted: bool
 

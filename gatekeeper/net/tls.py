@@ -56,15 +56,16 @@ class Leaves:
     """Contexts that present a leaf to the sandbox."""
 
     def __init__(self, authority: Authority) -> None:
-        self.authority = authority
         self._cached = lru_cache(_CACHED_LEAVES)(self._build)
+        self.adopt(authority)
 
     @property
     def expired(self) -> bool:
-        return self.authority.certificate.not_valid_after_utc < datetime.now(UTC)
+        return self._expiry < time.time()
 
     def adopt(self, authority: Authority) -> None:
         self.authority = authority
+        self._expiry = authority.certificate.not_valid_after_utc.timestamp()
         self._cached.cache_clear()
 
     def context(self, host: str, offer: Offer) -> ssl.SSLContext:

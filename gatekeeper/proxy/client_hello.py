@@ -20,14 +20,10 @@ _plain_name = re.compile(rb"(?:(?!xn--)[a-z0-9-]{1,63}\.){1,3}(?!xn--)[a-z]{1,20
 
 def read_hello(data: bytes, express: bool) -> ClientHello | None:
     """Returns None until all of it has arrived."""
-    try:
-        found = (express and _read_express(data)) or mitm.hello.read(data)
-        if found is None:
-            return None
-        name, kinds = found
-        name = name and normalise_host(name)
-    except (ValueError, BadName):
-        raise Refusal(Reason.BAD_HELLO) from None
+    found = (express and _read_express(data)) or _read_any(data)
+    if found is None:
+        return None
+    name, kinds = found
     # An origin might pick another of several names than the one that we judged.
     if kinds.count(_SERVER_NAME) != (name is not None):
         raise Refusal(Reason.BAD_HELLO, "it must name one valid server")
@@ -37,8 +33,19 @@ def read_hello(data: bytes, express: bool) -> ClientHello | None:
     )
 
 
+def _read_any(data: bytes) -> tuple[str | None, list[int]] | None:
+    """Returns the name in its normal form, and the types of the extensions."""
+    try:
+        if (found := mitm.hello.read(data)) is None:
+            return None
+        name, kinds = found
+        return name and normalise_host(name), kinds
+    except (ValueError, BadName):
+        raise Refusal(Reason.BAD_HELLO) from None
+
+
 def _read_express(data: bytes) -> tuple[str | None, list[int]] | None:
-    """Reads one whole record with one plain name, and leaves anything else to mitmproxy."""
+    """Reads one whole record with one name in normal form. Anything else is left to mitmproxy."""
     end = 5 + int.from_bytes(data[3:5])
     start = b"\x01" + max(end - 9, 0).to_bytes(3)
     if end > len(data) or data[:3] not in (b"\x16\x03\x01", b"\x16\x03\x03") or data[5:9] != start:

@@ -5,7 +5,6 @@ import ssl
 from collections.abc import Awaitable, Callable
 from enum import IntEnum, auto
 from functools import partial
-from time import monotonic
 
 from gatekeeper.exchange.client_info import ClientInfo
 from gatekeeper.exchange.events import connection_event
@@ -13,9 +12,9 @@ from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.identity import Directory
 from gatekeeper.net.buffered_reader import BufferedReader
 from gatekeeper.net.descriptors import in_reserve
-from gatekeeper.net.shares import Account
+from gatekeeper.net.shares import Account, create_task
 from gatekeeper.net.stream import Stream
-from gatekeeper.proxy.activities import NEVER, Activity
+from gatekeeper.proxy.activities import NEVER, RESTART, Activity
 from gatekeeper.proxy.admission import ConnectionSlot
 from gatekeeper.proxy.errors import refusal_for
 from gatekeeper.proxy.pool import UpstreamPool
@@ -76,7 +75,7 @@ _TIMEOUTS = {
     Phase.DIALLING: Reason.CONNECT_TIMEOUT,
 }
 # A slow origin or person does not make a client a stalled one.
-_WAITS_FOR_OTHERS = (Phase.AWAITING_APPROVAL, Phase.DIALLING)
+_WAITS_FOR_OTHERS = {Phase.AWAITING_APPROVAL, Phase.DIALLING}
 
 
 def write_nothing(refusal: Refusal) -> bytes:
@@ -116,7 +115,8 @@ class ClientConnection(Activity):
         gate, sandbox = self.gate, self.sandbox
         address = self.client_info.address
         account = gate.account(sandbox) if sandbox else gate.scheduler.account(address)
-        for stream in (self.reader.stream, *self.outer_streams):
+        self.reader.stream.move_to(account)
+        for stream in self.outer_streams:
             stream.move_to(account)
 
     def begin(self, handler: Handler, captured: bool) -> None:
@@ -140,7 +140,7 @@ class ClientConnection(Activity):
     def run(self, handler: Handler, phase: Phase) -> None:
         self.gate.activities.add(self)
         self.enter(phase)
-        self._task = self.gate.spawn(self._run(handler), self)
+        self._task = create_task(self._run(handler), self)
 
     async def _run(self, handler: Handler) -> None:
         try:
@@ -161,8 +161,8 @@ class ClientConnection(Activity):
     def enter(self, phase: Phase, due_refusal: Refusal | None = None) -> None:
         """`due_refusal` is logged if the client leaves or falls silent during this phase."""
         self.phase, self._due_refusal = phase, due_refusal
-        limit = _TIMEOUTS.get(phase)  # The wait for a person has a timer of its own.
-        self.deadline = monotonic() + getattr(self.gate.limits, limit) if limit else NEVER
+        # The wait for a person has a timer of its own.
+        self.deadline = RESTART if phase in _TIMEOUTS else NEVER
         if phase in _WAITS_FOR_OTHERS:
             self.gate.admission.handshaking.pop(self, None)
 
@@ -198,6 +198,10 @@ class ClientConnection(Activity):
         return on_lost
 
     # The end.
+
+    def timeout(self) -> float:
+        seconds: float = getattr(self.gate.limits, _TIMEOUTS[self.phase])
+        return seconds
 
     def expire(self) -> None:
         if self.phase is Phase.ACCEPTED:

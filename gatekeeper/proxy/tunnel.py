@@ -77,7 +77,7 @@ class Tunnel:
         )
 
     async def _carry_out(self, verdict: ConnectionVerdict) -> None:
-        action, site, refusal = verdict
+        action, site, refusal = verdict.action, verdict.site, verdict.refusal
         self._client_info.host = site.host
         if action is Action.SNIFF:
             self._confirm()
