@@ -1,5 +1,6 @@
 """What the size of a policy costs: time to load it, and time to decide."""
 
+import gc
 import random
 import time
 from ipaddress import IPv4Address
@@ -64,4 +65,6 @@ def measure(count: int, folder: Path) -> tuple[float, float]:
     file.write_text(f"version: 1\nallow:\n{entries(count)}")
     start = time.perf_counter()
     policy = load(file)
-    return time.perf_counter() - start, _decision_micros(policy, _questions(count))
+    seconds, asked = time.perf_counter() - start, _questions(count)
+    gc.collect()  # Otherwise some runs would also pay for collecting the policy before this one.
+    return seconds, _decision_micros(policy, asked)

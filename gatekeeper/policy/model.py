@@ -38,8 +38,7 @@ class Rule:
 
     @property
     def limits_requests(self) -> bool:
-        limits = (self.methods, self.paths, self.protocol)
-        return any(limit is not None for limit in limits) or not self.websocket
+        return (self.methods, self.paths, self.protocol) != (None, None, None) or not self.websocket
 
     @property
     def opaque(self) -> bool:

@@ -138,8 +138,8 @@ class Policy:
 
     def rules_at(self, scheme: Scheme, host: str, port: int) -> Rules:
         patterns = tuple(self._index.matching(host))
-        candidates = [numbers for pattern in patterns for numbers in self._near(pattern, port)]
-        select = self._shared_rules if sum(map(len, candidates)) > _FEW else self._select
+        count = sum([len(self._index.values[pattern]) for pattern in patterns])
+        select = self._select if 0 < count <= _FEW else self._shared_rules
         return select(scheme, patterns, is_address(host), port)
 
     def _select(

@@ -15,6 +15,7 @@ from gatekeeper.reasons import Reason
 type Hits = tuple[frozenset[int], frozenset[int]]
 
 _NONE: frozenset[int] = frozenset()
+_NO_PROTOCOLS: frozenset[str] = frozenset()
 _RECENT_PATHS, _RECENT_PATH_CHARS = 16, 200
 _RECENT_BYTES, _SEGMENT_BYTES = 12_000, 1024
 _MOST_INDEX_BYTES = 2**21  # A larger charge would have a vast index built again and again.
@@ -31,39 +32,44 @@ class Rules:
     """The rules that apply at one scheme, host and port. Hosts under a wildcard can share them."""
 
     def __init__(self, allow: Sequence[Rule], deny: Sequence[Rule], nearest: Rule | None) -> None:
-        # A passthrough rule wins, since a client that pins its certificates cannot be inspected.
-        self.allow = tuple(rule for rule in allow if rule.passthrough) or tuple(allow)
-        # A rule with a mirror wins too, so that no other rule leads round the mirror.
-        self.allow = tuple(rule for rule in self.allow if rule.forward) or self.allow
-        self.forward = self.allow[0].forward if self.allow else None
-        self.protocols = frozenset(rule.protocol.name for rule in self.allow if rule.protocol)
-        self._reads_differ = "llm" in self.protocols and len(_read_as(self.allow)) > 1
-        # Deny beats allow, and the gate has to see a request to deny it.
-        if self.allow and self.allow[0].passthrough and any(r.limits_requests for r in deny):
-            self.allow = tuple(replace(r, passthrough=False, ech=False) for r in self.allow)
-        self.deny = deny
+        self.allow, self.deny = _in_force(allow, deny), deny
         self.nearest = nearest  # This allows the same host, perhaps at another port or scheme.
-        self.closed_by = next((rule for rule in deny if not rule.limits_requests), None)
-        self.ech = any(rule.ech for rule in self.allow)
-        self.http2 = any(rule.http2 for rule in allow)
-        self.denies_foreign = any(rule.foreign_credentials is False for rule in self.allow)
-        self.allows_foreign = any(rule.foreign_credentials for rule in self.allow)
-        self._any_path_allow = [n for n, rule in enumerate(self.allow) if rule.paths is None]
-        self._any_path_deny = [n for n, rule in enumerate(deny) if rule.paths is None]
+        self.forward = self.allow[0].forward if self.allow else None
+        self.closed_by: Rule | None = None
+        self.protocols = _NO_PROTOCOLS
+        self.ech = self.http2 = self.denies_foreign = self.allows_foreign = False
+        self._any_path_allow: list[int] = []
+        self._any_path_deny: list[int] = []
+        self._caches_paths = False
+        # Each new host comes here, and one loop costs much less than a search for each property.
+        for rule in allow:
+            self.http2 |= rule.http2
+        for number, rule in enumerate(self.allow):
+            self.ech |= rule.ech
+            self.denies_foreign |= rule.foreign_credentials is False
+            self.allows_foreign |= rule.foreign_credentials is True
+            # Under a wildcard the client chooses the hosts, and so how many of these there are.
+            self._caches_paths |= rule.target.host.kind == "name"
+            if rule.protocol:
+                self.protocols |= {rule.protocol.name}
+            if rule.paths is None:
+                self._any_path_allow.append(number)
+        for number, rule in enumerate(deny):
+            if not (self.closed_by or rule.limits_requests):
+                self.closed_by = rule
+            if rule.paths is None:
+                self._any_path_deny.append(number)
+        self._reads_differ = "llm" in self.protocols and len(_read_as(self.allow)) > 1
         self._allows_by_path = len(self._any_path_allow) < len(self.allow)
         self._denies_by_path = len(self._any_path_deny) < len(deny)
         self.by_path = self._allows_by_path or self._denies_by_path
+        self.cache_bytes = self._estimate_cache_bytes() if self.by_path else 0
         self.is_charged = False  # Many sites may share it, and only the first pays for it.
         self._recent: dict[str, Hits] = {}
-        # Under a wildcard the client chooses the hosts, and so how many of these there are.
-        self._caches_paths = any(rule.target.host.kind == "name" for rule in self.allow)
 
-    @cached_property
-    def cache_bytes(self) -> int:
+    def _estimate_cache_bytes(self) -> int:
         """Estimates what it may come to keep, apart from the index of a host and port that the
         policy names. A client cannot make more of those."""
-        if not self.by_path:
-            return 0
         vague = (rule for rule in (*self.allow, *self.deny) if not _is_exact(rule))
         segments = sum(path.count("/") + 1 for rule in vague for path in rule.paths or ())
         index = min(_SEGMENT_BYTES * segments, _MOST_INDEX_BYTES)
@@ -140,6 +146,17 @@ class Rules:
         if not permits:
             return RuleMatch(Reason.FOREIGN_CREDENTIAL, by_kind[0])
         return RuleMatch(Reason.ALLOWED, permits[0], tuple(permits))
+
+
+def _in_force(allow: Sequence[Rule], deny: Sequence[Rule]) -> tuple[Rule, ...]:
+    # A passthrough rule wins, since a client that pins its certificates cannot be inspected.
+    allow = [rule for rule in allow if rule.passthrough] or allow
+    # A rule with a mirror wins too, so that no other rule leads round the mirror.
+    allow = [rule for rule in allow if rule.forward] or allow
+    # Deny beats allow, and the gate has to see a request to deny it.
+    if allow and allow[0].passthrough and any(rule.limits_requests for rule in deny):
+        return tuple(replace(rule, passthrough=False, ech=False) for rule in allow)
+    return tuple(allow)
 
 
 def _read_as(rules: Sequence[Rule]) -> set[str]:

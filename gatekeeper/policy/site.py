@@ -69,10 +69,12 @@ class Site:
         self.secrets = secrets
         # At a guarded site, the gate looks for other people's credentials and cookies.
         self.guarded = bool(secrets) or self.rules.denies_foreign
-        self.secrets_rotate = not all(secret.fixed for secret in secrets)
-        self.issues = any(secret.issues for secret in secrets)
-        limited = any(secret.methods is not None or secret.paths is not None for secret in secrets)
-        self._unlimited_secrets = None if limited else tuple(secret.name for secret in secrets)
+        self.secrets_rotate = self.issues = is_limited = False
+        for secret in secrets:
+            self.secrets_rotate |= not secret.fixed
+            self.issues |= bool(secret.issues)
+            is_limited |= secret.methods is not None or secret.paths is not None
+        self._unlimited_secrets = None if is_limited else tuple([each.name for each in secrets])
 
     def secrets_for(self, methods: tuple[str, ...], path: str) -> tuple[str, ...]:
         """Names the secrets that may go with a request. `methods` are in upper case."""
@@ -223,11 +225,12 @@ class Site:
             fix = None if unknown else self._fix(request, methods, rule)
             return Decision(False, reason, rule.where, (), message, fix, lacking=lacking)
         admitting = [each for each in permits if self.admits_foreign(each)]
-        granted = {grant for each in permits if not each.methods for grant in each.private}
+        for_any_method = [each for each in permits if not each.methods]
+        granted = {grant for each in for_any_method for grant in each.private}
         method_bound = (
             bool(on_path[1])
-            or all(each.methods for each in permits)
-            or any(not granted.issuperset(each.private) for each in permits)
+            or not for_any_method
+            or not {grant for each in permits for grant in each.private} <= granted
             or (self.guarded and any(each.methods for each in admitting))
             or any(secret.methods for secret in self.secrets)
         )
