@@ -1,5 +1,6 @@
 """The express parsers and mitmproxy's agree on every input."""
 
+from functools import lru_cache
 from itertools import pairwise
 
 from hypothesis import example, given, settings
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from gatekeeper.exchange.refusal import Refusal
 from gatekeeper.proxy.client_hello import _read_express, read_hello
+from gatekeeper.proxy.http1 import express
 from gatekeeper.proxy.http1.parser import MessageParser
 from gatekeeper.proxy.http1.syntax import Malformed
 from tests.support.hellos import client_hello
@@ -27,8 +29,8 @@ first_lines = st.sampled_from(
 )
 
 
-def head(express, data):
-    reader = MessageParser(express, 1000)
+def head(use_express, data):
+    reader = MessageParser(use_express, 1000)
     reader.buffer = data
     try:
         return reader.response() if data.startswith(b"HTTP") else reader.request(), reader.buffer
@@ -51,6 +53,16 @@ def test_every_byte_in_every_place_of_a_field():
                 assert head(True, data) == head(False, data), data
 
 
+def test_heads_of_one_shape_are_checked_once_and_their_values_are_not_kept(monkeypatch):
+    checked, check = [], express._is_valid_shape
+    cached = lru_cache(lambda shape: checked.append(shape) or check(shape))
+    monkeypatch.setattr(express, "_is_valid_cached", cached)
+    assert express.are_valid_fields(b"\r\nX-Key: sk-1234\r\n")
+    assert express.are_valid_fields(b"\r\nX-Key: sk-5678\r\n")
+    assert not express.are_valid_fields(b"\r\nX Key: sk-5678\r\n")
+    assert checked == [b"\r\naaaaa: aaaaaaa\r\n", b"\r\na aaa: aaaaaaa\r\n"]
+
+
 chunk_parts = st.sampled_from(
     [
         *(b"3\r\nabc\r\n", b"A\r\n0123456789\r\n", b"00000000001\r\nx\r\n", b"1;a=b\r\nx\r\n"),
@@ -60,8 +72,8 @@ chunk_parts = st.sampled_from(
 )
 
 
-def chunks(express, pieces):
-    reader, body = MessageParser(express, 1000), b""
+def chunks(use_express, pieces):
+    reader, body = MessageParser(use_express, 1000), b""
     reader.expect_body(None)
     for piece in pieces:
         reader.buffer += piece
@@ -81,9 +93,9 @@ def test_chunked_bodies(parts, cuts):
     assert chunks(True, pieces) == chunks(False, pieces) == chunks(False, [data])
 
 
-def server_name(express, data):
+def server_name(use_express, data):
     try:
-        return read_hello(data, express)
+        return read_hello(data, use_express)
     except Refusal as refusal:
         return refusal.reason
 
