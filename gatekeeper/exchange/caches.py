@@ -3,7 +3,8 @@
 Only `secret_matcher` and `keep_fetched` hold real secret values. They keep them on the sandbox,
 which drops them with its policy, and when it is ended. A policy's own caches (`Policy.site`, and
 those of a Site) go with that policy. The broker caches parsed AWS logins and client certificates,
-and `SecretStore.keep` empties those caches whenever a policy changes.
+and `SecretStore.keep` empties those caches whenever a policy changes. The express parser caches
+the shapes of heads, which keep no letter or digit.
 
 A sandbox chooses the keys, and a head can grow twentyfold when it is parsed. So the caches that
 have many or large entries count in `policy.cache_budget`.

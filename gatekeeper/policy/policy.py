@@ -26,7 +26,7 @@ CACHED_SITES = 4096
 _SITE_BYTES, _LOOKUP_BYTES = 3072, 2048  # These were measured with the longest names.
 FIRST_DENY = 1 << 28  # Allows are numbered from 0 and denies from here, so each list can grow.
 _UNNAMED = ("tcp", *LOGIN_SCHEMES)  # Their clients do not say which host they mean.
-_FEW = 16  # Up to this many rules, sorting them again costs less than keeping the result.
+_FEW = 16  # For a host with up to this many rules, sorting them costs less than keeping them.
 
 
 class Policy:
