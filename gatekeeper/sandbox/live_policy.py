@@ -28,7 +28,7 @@ _AGAIN = "Start the run again."
 _CONFIRM = "If it is complete, end it with a line that has only `...`, or rename it into place."
 
 
-class _Version(NamedTuple):
+class _LoadedPolicy(NamedTuple):
     policy: Policy
     files: list[Path]  # Only these are watched.
 
@@ -116,8 +116,8 @@ class LivePolicy:
         return self._first_texts[file] if file in self._frozen else read_file(file)
 
     def _read_version(
-        self, in_force: _Version | None, may_be_cut_short: Callable[[Path], bool]
-    ) -> _Version:
+        self, in_force: _LoadedPolicy | None, may_be_cut_short: Callable[[Path], bool]
+    ) -> _LoadedPolicy:
         from gatekeeper.server.policy_files import read_policy
 
         policy = self.current
@@ -135,7 +135,7 @@ class LivePolicy:
                     for each in error.problems
                 ]
                 raise PolicyError(problems, self._outside(error.files)) from None
-        return _Version(policy, self._outside(policy.files))
+        return _LoadedPolicy(policy, self._outside(policy.files))
 
     def _outside(self, files: Iterable[Path]) -> list[Path]:
         return [file for file in files if file not in self._frozen and not self._is_shared(file)]

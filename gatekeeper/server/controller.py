@@ -252,7 +252,7 @@ class Controller:
             ssl_certfile=files[0] if files else None,
             ssl_keyfile=files[1] if files else None,
         )
-        server = _Server(config)
+        server = _ApiServer(config)
         serving = group.create_task(server.serve(sockets))
         yield
         live.end_streams()
@@ -260,7 +260,7 @@ class Controller:
         await serving
 
 
-class _Server(uvicorn.Server):
+class _ApiServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # The controller handles signals itself.

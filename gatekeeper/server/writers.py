@@ -30,26 +30,26 @@ class _Write(Enum):
     RENAMED = auto()  # Another file was renamed over it.
 
 
-class _Version(NamedTuple):
+class _FileVersion(NamedTuple):
     real_path: str
     inode: int
     size: int
     modified: int
 
 
-def _version(file: Path) -> _Version | None:
+def _version(file: Path) -> _FileVersion | None:
     try:
         status = file.stat()
     except OSError:
         return None
-    return _Version(os.path.realpath(file), status.st_ino, status.st_size, status.st_mtime_ns)
+    return _FileVersion(os.path.realpath(file), status.st_ino, status.st_size, status.st_mtime_ns)
 
 
 class Writers:
     def __init__(self) -> None:
         self._last: dict[tuple[int, bytes], _Write] = {}  # The key is an inotify watch and a name.
         # This has each file's last version that was known to be complete, or None if it had none.
-        self._complete: dict[Path, _Version | None] = {}
+        self._complete: dict[Path, _FileVersion | None] = {}
         self._queue = inotify.open_queue()
         if self._queue is not None:
             weakref.finalize(self, os.close, self._queue)
@@ -78,7 +78,7 @@ class Writers:
             self._complete[file] = version
         return self._complete.get(file) != version
 
-    def _is_complete(self, file: Path, version: _Version, writes: set[_Write]) -> bool:
+    def _is_complete(self, file: Path, version: _FileVersion, writes: set[_Write]) -> bool:
         if file not in self._complete and file.parent not in self._complete:
             return True  # It is a new include, for which the file that names it answers.
         before = self._complete.get(file)

@@ -20,7 +20,7 @@ from gatekeeper.policy.sources import OAuth2, takes_handed_over
 _ROTATION_SECONDS = 60.0
 
 
-class _Client(OAuth2Session):
+class _TokenSession(OAuth2Session):
     """Authlib takes any `error` key for a failure, even a null one, so it only sends."""
 
     reply: Response
@@ -57,7 +57,7 @@ class AccessToken(FetchedSource[OAuth2]):
         spec, start, secret = self.spec, time(), inputs.get("client_secret")
         method = f"client_secret_{spec.client_auth}" if secret else "none"
         scope = " ".join(spec.scopes) or None
-        client = _Client(spec.client_id, secret, method, scope=scope)
+        client = _TokenSession(spec.client_id, secret, method, scope=scope)
         route_through(client, self.services, _ROTATION_SECONDS if chain else CALL_SECONDS)
         targets = {"audience": spec.audience, "resource": spec.resource}
         form: dict[str, Any] = {key: text for key, text in targets.items() if text}

@@ -74,7 +74,7 @@ async def keys_in(
     return list(keys)
 
 
-class _Client(asyncssh.SSHClient):
+class _SshClient(asyncssh.SSHClient):
     def __init__(self, on_verified: Callable[[], None]) -> None:
         self._on_verified = on_verified
         self.untrusted: str | None = None
@@ -99,7 +99,7 @@ async def log_in(
     on_verified: Callable[[], None],
 ) -> asyncssh.SSHClientConnection:
     known = await run_in_thread(sandbox, read_known_hosts, small=True)
-    client = _Client(on_verified)
+    client = _SshClient(on_verified)
     try:
         return await asyncssh.connect(
             site.host,

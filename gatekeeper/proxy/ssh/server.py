@@ -46,7 +46,7 @@ def _host_key(authority: Authority, host: str) -> asyncssh.SSHKeyPair:
 
 
 async def serve(connection: ClientConnection, site: Site) -> None:
-    server = _Server(connection, site)
+    server = _SshServer(connection, site)
     connection.write_refusal = write_nothing
     try:
         await asyncssh.connect_reverse(
@@ -64,7 +64,7 @@ async def serve(connection: ClientConnection, site: Site) -> None:
         raise Refusal(Reason.BAD_REQUEST, "the SSH handshake failed") from None
 
 
-class _Server(asyncssh.SSHServer, Activity):
+class _SshServer(asyncssh.SSHServer, Activity):
     """A client's connection, which runs one command at a time."""
 
     _ssh: asyncssh.SSHServerConnection
@@ -158,7 +158,7 @@ class _Server(asyncssh.SSHServer, Activity):
 
 
 class _Session(SSHServerStreamSession[bytes]):
-    def __init__(self, run: Any, server: _Server) -> None:
+    def __init__(self, run: Any, server: _SshServer) -> None:
         super().__init__(run)
         self._server = server
 
