@@ -17,8 +17,6 @@ from prometheus_client.registry import Collector
 
 from gatekeeper.audit.metrics import BUCKETS_MS, MetricsSnapshot, Series, why_not_ready
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
 _COUNTERS: dict[str, tuple[str, str, list[str]]] = {
     "decisions": ("decisions", "Decisions made.", ["protocol", "verdict", "reason"]),
     "bytes": ("bytes", "Bytes that sandboxes sent and received.", ["protocol", "direction"]),

@@ -8,7 +8,6 @@ from http import HTTPStatus
 
 import h11
 
-from gatekeeper.audit import exposition
 from gatekeeper.audit.metrics import MetricsSnapshot, why_not_ready
 from gatekeeper.limits import KIB
 
@@ -16,6 +15,7 @@ CONNECTIONS = 64
 DEADLINE_SECONDS = 10.0
 SNAPSHOT_SECONDS = 3.0
 HEAD_BYTES = 16 * KIB
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 type GetSnapshots = Callable[[], Awaitable[list[MetricsSnapshot]]]
 
@@ -71,7 +71,9 @@ class _StatusPages:
         except TimeoutError:
             return 503, b"the supervisor does not answer\n"
         if path == b"/metrics":
-            return 200, exposition.render(workers)
+            from gatekeeper.audit.exposition import render  # The health checks do without it.
+
+            return 200, render(workers)
         # A restart would not bring back the store or the log, so they do not fail /healthz.
         if path == b"/healthz" and not any(worker.silent for worker in workers):
             return 200, b"ok\n"
@@ -81,7 +83,7 @@ class _StatusPages:
 
 def _response(http: h11.Connection, status: int, body: bytes, head_only: bool = False) -> bytes:
     headers = [
-        ("Content-Type", exposition.CONTENT_TYPE),
+        ("Content-Type", _CONTENT_TYPE),
         ("Content-Length", str(len(body))),
         ("Allow", "GET, HEAD"),
         ("Connection", "close"),

@@ -8,6 +8,7 @@
 """
 
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange import heads
@@ -32,11 +33,13 @@ from gatekeeper.exchange.upstream import (
     build_upstream_request,
     upstream_trailers,
 )
-from gatekeeper.exchange.websocket import Swapper
 from gatekeeper.identity import SandboxIdentity
 from gatekeeper.limits import Limits
 from gatekeeper.policy import Site
 from gatekeeper.reasons import Reason
+
+if TYPE_CHECKING:
+    from gatekeeper.exchange.websocket import Swapper
 
 _STRING_BYTES = 56  # Python takes this many bytes to keep a string in a tuple.
 
@@ -142,7 +145,9 @@ class Exchange:
         self.stage = RequestStage.BUILT
         return built
 
-    def _swapper(self, secrets: FetchedSecrets) -> Swapper | None:
+    def _swapper(self, secrets: FetchedSecrets) -> "Swapper | None":
+        from gatekeeper.exchange.websocket import Swapper  # Many gates never need wsproto.
+
         swaps = {
             secret.name: (placeholder, secrets.values[secret.name])
             for placeholder, secret in self.sandbox.keyring.secrets.items()

@@ -1,9 +1,9 @@
 """The gate as processes: its sockets, its workers, reloading and stopping.
 
-    serve ----> single --------------------------------------> worker
-          \\---> supervisor <-- a channel --> worker_process -> worker
-    gateway --> supervisor <-- a channel --> worker_process -> gateway_worker
-                           <-- a channel --> controller
+    serve -> single ---------------------------------------------------> worker
+    serve -> several -> supervisor <-- a channel --> worker_process ---> worker
+    gateway ----------> supervisor <-- a channel --> worker_process ---> gateway_worker
+                                   <-- a channel --> controller
 
 settings      says how a gate is set up; `context` adds what a gateway settles before it forks
 listeners     binds every socket before anything starts

@@ -1,9 +1,8 @@
 """Starts a gate, and says what it is doing."""
 
-import asyncio
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -11,8 +10,6 @@ from pathlib import Path
 
 import uvloop
 
-from gatekeeper.approvals.messages import Outcome, Submission, Withdrawal
-from gatekeeper.approvals.queue import ApprovalQueue
 from gatekeeper.live.local import LocalGate
 from gatekeeper.net import ca
 from gatekeeper.operator_output import say
@@ -20,17 +17,14 @@ from gatekeeper.policy import Policy, format_authority
 from gatekeeper.policy.loading.conflicts import overruled_relays
 from gatekeeper.proxy.accept import preload
 from gatekeeper.server.listeners import Listeners, address_of, bind, is_loopback
-from gatekeeper.server.live import ChildWorkers, api_of_one_worker, local_api, notifier
-from gatekeeper.server.messages import NewPolicy, ReloadFailed, ReopenLog
+from gatekeeper.server.live import api_of_one_worker
 from gatekeeper.server.policy_files import read_policy
 from gatekeeper.server.settings import Address, Settings, StartError
 from gatekeeper.server.single import run_single
 from gatekeeper.server.stderr import never_block
-from gatekeeper.server.supervisor import Supervisor
 from gatekeeper.server.tuning import tune
-from gatekeeper.server.watch import PolicyWatcher, follow
+from gatekeeper.server.watch import PolicyWatcher
 from gatekeeper.server.worker import Keys, Worker
-from gatekeeper.server.worker_process import worker_specs
 from gatekeeper.state import StateError
 
 _CA_WARNING = timedelta(days=90)
@@ -94,16 +88,6 @@ def serve(
         async with api_of_one_worker(settings, keys, local_gate, worker):
             return await run_single(worker, watcher, drain_timeout, on_ready, on_reload)
 
-    async def follow_policy(supervisor: Supervisor) -> None:
-        async for had_hangup, problem in follow(watcher, supervisor.hangup, supervisor.in_thread):
-            order = ReloadFailed() if problem else NewPolicy(watcher.current)
-            reopened = [supervisor.order(ReopenLog())] if had_hangup else []
-            await asyncio.gather(*reopened, supervisor.order(order))
-            keys.secret_store.keep(
-                [watcher.current]
-            )  # A restarted worker would inherit these sources.
-            await supervisor.in_thread(partial(on_reload, problem))
-
     export()
     if workers > 1 or settings.engine == "mitmproxy":
         preload()  # Workers share what is loaded before they fork, and that engine needs it.
@@ -111,21 +95,11 @@ def serve(
     never_block()
     if workers == 1:
         return uvloop.run(run_alone())
-    specs = worker_specs(make_worker, listeners, drain_timeout)
+    from gatekeeper.server.several import run_several  # One worker starts sooner without it.
 
-    def ask_queue(message: Submission | Withdrawal) -> Awaitable[Outcome | None]:
-        return queue.handle(message)
-
-    supervisor = Supervisor(specs, drain_timeout, handle=ask_queue)
-    children = ChildWorkers(supervisor)
-    queue = ApprovalQueue(children.tell_all, notifier(settings, keys, supervisor.in_thread))
-
-    async def supervise() -> None:
-        async with local_api(settings, local_gate, children, queue):
-            on_ready()
-            await follow_policy(supervisor)
-
-    return supervisor.run(lambda: None, supervise)
+    return run_several(
+        settings, keys, local_gate, watcher, make_worker, listeners, on_ready, on_reload
+    )
 
 
 def _export(folder: Path, settings: Settings, policy: Policy, proxy_url: str) -> None:

@@ -79,6 +79,6 @@ def test_a_start_imports_no_library_that_it_does_not_use(user):
     user.program = sys.executable, "-X", "importtime", "-m", "gatekeeper"
     done = user.run("true")
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    unused = "aiohttp asyncssh graphql h2 mitmproxy prometheus_client scramp starlette"
+    unused = "aiohttp asyncssh graphql h2 mitmproxy prometheus_client scramp starlette wsproto"
     assert done.returncode == 0 and "uvloop" in imported
     assert [name for name in unused.split() if name in imported] == []
