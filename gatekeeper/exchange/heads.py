@@ -108,7 +108,7 @@ def read_response(
 def _read_switch(
     response: ResponseHead, headers: ParsedResponseHeaders, asked: ParsedRequestHeaders
 ) -> None:
-    """After a 101 nothing is judged, so the origin must prove that it speaks WebSocket."""
+    """No request is judged after a 101, so the origin must prove that it speaks WebSocket."""
     agreed = headers.tokens(b"upgrade") == [b"websocket"] and b"upgrade" in headers.tokens(
         b"connection"
     )

@@ -32,10 +32,10 @@ class Phase(IntEnum):
 
         ACCEPTED ──> PROXY_TLS                              on a port that speaks TLS
            │<───────────┘
-           ├──> SOCKS_HANDSHAKE ──┐
-           ├──> READING_HEAD ─────┤──> a plain HTTP request ──> (HTTP/1 session)
-           │ captured             │ CONNECT
-           v                      v
+           ├──> READING_HEAD ─────┬──> a plain HTTP request ──> (HTTP/1 session)
+           ├──> SOCKS_HANDSHAKE   │
+           │ captured  │          │ CONNECT
+           v           v          v
            the target is judged ──────────────────────┐
            v                                          │
         SNIFFING ──> HTTP ──> (HTTP/1 session)        │

@@ -29,7 +29,7 @@ class Gate:
     dialler: Dialler
     leaves: Leaves
     origin_tls: OriginTls
-    express: bool = True  # If false, mitmproxy parses everything.
+    express: bool = True  # If false, mitmproxy parses all ClientHellos, fields and chunks.
     observe: bool = False
     asks_all: bool = False  # It is set by --ask.
     addons: LoadedAddons | None = None

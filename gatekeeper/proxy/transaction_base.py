@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _OWN_BYTES = 4 * KIB
 _HEAD_COPIES = 4
 _ORPHANED_UPLOAD_SECONDS = 30
-# In these states a task runs. The value is the reason for refusing if it takes too long.
+# In these states a task has a deadline. The value is the reason for refusing when it passes.
 _TASK_TIMEOUTS = {
     TransactionState.PARSING_BODY: Reason.OVERLOADED,
     TransactionState.AWAITING_SECRET: Reason.SECRET_UNAVAILABLE,

@@ -2,7 +2,7 @@
 
     ┌─> JUDGING
     │      ├──> HOLDING_BODY                           if the verdict or a person needs the body
-    │      ├──> PARSING_BODY                           if that body is large or compressed
+    │      ├──> PARSING_BODY                           if that body would take long to read
     │      ├──> AWAITING_APPROVAL                      if only a person can allow it
     │      │ The request is allowed.
     │      ├──> REQUEST_HOOKS ─────────────────────┐   once, if addons cover the host
@@ -18,7 +18,7 @@
            │ The response is complete.
            ├──> FINISHING_UPLOAD                       if a 2xx ended before the request did
            v
-          DONE                                         The final audit event is written on entry.
+          DONE                                         The final event is recorded on entry.
 
 A branch with no arrow out of it rejoins the main line below. The request's body flows on, beside
 the response, in every state from AWAITING_RESPONSE to FINISHING_UPLOAD. A response that may issue
@@ -28,10 +28,12 @@ A stream that is held only for a person leaves HOLDING_BODY unread if it is too 
 - PARSING_BODY passes through JUDGING on its way down, where a policy that changed meanwhile is
   applied. A request that a person has approved is judged again too.
 - The retry is for a request that the origin did not process, or an idempotent one on a reused
-  connection, and only while its body is still queued.
+  connection, and only while its body is still queued and no head, even a 1xx, has come.
 - Addons see a streamed response's pieces, and its end, in SENDING_RESPONSE.
 - A client that still waits for 100 Continue skips FINISHING_UPLOAD. That state also ends if the
   origin closes.
+- A response that ends with the origin's connection, but without TLS's close_notify, leads straight
+  to DONE. That is no refusal, and the client's connection ends in the same way.
 
 `stop` leads from any state to DONE, for a refusal, a failure, a deadline or a client that has left.
 Before SENDING_RESPONSE the client gets the refusal as its response. From then on, the response is

@@ -1,6 +1,7 @@
 """Fast parsers for ordinary messages.
 
-They refuse nothing. Whatever they do not recognise goes, as raw bytes, to mitmproxy's parsers.
+mitmproxy's parsers decide about the fields and chunks that these do not recognise. Only a chunk
+that does not end in CRLF is refused here.
 """
 
 import re
@@ -41,7 +42,7 @@ _is_valid_cached = lru_cache(_SHAPES)(_is_valid_shape)
 
 
 class ExpressChunkDecoder:
-    """Decodes plain chunks. From an extension, a trailer or a fault on, mitmproxy takes over."""
+    """Decodes plain chunks. mitmproxy takes over at an extension, a trailer or a bad size."""
 
     def __init__(self, limit: int) -> None:
         self.rest: bytes | None = None
