@@ -3,10 +3,12 @@
 from functools import lru_cache
 from itertools import pairwise
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gatekeeper.exchange.refusal import Refusal
+from gatekeeper.proxy import mitm
 from gatekeeper.proxy.client_hello import _read_express, read_hello
 from gatekeeper.proxy.http1 import express
 from gatekeeper.proxy.http1.parser import MessageParser
@@ -61,6 +63,15 @@ def test_heads_of_one_shape_are_checked_once_and_their_values_are_not_kept(monke
     assert express.are_valid_fields(b"\r\nX-Key: sk-5678\r\n")
     assert not express.are_valid_fields(b"\r\nX Key: sk-5678\r\n")
     assert checked == [b"\r\naaaaa: aaaaaaa\r\n", b"\r\na aaa: aaaaaaa\r\n"]
+    assert express.are_valid_fields("\r\nX-Key: é密(k)=@\r\n".encode())
+    assert checked[-1] == b"\r\naaaaa: //////a///\r\n"
+
+
+@pytest.mark.parametrize("line", [b"%cX: y", b"X%cX: y", b"X:%cy", b"X: y%cy", b"X: y%c"])
+def test_a_shape_is_as_valid_as_its_fields_for_every_byte(line):
+    for byte in range(256):
+        fields = b"\r\nA: b\r\n%b\r\n" % (line % byte)
+        assert express.are_valid_fields(fields) == mitm.http1.are_valid_fields(fields), fields
 
 
 chunk_parts = st.sampled_from(

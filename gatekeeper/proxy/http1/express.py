@@ -15,16 +15,19 @@ from gatekeeper.proxy import mitm
 
 _SIZE_LINE = re.compile(rb"([0-9a-fA-F]{1,8})\r\n").match
 _LONGEST_SIZE_LINE = 10
-_TOKEN_CHARACTERS = b"".join(re.findall(TOKEN, bytes(range(256))))
-_TO_SHAPE = bytes.maketrans(_TOKEN_CHARACTERS, b"a" * len(_TOKEN_CHARACTERS))
+_TOKEN_BYTES = b"".join(re.findall(TOKEN, bytes(range(256))))
+_VALUE_BYTES = bytes([*range(0x21, 0x7F), *range(0x80, 0x100)]).translate(None, _TOKEN_BYTES + b":")
+_TO_SHAPE = bytes.maketrans(
+    _TOKEN_BYTES + _VALUE_BYTES, b"a" * len(_TOKEN_BYTES) + b"/" * len(_VALUE_BYTES)
+)
 _SHAPES = 256
 
 
 def are_valid_fields(fields: Fields) -> bool:
-    """Checks the fields' shape, in which every character of a token has become `a`.
+    """Checks the fields' shape: `a` for each byte of a token, `/` for one that only a value has.
 
-    The syntax treats those characters alike. A shape holds no secret, and it recurs even where
-    each message has a new date, length or id.
+    The syntax treats the bytes of each class alike. A shape holds no secret, and it recurs even
+    where each message has a new date, length or id.
     """
     is_valid = _is_valid_cached if len(fields) <= MAX_CACHED_BYTES else _is_valid_shape
     return is_valid(fields.translate(_TO_SHAPE))
