@@ -178,8 +178,11 @@ def test_killing_the_gate_in_mid_transfer_ends_the_command_and_lets_nothing_out(
     assert set(arrived(user, nonces)) == {before}
 
 
-def test_the_policy_is_read_once(user):
-    running = user.start(f"echo started; read line; curl -sSf {ALLOWED}")
+def test_a_policy_in_a_shared_folder_is_read_once(user):
+    user.host(f"cp {user.policy} policy.yaml")
+    user.policy = user.work / "policy.yaml"
+    # A policy that is followed would be reloaded within the pause.
+    running = user.start(f"echo started; read line; sleep 1; curl -sSf {ALLOWED}")
     user.policy.write_text("version: 1\n")
     running.popen.communicate(b"\n")
     assert running.stdout == "started\ngatekeeper witness\n"
