@@ -28,6 +28,6 @@ certificate that an Exchange keeps for its dial. `caches` says which of these ou
 verdict holds only placeholders and sealed values.
 
 The other modules serve these. `credentials` reads one credential, and `bodies` a form or JSON, with
-`multipart` and `shallow`. `aws_errors` words a refusal for AWS's clients. `caches` holds all that
-requests share.
+`multipart` and `shallow`. `aws_errors` words a refusal for AWS's clients. `caches` holds the
+parsed messages and secrets that requests share.
 """

@@ -60,6 +60,7 @@ def accept(
 def preload() -> None:
     """Imports what would otherwise be imported on first use, and would then hold up traffic."""
     mitm.load()
+    import_module("gatekeeper.audit.exposition")
     import_module("gatekeeper.proxy.http2.server")
     import_module("gatekeeper.proxy.message_sender")
 
