@@ -61,8 +61,8 @@ def preload() -> None:
     """Imports what would otherwise be imported on first use, and would then hold up traffic."""
     mitm.load()
     import_module("gatekeeper.audit.exposition")
+    import_module("gatekeeper.exchange.websocket")
     import_module("gatekeeper.proxy.http2.server")
-    import_module("gatekeeper.proxy.message_sender")
 
 
 async def _serve_captured(connection: ClientConnection) -> None:

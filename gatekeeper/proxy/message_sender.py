@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable
 from copy import copy
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gatekeeper.exchange.exchange import Exchange
-from gatekeeper.exchange.websocket import Message, Swapper
 from gatekeeper.limits import KIB
 from gatekeeper.proxy.body_queue import BodyQueue
 from gatekeeper.proxy.offload import SMALL_BODY_BYTES, run_in_thread
+
+if TYPE_CHECKING:
+    from gatekeeper.exchange.websocket import Message, Swapper
 
 ON_LOOP_BYTES = 8 * KIB  # The slowest message of this size takes a few milliseconds to read.
 
@@ -39,7 +41,7 @@ class MessageSender:
     def __init__(
         self,
         owner: MessageOwner,
-        swapper: Swapper,
+        swapper: "Swapper",
         spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
     ) -> None:
         self._owner, self._swapper = owner, swapper
@@ -75,7 +77,9 @@ class MessageSender:
 
     async def _pass_on(self, data: bytes) -> None:
         for item in self._swapper.messages.feed(data):
-            if isinstance(item, Message):
+            if isinstance(item, bytes):  # A control frame passes as it is.
+                await self._send(item)
+            else:
                 self._hold(item)
                 await self._judge(item.content)
                 item, names = await self._call(partial(self._swapper.swap, item), len(item.content))
@@ -85,10 +89,8 @@ class MessageSender:
                 for frame in self._swapper.messages.write_in_frames(item):
                     await self._send(frame)
                 self._message_bytes = 0
-            else:
-                await self._send(item)
 
-    def _hold(self, message: Message) -> None:
+    def _hold(self, message: "Message") -> None:
         self._message_bytes = len(message.content)
         self._charge()
 

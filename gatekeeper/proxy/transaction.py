@@ -27,6 +27,7 @@ from gatekeeper.proxy.approval import approve_request
 from gatekeeper.proxy.held_body import HeldBody, Progress
 from gatekeeper.proxy.interfaces import AddonSteps, OriginSide
 from gatekeeper.proxy.large_body import LARGE_BODY_BYTES, LargeBodySender
+from gatekeeper.proxy.message_sender import MessageSender
 from gatekeeper.proxy.offload import read_body_in_thread
 from gatekeeper.proxy.secrets import fetch_secrets
 from gatekeeper.proxy.transaction_response import ResponseSteps
@@ -146,8 +147,6 @@ class HttpTransaction(ResponseSteps):
             exchange.forget_body(self._queue)
             self._queue = None
         if swapper := exchange.swapper:
-            from gatekeeper.proxy.message_sender import MessageSender  # It imports wsproto.
-
             if not isinstance(self._sender, MessageSender):
                 self._sender = MessageSender(self, swapper, partial(self._gate.spawn, payer=self))
             self._sender.put(data, last)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from gatekeeper.audit.event import Event
 from gatekeeper.exchange.client_info import ClientInfo
@@ -21,11 +20,9 @@ from gatekeeper.proxy.gate import Gate
 from gatekeeper.proxy.held_body import HeldBody
 from gatekeeper.proxy.interfaces import AddonSteps, ClientSide, OriginSide, Upstream
 from gatekeeper.proxy.large_body import LargeBodySender
+from gatekeeper.proxy.message_sender import MessageSender
 from gatekeeper.proxy.transaction_state import TransactionState
 from gatekeeper.reasons import Reason
-
-if TYPE_CHECKING:
-    from gatekeeper.proxy.message_sender import MessageSender
 
 _OWN_BYTES = 4 * KIB
 _HEAD_COPIES = 4
@@ -188,7 +185,7 @@ class TransactionBase(AuditedActivity):
             if self._addons:
                 self._addons.pause_request(False)
 
-    def _cancel_sender(self, sender: "LargeBodySender | MessageSender") -> None:
+    def _cancel_sender(self, sender: LargeBodySender | MessageSender) -> None:
         sender.cancel()
         self._sender = None
 
