@@ -4,7 +4,7 @@ Only `secret_matcher` and `keep_fetched` hold real secret values. They keep them
 which drops them with its policy, and when it is ended. A policy's own caches (`Policy.site`, and
 those of a Site) go with that policy. The broker caches parsed AWS logins and client certificates,
 and `SecretStore.keep` empties those caches whenever a policy changes. The express parser caches
-the shapes of heads, which keep the class of each visible character, and only the colon itself.
+the shapes of heads, in which `a` or `/` stands for every visible character but the colon.
 Small functions whose results depend on their arguments alone are cached where they are defined.
 
 A sandbox chooses the keys, and a head can grow twentyfold when it is parsed. So the caches that

@@ -24,10 +24,11 @@ _SHAPES = 256
 
 
 def are_valid_fields(fields: Fields) -> bool:
-    """Checks the fields' shape: `a` for each byte of a token, `/` for one that only a value has.
+    """Checks the fields' shape: `X-Key: k=1` has the shape `aaaaa: a/a`.
 
-    The syntax treats the bytes of each class alike. A shape holds no secret, and it recurs even
-    where each message has a new date, length or id.
+    `a` stands for a byte of a token, and `/` for one that is valid only in a value. The syntax
+    treats the bytes of each class alike. A shape holds no secret, and it recurs even where each
+    message has a new date, length or id.
     """
     is_valid = _is_valid_cached if len(fields) <= MAX_CACHED_BYTES else _is_valid_shape
     return is_valid(fields.translate(_TO_SHAPE))
